@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use crate::limits::{MAX_ELEMENTS, MAX_NESTING};
 use crate::{
-    BinaryOp, DType, Dim, Error, Graph, Op, Requirement, Result, Scan, Shape, Type, UnaryOp,
+    BinaryOp, DType, Dim, Error, Graph, Op, Requirement, Result, Scan, Shape, Slide, Type, UnaryOp,
     Window, ensure, invalid,
 };
 
@@ -116,6 +116,25 @@ impl Inferred {
                 alike_off_axis(updates, indices, *axis)?;
                 self.sized(updates.dtype, &resized(updates, *axis, length.clone()).shape)?
             }
+            Op::Contract(contraction) => {
+                let [left, right] = exactly(operands)?;
+                numeric(left)?;
+                Type::new(shared_dtype(left, right)?, contraction.result_shape(left, right)?)
+            }
+            Op::Unfold(slides) => exactly(operands).and_then(|[x]| self.unfolded(x, slides))?,
+            Op::OverlapAdd(slides) => {
+                let [windows] = exactly(operands)?;
+                numeric(windows)?;
+                let mut shape = windows.shape.clone();
+                shape.truncate(shape.len().saturating_sub(slides.len()));
+                for Slide { axis, length, .. } in slides {
+                    shape.iter_mut().skip(*axis).take(1).for_each(|own| *own = length.clone());
+                }
+                let ty = self.sized(windows.dtype, &shape)?;
+                let wanted = self.unfolded(&ty, slides)?;
+                ensure!(*windows == wanted, "the windows of {ty} are {wanted}, got {windows}");
+                ty
+            }
             Op::ScaleGradient => {
                 let [x, factor] = exactly(operands)?;
                 shared_dtype(x, factor)?;
@@ -177,6 +196,26 @@ impl Inferred {
             self.require(&overhang.least(count.greatest(0)), &0.into(), reason)?;
         }
         Ok(ty)
+    }
+
+    fn unfolded(&mut self, x: &Type, slides: &[Slide]) -> Result<Type> {
+        ensure!(slides.iter().map(|slide| slide.axis).all_unique(), "an axis slides twice");
+        let mut shape = x.shape.clone();
+        for slide @ Slide { axis, length, size, step, dilation } in slides {
+            ensure!(
+                x.shape.get(*axis) == Some(length),
+                "{x} has no axis {axis} of length {length}"
+            );
+            let are_positive = [step, dilation].iter().all(|it| (1..=MAX_ELEMENTS).contains(it));
+            ensure!(are_positive, "the step {step} and dilation {dilation} must be from 1 to 2^48");
+            self.require(size, &size.greatest(1), "a window must have a tap")?;
+            let count = slide.count();
+            let reason = format_args!("a window of {} overhangs axis {axis} of {x}", slide.span());
+            self.require(&count, &count.greatest(0), reason)?;
+            shape[*axis] = count;
+            shape.push(size.clone());
+        }
+        Ok(Type::new(x.dtype, shape))
     }
 
     fn scan(&mut self, scan: &Scan, operands: &[&Type]) -> Result<Vec<Type>> {

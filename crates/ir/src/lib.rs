@@ -3,6 +3,7 @@
 
 mod builder;
 pub mod composite;
+mod contraction;
 mod dim;
 mod dot;
 mod dtype;
@@ -25,13 +26,14 @@ mod verify;
 
 pub use builder::{Builder, Operand, ScanOperands, Tracer};
 pub use composite::Attribute;
+pub use contraction::Contraction;
 pub use dim::{Atom, Bindings, Dim, Index, Term};
 pub use dot::dot;
 pub use dtype::DType;
 pub use error::{Error, Result};
 pub use graph::{Graph, Node, NodeId, Value};
 pub use interpreter::interpret;
-pub use op::{BinaryOp, Check, Comparison, Op, ReduceOp, Scan, UnaryOp, Window};
+pub use op::{BinaryOp, Check, Comparison, Op, ReduceOp, Scan, Slide, UnaryOp, Window};
 pub use requirement::Requirement;
 pub use scalar::Scalar;
 pub use signature::{Shaped, Signature, Tensors, concrete_shape};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use strum::{Display, EnumIter, EnumString};
 
 use crate::composite::Composite;
-use crate::{DType, Dim, Graph, Scalar, Shape, Tensor, Type};
+use crate::{Contraction, DType, Dim, Graph, Scalar, Shape, Tensor, Type};
 
 /// What a node computes. Every variant but `Composite` is a primitive.
 ///
@@ -63,6 +63,13 @@ pub enum Op {
         axis: usize,
         length: Dim,
     },
+    /// `(left, right)`: sums of products of their elements.
+    Contract(Contraction),
+    /// A view of sliding windows. Each slide's axis counts its windows, and a new last axis for
+    /// each slide, in order, counts the taps of one window.
+    Unfold(Vec<Slide>),
+    /// The transpose of `Unfold`: sums the taps that lie on each element.
+    OverlapAdd(Vec<Slide>),
     Scan(Scan),
     /// `(x, factor)`: gives `x`, and multiplies its gradient by `factor`, which stretches to `x`.
     /// The literal factor 0 stops the gradient altogether.
@@ -169,6 +176,30 @@ impl Window {
     }
 }
 
+/// Windows along one axis. Tap `k` of window `j` is element `step * j + dilation * k`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Slide {
+    pub axis: usize,
+    /// That of the axis that the windows lie on.
+    pub length: Dim,
+    /// The taps in a window.
+    pub size: Dim,
+    pub step: i64,
+    pub dilation: i64,
+}
+
+impl Slide {
+    /// The elements from a window's first tap to its last.
+    pub fn span(&self) -> Dim {
+        (&self.size - 1) * self.dilation + 1
+    }
+
+    /// How many windows fit.
+    pub fn count(&self) -> Dim {
+        (&self.length - self.span()).floor_div(self.step) + 1
+    }
+}
+
 /// A loop over time, run for each sample of a batch.
 ///
 /// The operands are `counts`, the initial carries, the sequences and the captured values. All
@@ -248,6 +279,9 @@ impl Op {
             Self::Reduce { op, .. } => format!("reduce_{op}"),
             Self::Gather { .. } => "gather".into(),
             Self::ScatterAdd { .. } => "scatter_add".into(),
+            Self::Contract(_) => "contract".into(),
+            Self::Unfold(_) => "unfold".into(),
+            Self::OverlapAdd(_) => "overlap_add".into(),
             Self::Scan(_) => "scan".into(),
             Self::ScaleGradient => "scale_gradient".into(),
             Self::Check(_) => "check".into(),

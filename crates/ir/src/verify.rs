@@ -82,6 +82,9 @@ fn dims(op: &Op) -> Vec<&Dim> {
         Op::Slice(windows) | Op::Pad(windows) => {
             windows.iter().flat_map(|window| [&window.start, &window.length]).collect()
         }
+        Op::Unfold(slides) | Op::OverlapAdd(slides) => {
+            slides.iter().flat_map(|slide| [&slide.length, &slide.size]).collect()
+        }
         Op::Scan(scan) => vec![&scan.steps],
         Op::Check(check) => vec![&check.limit],
         Op::Composite(composite) => {
@@ -98,6 +101,7 @@ fn dims(op: &Op) -> Vec<&Dim> {
         | Op::Concat { .. }
         | Op::Reduce { .. }
         | Op::Gather { .. }
+        | Op::Contract(_)
         | Op::ScaleGradient => Vec::new(),
     }
 }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use gradfuse_ir::limits::MAX_ELEMENTS;
 use gradfuse_ir::{
-    Atom, Attribute, Bindings, Builder, Dim, Graph, Op, Requirement, Result, Scan, Shape, Tracer,
-    Type, Value, Window, ensure,
+    Atom, Attribute, Bindings, Builder, Dim, Graph, Op, Requirement, Result, Scan, Shape, Slide,
+    Tracer, Type, Value, Window, ensure,
 };
 use itertools::Itertools;
 
@@ -115,6 +115,11 @@ impl Substitution {
                     (*start, *length) = (self.dim(start), self.dim(length));
                 }
             }
+            Op::Unfold(slides) | Op::OverlapAdd(slides) => {
+                for Slide { length, size, .. } in slides {
+                    (*length, *size) = (self.dim(length), self.dim(size));
+                }
+            }
             Op::Scan(Scan { body, steps, .. }) => {
                 (*body, *steps) = (Arc::new(self.graph(body)?), self.dim(steps));
             }
@@ -133,6 +138,7 @@ impl Substitution {
             | Op::Concat { .. }
             | Op::Reduce { .. }
             | Op::Gather { .. }
+            | Op::Contract(_)
             | Op::ScaleGradient => {}
         }
         Ok(op)

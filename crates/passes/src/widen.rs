@@ -43,6 +43,8 @@ fn widen_op<'b>(builder: &'b Builder, op: &Op, operands: &[Tracer<'b>]) -> Resul
         | Op::Binary(_)
         | Op::Compare(_)
         | Op::Reduce { .. }
+        | Op::Contract(_)
+        | Op::OverlapAdd(_)
         | Op::ScatterAdd { .. } => builder.add(op.clone(), &wide()),
         Op::Scan(scan) => {
             let body = Arc::new(widen_between(&scan.body, DType::arithmetic)?);
@@ -67,6 +69,7 @@ fn widen_op<'b>(builder: &'b Builder, op: &Op, operands: &[Tracer<'b>]) -> Resul
         | Op::Pad(_)
         | Op::Concat { .. }
         | Op::Gather { .. }
+        | Op::Unfold(_)
         | Op::Check(_) => builder.add(op.clone(), operands),
         Op::Composite(_) => Err(invalid!("a composite op must be decomposed before it is widened")),
     }

@@ -3,7 +3,7 @@
 use itertools::{Itertools, repeat_n};
 
 use super::{Builder, Operand, Tracer};
-use crate::{Dim, Op, ReduceOp, Result, Window, ensure, invalid};
+use crate::{Contraction, Dim, Op, ReduceOp, Result, Slide, Window, ensure, invalid};
 
 impl Builder {
     pub fn concat<'b>(&'b self, parts: &[Tracer<'b>], axis: usize) -> Result<Tracer<'b>> {
@@ -131,6 +131,18 @@ impl<'b> Tracer<'b> {
     pub fn scatter_add(self, indices: Self, axis: usize, length: impl Into<Dim>) -> Self {
         let op = Op::ScatterAdd { axis, length: length.into() };
         self.builder.apply(op, &[self, indices.broadcast(&self.shape())])
+    }
+
+    pub fn contract(self, right: Self, contraction: Contraction) -> Self {
+        self.builder.apply(Op::Contract(contraction), &[self, right])
+    }
+
+    pub fn unfold(self, slides: Vec<Slide>) -> Self {
+        if slides.is_empty() { self } else { self.then(Op::Unfold(slides)) }
+    }
+
+    pub fn overlap_add(self, slides: Vec<Slide>) -> Self {
+        if slides.is_empty() { self } else { self.then(Op::OverlapAdd(slides)) }
     }
 
     fn whole_windows(self) -> Vec<Window> {

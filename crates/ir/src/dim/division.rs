@@ -12,6 +12,11 @@ pub(super) fn floor_div(a: i64, b: i64) -> i64 {
     }
 }
 
+/// Whether the product of two such divisors is far from overflow.
+fn is_small_divisor(divisor: i64) -> bool {
+    (1..1 << 24).contains(&divisor)
+}
+
 impl Term {
     pub(super) fn divide(&self, divisor: &Self) -> Option<Self> {
         let mut atoms = self.atoms.clone();
@@ -53,6 +58,14 @@ impl Dim {
             && divisor.is_nonnegative()
         {
             return whole + dividend.floor_div(first * &divisor);
+        }
+        // The length after several strided windows is then one quotient, however it was reached.
+        let (offset, quotient) = rest.partition(|term| term.atoms.is_empty());
+        if let Some(Atom::Div(dividend, first)) = quotient.as_atom()
+            && [first, &divisor].iter().all(|it| it.as_constant().is_some_and(is_small_divisor))
+            && !dividend.has_indices()
+        {
+            return whole + (dividend + offset * first).floor_div(first * &divisor);
         }
         whole + rest.cancel_factor(&divisor).unwrap_or_else(|| Atom::Div(rest, divisor).into())
     }

@@ -100,6 +100,11 @@ impl Interpreter {
             Op::ScatterAdd { axis, .. } => {
                 primitives::scatter_add(&x[0], &x[1], *axis, shape(), dtype())
             }
+            Op::Contract(contraction) => {
+                primitives::contract(&x[0], &x[1], contraction, shape(), dtype())
+            }
+            Op::Unfold(slides) => primitives::unfold(&x[0], slides, shape()),
+            Op::OverlapAdd(slides) => primitives::overlap_add(&x[0], slides, shape(), dtype()),
             Op::ScaleGradient => return Ok(vec![x[0].clone()]),
             Op::Check(check) => return self.check(check, &x[0], &x[1]).map(|()| Vec::new()),
             Op::Scan(scan) => return self.scan(scan, &x, types),

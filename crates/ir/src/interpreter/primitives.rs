@@ -5,7 +5,7 @@ use std::rc::Rc;
 use itertools::Itertools;
 
 use super::array::Array;
-use crate::{BinaryOp, DType, ReduceOp, Result, Scalar};
+use crate::{BinaryOp, Contraction, DType, ReduceOp, Result, Scalar, Slide};
 
 /// Where the elements of one axis of a window lie.
 pub(super) struct Stride {
@@ -75,6 +75,63 @@ pub(super) fn scatter_add(
         }
     });
     Ok(rounded(totals, dtype))
+}
+
+pub(super) fn contract(
+    left: &Array,
+    right: &Array,
+    contraction: &Contraction,
+    shape: &[usize],
+    dtype: DType,
+) -> Result<Array> {
+    let axis_in = |letters: &[u8], letter: &u8| letters.iter().position(|own| own == letter);
+    let summed = contraction.summed().collect_vec();
+    let offset = |x: &Array, own: &[u8], letters: &[u8], at: &[usize]| {
+        x.offset(own.iter().map(|letter| axis_in(letters, letter).map_or(0, |axis| at[axis])))
+    };
+    let offsets = |letters: &[u8], at: &[usize]| {
+        (
+            offset(left, &contraction.left, letters, at),
+            offset(right, &contraction.right, letters, at),
+        )
+    };
+    let lengths = summed.iter().filter_map(|letter| axis_in(&contraction.left, letter));
+    let positions = lengths.map(|axis| 0..left.shape[axis]).multi_cartesian_product();
+    let terms = positions.map(|at| offsets(&summed, &at)).collect_vec();
+    let wide = if dtype.is_float() { DType::F64 } else { DType::I64 };
+    Array::from_fn(shape, |at| {
+        let (i, j) = offsets(&contraction.result, at);
+        let factors = terms.iter().map(|(k, l)| (left.elements[i + k], right.elements[j + l]));
+        let products = factors.map(|(a, b)| BinaryOp::Mul.evaluate(a, b, wide));
+        let zero = ReduceOp::Sum.identity(wide);
+        products.fold(zero, |sum, product| BinaryOp::Add.evaluate(sum, product, wide)).cast(dtype)
+    })
+}
+
+pub(super) fn unfold(x: &Array, slides: &[Slide], shape: &[usize]) -> Result<Array> {
+    Array::from_fn(shape, |at| x.elements[x.offset(tapped(at, slides))])
+}
+
+pub(super) fn overlap_add(
+    windows: &Array,
+    slides: &[Slide],
+    shape: &[usize],
+    dtype: DType,
+) -> Result<Array> {
+    let mut totals = Array::filled(shape, ReduceOp::Sum.identity(dtype))?;
+    windows.for_each(|at, tap| combine(&mut totals, tapped(at, slides), BinaryOp::Add, tap));
+    Ok(rounded(totals, dtype))
+}
+
+/// Where an element of some windows lies in the tensor that they slide over.
+fn tapped(position: &[usize], slides: &[Slide]) -> impl Iterator<Item = usize> {
+    let (windows, taps) = position.split_at(position.len() - slides.len());
+    windows.iter().enumerate().map(move |(axis, &at)| {
+        match slides.iter().zip(taps).find(|(slide, _)| slide.axis == axis) {
+            Some((slide, tap)) => slide.step as usize * at + slide.dilation as usize * tap,
+            None => at,
+        }
+    })
 }
 
 /// Accumulates in 64 bits, so that the oracle's own error is far below that of any kernel.

@@ -7,7 +7,7 @@ use itertools::{Itertools, chain};
 
 use super::VERSION;
 use super::spelling::{self, Name, Text};
-use crate::{Graph, NodeId, Op, Scan, Tensor, Tensors, UnaryOp, Value, Window};
+use crate::{Graph, NodeId, Op, Scan, Slide, Tensor, Tensors, UnaryOp, Value, Window};
 
 /// The most elements that stay in the text when there is a weights file.
 const MAX_INLINE_ELEMENTS: usize = 64;
@@ -162,6 +162,11 @@ pub(crate) fn attributes(op: &Op) -> Vec<String> {
         Op::Concat { axis } | Op::Gather { axis } => vec![format!("axis={axis}")],
         Op::Reduce { axes, .. } => vec![format!("axes={axes:?}")],
         Op::ScatterAdd { axis, length } => vec![format!("axis={axis}"), format!("length={length}")],
+        Op::Contract(contraction) => vec![format!("axes=\"{contraction}\"")],
+        Op::Unfold(slides) => slide_attributes(slides, "sizes", |slide| slide.size.to_string()),
+        Op::OverlapAdd(slides) => {
+            slide_attributes(slides, "lengths", |slide| slide.length.to_string())
+        }
         Op::Scan(scan) => {
             chain!([format!("steps={}", scan.steps)], scan.reverse.then(|| "reverse=true".into()))
                 .collect()
@@ -185,6 +190,22 @@ fn window_attributes(windows: &[Window]) -> Vec<String> {
     let steps = is_strided.then(|| list("steps", |window| window.step.to_string()));
     let starts = list("starts", |window| window.start.to_string());
     chain!([starts, list("lengths", |window| window.length.to_string())], steps).collect()
+}
+
+/// The operand's shape gives either the sizes or the lengths, and `key` names the other.
+fn slide_attributes(slides: &[Slide], key: &str, part: fn(&Slide) -> String) -> Vec<String> {
+    let list = |key: &str, part: &dyn Fn(&Slide) -> String| {
+        format!("{key}=[{}]", slides.iter().map(part).format(", "))
+    };
+    let unless_ones = |key: &str, part: fn(&Slide) -> i64| {
+        slides.iter().any(|slide| part(slide) != 1).then(|| list(key, &|it| part(it).to_string()))
+    };
+    let lists = chain!(
+        [list("axes", &|slide| slide.axis.to_string()), list(key, &part)],
+        unless_ones("steps", |slide| slide.step),
+        unless_ones("dilations", |slide| slide.dilation)
+    );
+    lists.collect()
 }
 
 struct Printer {

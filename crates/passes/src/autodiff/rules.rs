@@ -106,6 +106,12 @@ impl<'g, 'b> Application<'g, 'b> {
                 let landed = indices.ge(0) & indices.le(&last_index(indices, length));
                 g.gather(indices, *axis).where_true(landed, 0.0)
             }
+            Op::Contract(contraction) if position == 0 => {
+                g.contract(other(), contraction.transposed(0))
+            }
+            Op::Contract(contraction) => other().contract(g, contraction.transposed(1)),
+            Op::Unfold(slides) => g.overlap_add(slides.clone()),
+            Op::OverlapAdd(slides) => g.unfold(slides.clone()),
             Op::ScaleGradient => g * other(),
             Op::Input { .. }
             | Op::Constant { .. }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use gradfuse_ir::plan::{BufferId, PlannedCheck};
-use gradfuse_ir::{DType, Dim, Graph, Index, NodeId, Op, Scan, Type, Value};
+use gradfuse_ir::{BinaryOp, DType, Dim, Graph, Index, NodeId, Op, ReduceOp, Scan, Type, Value};
 use itertools::{Itertools, izip};
 
 use super::inline::{Home, Inliner, Scope};
@@ -12,7 +12,8 @@ use super::refine::refine;
 use super::short_runs::Repeated;
 use super::typical::Typical;
 use super::{
-    Access, Context, ExprId, Formula, Role, Sequence, Sink, Stage, Step, Work, row_major_offset,
+    Access, Context, Expr, ExprId, Formula, Role, Sequence, Sink, Stage, Step, Work,
+    row_major_offset,
 };
 
 /// Lowers a graph of primitives. The steps are in an order in which they can run.
@@ -142,6 +143,26 @@ impl Lowering<'_> {
                     )
                 });
             }
+            Op::Contract(contraction) => {
+                let summed = contraction.summed().collect_vec();
+                let terms = contraction.lengths(&summed, [0, 1].map(|k| &shape(operands[k])[..]));
+                let letters = [&contraction.result[..], &summed].concat();
+                self.sum(&label, shape(result), &terms, target, |inliner, at| {
+                    let position: HashMap<_, _> = izip!(&letters, at).collect();
+                    let [left, right] = [0, 1].map(|k| {
+                        let own = contraction.operands()[k].iter().map(|it| position[it].clone());
+                        inliner.element(scope, operands[k], &own.collect_vec())
+                    });
+                    let product = Expr::Binary(BinaryOp::Mul, left, right);
+                    inliner.formula.push(product, graph.ty(result).dtype)
+                });
+            }
+            Op::OverlapAdd(slides) => {
+                let taps = slides.iter().map(|slide| slide.size.clone()).collect_vec();
+                self.sum(&label, shape(result), &taps, target, |inliner, at| {
+                    inliner.tap(scope, operands[0], slides, at)
+                });
+            }
             Op::Concat { axis } => {
                 let mut start = Dim::from(0);
                 for &part in &operands {
@@ -173,6 +194,25 @@ impl Lowering<'_> {
             Op::Scan(scan) => self.scan(&label, scope, scan, &operands, buffers),
             _ => self.copy(&label, scope, result, &[], buffers[0], &scope.sample),
         }
+    }
+
+    /// Sums `term` over the axes `terms`, which follow those of `shape` in its position. They run
+    /// just outside the result's last axis, which can then take the vectors.
+    fn sum(
+        &mut self,
+        label: &str,
+        shape: &[Dim],
+        terms: &[Dim],
+        target: impl Fn(&[Dim]) -> Access,
+        term: impl FnOnce(&mut Inliner, &[Dim]) -> ExprId,
+    ) {
+        let (outer, inner) = shape.split_at(shape.iter().rposition(|n| !n.is(1)).unwrap_or(0));
+        self.stage(label, &[outer, terms, inner].concat(), |inliner, at| {
+            let mut at = at.to_vec();
+            at[outer.len()..].rotate_left(terms.len());
+            let to = target(&at[..shape.len()]);
+            (term(inliner, &at), Sink::Reduce { op: ReduceOp::Sum, to, accumulates: false })
+        });
     }
 
     /// Stores the part of `value` at `from` in the part of `buffer` at `to`.

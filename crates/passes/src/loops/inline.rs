@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use gradfuse_ir::plan::BufferId;
 use gradfuse_ir::{
-    BinaryOp, Comparison, DType, Dim, Graph, Index, NodeId, Op, Scalar, UnaryOp, Value, Window,
-    strides,
+    BinaryOp, Comparison, DType, Dim, Graph, Index, NodeId, Op, Scalar, Slide, UnaryOp, Value,
+    Window, strides,
 };
 use itertools::{Itertools, izip};
 
@@ -78,6 +78,20 @@ impl<'c> Inliner<'c> {
         self.formula.push(Expr::Select(equal, value, zero), dtype)
     }
 
+    /// The term of an `OverlapAdd` at `index`: a position in its result, followed by the taps.
+    pub fn tap(&mut self, scope: &Scope, x: Value, slides: &[Slide], index: &[Dim]) -> ExprId {
+        let ty = scope.graph.ty(x);
+        let mut windows = ty.shape.iter().map(|length| Window::contiguous(0, length)).collect_vec();
+        for (slide, tap) in izip!(slides, &index[index.len() - slides.len()..]) {
+            let (start, length) = (tap * slide.dilation, slide.length.clone());
+            windows[slide.axis] = Window { start, length, step: slide.step };
+        }
+        let at = Element { index: index.to_vec(), guards: Vec::new() };
+        let (conditions, element) = self.padded(scope, x, &windows, &at);
+        let zero = self.constant(0.into(), ty.dtype);
+        self.select_where(conditions, element, zero)
+    }
+
     pub fn constant(&mut self, value: Scalar, dtype: DType) -> ExprId {
         self.formula.push(Expr::Constant(value.cast(dtype)), dtype)
     }
@@ -131,13 +145,27 @@ impl<'c> Inliner<'c> {
                     izip!(windows, &at.index).map(|(window, j)| j * window.step + &window.start);
                 return self.value(scope, operands[0], at.moved(index.collect()));
             }
-            Op::Pad(windows) => return self.pad(scope, &operands, windows, at),
+            Op::Unfold(slides) => {
+                let (windows, taps) = at.index.split_at(at.index.len() - slides.len());
+                let mut index = windows.to_vec();
+                for (slide, tap) in izip!(slides, taps) {
+                    index[slide.axis] = &windows[slide.axis] * slide.step + tap * slide.dilation;
+                }
+                return self.value(scope, operands[0], at.moved(index));
+            }
+            Op::Pad(windows) => {
+                let (conditions, element) = self.padded(scope, operands[0], windows, at);
+                let fill = self.element(scope, operands[1], &[]);
+                return self.select_where(conditions, element, fill);
+            }
             Op::Gather { axis } => return self.gather(scope, &operands, *axis, at),
             op @ (Op::Input { .. }
             | Op::Constant { .. }
             | Op::Concat { .. }
             | Op::Reduce { .. }
             | Op::ScatterAdd { .. }
+            | Op::Contract(_)
+            | Op::OverlapAdd(_)
             | Op::Scan(_)
             | Op::Check(_)
             | Op::Composite(_)) => unreachable!("{} is stored or decomposed", op.name()),
@@ -179,17 +207,16 @@ impl<'c> Inliner<'c> {
         Expr::MulAdd(a, b, addend)
     }
 
-    fn pad(
+    /// The element of `x` that a pad puts at `at`, if all the dims that come with it are at least 0.
+    fn padded(
         &mut self,
         scope: &Scope,
-        operands: &[Value],
+        x: Value,
         windows: &[Window],
         at: &Element,
-    ) -> ExprId {
+    ) -> (Vec<Dim>, ExprId) {
         let (mut inner, mut conditions) = (at.moved(Vec::new()), Vec::new());
-        for (window, position, count) in
-            izip!(windows, &at.index, &scope.graph.ty(operands[0]).shape)
-        {
+        for (window, position, count) in izip!(windows, &at.index, &scope.graph.ty(x).shape) {
             // Dividing the position and the start apart keeps the pattern of lanes the same in
             // every vector, even when the start is open.
             let period = window.step.abs();
@@ -201,9 +228,7 @@ impl<'c> Inliner<'c> {
             inner.index.push(source);
             conditions.extend(in_range.into_iter().chain([phase.clone(), -phase]));
         }
-        let (element, fill) =
-            (self.value(scope, operands[0], inner), self.element(scope, operands[1], &[]));
-        self.select_where(conditions, element, fill)
+        (conditions, self.value(scope, x, inner))
     }
 
     fn gather(&mut self, scope: &Scope, operands: &[Value], axis: usize, at: &Element) -> ExprId {

@@ -163,7 +163,7 @@ impl Choice<'_> {
         let elements = |node: NodeId| self.graph.node(node).types[0].elements();
         self.users(id).any(|user| {
             let op = self.graph.op(user);
-            let may_stretch = op.is_elementwise() || matches!(op, Op::Broadcast(_));
+            let may_stretch = op.is_elementwise() || matches!(op, Op::Broadcast(_) | Op::Unfold(_));
             may_stretch && elements(user) != elements(id) && !elements(id).is(1)
         })
     }
@@ -182,7 +182,13 @@ impl Choice<'_> {
 fn needs_own_step(op: &Op) -> bool {
     matches!(
         op,
-        Op::Reduce { .. } | Op::ScatterAdd { .. } | Op::Concat { .. } | Op::Scan(_) | Op::Check(_)
+        Op::Reduce { .. }
+            | Op::ScatterAdd { .. }
+            | Op::Contract(_)
+            | Op::OverlapAdd(_)
+            | Op::Concat { .. }
+            | Op::Scan(_)
+            | Op::Check(_)
     )
 }
 
@@ -197,6 +203,8 @@ fn moves_elements(op: &Op) -> bool {
             | Op::Slice(_)
             | Op::Pad(_)
             | Op::Gather { .. }
+            | Op::Unfold(_)
+            | Op::OverlapAdd(_)
             | Op::Concat { .. }
             | Op::Scan(_)
     )

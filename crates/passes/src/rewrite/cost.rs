@@ -37,7 +37,7 @@ impl Price {
         match form.op {
             Op::Input { .. } | Op::Constant { .. } | Op::Scalar(..) => work(0),
             Op::Dim(..) | Op::Iota(..) => work(VIEW),
-            Op::Reshape(_) | Op::Transpose(_) | Op::Broadcast(_) | Op::Slice(_) => {
+            Op::Reshape(_) | Op::Transpose(_) | Op::Broadcast(_) | Op::Slice(_) | Op::Unfold(_) => {
                 Self { each_use: VIEW, ..work(VIEW) }
             }
             Op::Binary(BinaryOp::Div) => work(DIVISION * elements(class.ty())),
@@ -50,12 +50,12 @@ impl Price {
             | Op::Concat { .. }
             | Op::Gather { .. }
             | Op::ScaleGradient => work(ELEMENTWISE * elements(class.ty())),
-            Op::Reduce { .. } | Op::ScatterAdd { .. } => {
+            Op::Reduce { .. } | Op::ScatterAdd { .. } | Op::OverlapAdd(_) => {
                 let reduced = elements(form.operand(0).ty());
                 Self { reduced, ..work(PASS * reduced) }
             }
             // No rule gives these another form, so their price decides nothing.
-            Op::Scan(_) | Op::Check(_) | Op::Composite(_) => work(VIEW),
+            Op::Contract(_) | Op::Scan(_) | Op::Check(_) | Op::Composite(_) => work(VIEW),
         }
     }
 }

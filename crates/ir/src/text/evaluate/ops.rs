@@ -10,8 +10,8 @@ use crate::composite::{Definition, definitions};
 use crate::text::error::{At, Parsed, Span};
 use crate::text::syntax::{Argument, Expression};
 use crate::{
-    Attribute, Builder, Check, DType, Dim, Error, Op, ReduceOp, Result, Shape, Tracer, Window,
-    ensure, invalid,
+    Attribute, Builder, Check, DType, Dim, Error, Op, ReduceOp, Result, Shape, Slide, Tracer,
+    Window, ensure, invalid,
 };
 
 /// A primitive that is not elementwise.
@@ -58,6 +58,19 @@ const PRIMITIVES: &[Primitive] = primitives! {
         x[1] = x[1].broadcast(&x[0].shape());
         Ok(Op::ScatterAdd { axis: options.axis(x[0].rank())?, length: options.get("length")? })
     };
+    contract(left, right; axes) |_, options| {
+        Ok(Op::Contract(options.get::<String>("axes")?.parse()?))
+    };
+    unfold(x; axes, sizes, steps, dilations) |x, options| {
+        let (shape, axes) = (x[0].shape(), options.axes("axes", x[0].rank())?);
+        let lengths = axes.iter().map(|&axis| shape[axis].clone()).collect();
+        Ok(Op::Unfold(slides(axes, lengths, self::shape(options, "sizes")?, options)?))
+    };
+    overlap_add(windows; axes, lengths, steps, dilations) |x, options| {
+        let (mut leading, lengths) = (x[0].shape(), shape(options, "lengths")?);
+        let sizes = leading.split_off(leading.len().saturating_sub(lengths.len()));
+        Ok(Op::OverlapAdd(slides(options.axes("axes", leading.len())?, lengths, sizes, options)?))
+    };
     scale_gradient(x, factor;) |x, _| {
         x[1] = raised(x[1], x[0].rank());
         Ok(Op::ScaleGradient)
@@ -89,6 +102,15 @@ fn windows(options: &Options) -> Result<Vec<Window>> {
     ensure!(counts.iter().all_equal(), "starts, lengths and steps differ in length: {counts:?}");
     let windows = izip!(starts, lengths, steps);
     Ok(windows.map(|(start, length, step)| Window { start, length, step }).collect())
+}
+
+fn slides(axes: Vec<usize>, lengths: Shape, sizes: Shape, options: &Options) -> Result<Vec<Slide>> {
+    let or_ones = |name| Ok::<_, Error>(options.optional(name)?.unwrap_or(vec![1; axes.len()]));
+    let (steps, dilations): (Vec<i64>, _) = (or_ones("steps")?, or_ones("dilations")?);
+    let counts = [axes.len(), lengths.len(), sizes.len(), steps.len(), dilations.len()];
+    ensure!(counts.iter().all_equal(), "each list needs one item for each of the axes {axes:?}");
+    let slide = |(axis, length, size, step, dilation)| Slide { axis, length, size, step, dilation };
+    Ok(izip!(axes, lengths, sizes, steps, dilations).map(slide).collect())
 }
 
 /// The op called `name` and the names of its operands, if it is elementwise.
