@@ -295,7 +295,7 @@ pub(crate) fn integer(ty: &Type) -> Result<()> {
     Ok(())
 }
 
-fn numeric(ty: &Type) -> Result<()> {
+pub(crate) fn numeric(ty: &Type) -> Result<()> {
     ensure!(ty.dtype != DType::Bool, "expected numbers, got {ty}");
     Ok(())
 }

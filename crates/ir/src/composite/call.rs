@@ -1,6 +1,9 @@
 //! What a definition sees of the node that it defines.
 
+use std::fmt::Display;
+
 use itertools::Itertools;
+use strum::IntoEnumIterator;
 
 use super::Composite;
 use super::attribute::FromAttribute;
@@ -51,6 +54,22 @@ impl<'a, 'b> Call<'a, 'b> {
 
     pub fn flag(&self, name: &str) -> Result<bool> {
         Ok(self.get(name)?.unwrap_or(false))
+    }
+
+    /// One of an enum's words, in any letter case.
+    pub fn word<T: IntoEnumIterator + Display + Default>(&self, name: &str) -> Result<T> {
+        let Some(given) = self.get::<String>(name)? else { return Ok(T::default()) };
+        T::iter().find(|word| word.to_string().eq_ignore_ascii_case(&given)).ok_or_else(|| {
+            invalid!("`{name}` must be one of {}, got {given:?}", T::iter().join(", "))
+        })
+    }
+
+    /// A list of `count` items.
+    pub fn list<T: FromAttribute>(&self, name: &str, count: usize) -> Result<Option<Vec<T>>> {
+        let items = self.get::<Vec<T>>(name)?;
+        let given = items.as_ref().map_or(count, Vec::len);
+        ensure!(given == count, "`{name}` must be a list of {count}, got a list of {given}");
+        Ok(items)
     }
 
     pub fn axis(&self, name: &str, default: i64, rank: usize) -> Result<usize> {

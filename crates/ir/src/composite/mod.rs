@@ -3,9 +3,15 @@
 mod activation;
 mod attribute;
 mod call;
+mod conv;
 mod ctc;
+mod matmul;
 mod norm;
+mod pool;
 mod reduction;
+mod resize;
+mod rounding;
+mod sliding;
 mod softmax;
 mod strided_slice;
 
@@ -22,9 +28,14 @@ use crate::{Builder, Error, Graph, Result, Tracer, Type, ensure, invalid};
 /// Every composite op, by the file that defines it.
 const DEFINITIONS: &[&[Definition]] = &[
     activation::DEFINITIONS,
+    conv::DEFINITIONS,
     ctc::DEFINITIONS,
+    matmul::DEFINITIONS,
     norm::DEFINITIONS,
+    pool::DEFINITIONS,
     reduction::DEFINITIONS,
+    resize::DEFINITIONS,
+    rounding::DEFINITIONS,
     softmax::DEFINITIONS,
     strided_slice::DEFINITIONS,
 ];

@@ -1,7 +1,9 @@
 //! Reductions as users write them: over any axes, which are dropped unless `keep_dims` is set.
 
+use itertools::Itertools;
+
 use super::{Call, Definition, softmax};
-use crate::{DType, ReduceOp, Result, Tracer};
+use crate::{DType, ReduceOp, Result, ScanOperands, Tracer, infer};
 
 macro_rules! reduction {
     ($name:literal, $operand:ident, $reduce:expr) => {
@@ -20,33 +22,70 @@ pub(super) const DEFINITIONS: &[Definition] = &[
     reduction!("amin", operand, |x, axes| x.reduce(ReduceOp::Min, axes)),
     reduction!("mean", operand, |x, axes| x.sum(axes) / &x.count(axes)),
     reduction!("logsumexp", floats, softmax::logsumexp),
+    Definition { name: "prod", operands: &["x"], attributes: &["axes", "keep_dims"], define: prod },
     Definition {
         name: "argmax",
         operands: &["x"],
-        attributes: &["axis", "keep_dims"],
-        define: argmax,
+        attributes: &["axis", "keep_dims", "last"],
+        define: |call| position_of(call, ReduceOp::Max),
+    },
+    Definition {
+        name: "argmin",
+        operands: &["x"],
+        attributes: &["axis", "keep_dims", "last"],
+        define: |call| position_of(call, ReduceOp::Min),
     },
 ];
+
+fn reduced_axes(call: &Call, x: Tracer) -> Result<Vec<usize>> {
+    Ok(call.axes("axes", x.rank())?.unwrap_or_else(|| (0..x.rank()).collect()))
+}
 
 fn over_axes<'b>(
     call: &Call<'_, 'b>,
     x: Tracer<'b>,
     reduce: fn(Tracer<'b>, &[usize]) -> Tracer<'b>,
 ) -> Result<Vec<Tracer<'b>>> {
-    let axes = call.axes("axes", x.rank())?.unwrap_or_else(|| (0..x.rank()).collect());
+    let axes = reduced_axes(call, x)?;
     finish(call, reduce(x, &axes), &axes)
 }
 
-/// The first position of the greatest element, or of the first NaN.
-fn argmax<'b>(call: &Call<'_, 'b>) -> Result<Vec<Tracer<'b>>> {
+/// A scan of products, whose gradient divides by nothing and so is right at zeros too.
+fn prod<'b>(call: &Call<'_, 'b>) -> Result<Vec<Tracer<'b>>> {
+    let x = call.operand("x")?;
+    let (builder, axes) = (x.builder(), reduced_axes(call, x)?);
+    infer::numeric(&x.ty())?;
+    let kept = (0..x.rank()).filter(|axis| !axes.contains(axis)).collect_vec();
+    let (results, steps) = ([x.count(&kept)], x.count(&axes));
+    let factors = x.transpose(&[&kept[..], &axes].concat());
+    let operands = ScanOperands {
+        counts: builder.dim(&steps, DType::I64).broadcast(&results),
+        carries: &[builder.scalar(1.0, x.dtype()).broadcast(&results)],
+        sequences: &[factors.reshape(&[x.count(&kept), steps.clone()])],
+        captured: &[],
+        reverse: false,
+        steps,
+    };
+    let products = builder.scan(operands, |_, step| Ok(vec![step[0] * step[1]]))?[0];
+    let shape = kept.iter().map(|&axis| x.count(&[axis])).collect_vec();
+    finish(call, products.reshape(&shape).unsqueeze(&axes), &axes)
+}
+
+/// The first or the last position of the extreme element, or of a NaN.
+fn position_of<'b>(call: &Call<'_, 'b>, extreme: ReduceOp) -> Result<Vec<Tracer<'b>>> {
     let x = call.operand("x")?;
     let axis = call.axis("axis", -1, x.rank())?;
     let length = &x.shape()[axis];
     let other_axes: Vec<_> = (0..x.rank()).filter(|&other| other != axis).collect();
     let positions = x.builder().iota(length, DType::I64).unsqueeze(&other_axes);
-    let wins = x.eq(x.reduce(ReduceOp::Max, &[axis])) | x.ne(x);
+    let wins = x.eq(x.reduce(extreme, &[axis])) | x.ne(x);
     x.builder().require(&length.least(1), &1.into(), "the axis must not be empty")?;
-    finish(call, positions.where_true(wins, length).reduce(ReduceOp::Min, &[axis]), &[axis])
+    let position = if call.flag("last")? {
+        positions.where_true(wins, 0).reduce(ReduceOp::Max, &[axis])
+    } else {
+        positions.where_true(wins, length).reduce(ReduceOp::Min, &[axis])
+    };
+    finish(call, position, &[axis])
 }
 
 fn finish<'b>(call: &Call, reduced: Tracer<'b>, axes: &[usize]) -> Result<Vec<Tracer<'b>>> {

@@ -1,0 +1,40 @@
+//! Functions that move in steps, and so have the gradient 0.
+
+use super::Definition;
+use crate::{Tracer, infer};
+
+pub(super) const DEFINITIONS: &[Definition] = &[
+    Definition {
+        name: "ceil",
+        operands: &["x"],
+        attributes: &[],
+        define: |call| Ok(vec![ceil(call.floats("x")?)]),
+    },
+    Definition {
+        name: "round",
+        operands: &["x"],
+        attributes: &[],
+        define: |call| Ok(vec![round(call.floats("x")?)]),
+    },
+    Definition {
+        name: "sign",
+        operands: &["x"],
+        attributes: &[],
+        define: |call| {
+            let x = call.operand("x")?;
+            infer::numeric(&x.ty())?;
+            Ok(vec![x.unless(x.gt(0), 1).unless(x.lt(0), -1).stop_gradient()])
+        },
+    },
+];
+
+pub(super) fn ceil(x: Tracer) -> Tracer {
+    -(-x).floor()
+}
+
+/// A half goes to the even neighbour.
+pub(super) fn round(x: Tracer) -> Tracer {
+    let below = x.floor();
+    let (middle, is_odd) = (below + 0.5, (below * 0.5).floor().ne(below * 0.5));
+    ceil(x).where_true(x.gt(middle) | (x.eq(middle) & is_odd), below)
+}
