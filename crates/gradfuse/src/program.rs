@@ -44,7 +44,7 @@ impl Model {
         let threads = Threads::new(threads.map_or(1, NonZeroUsize::get))?;
         let Lowered { plan, kernels } = lower(self.graph(), Target::Cpu(level))?;
         let objects = gradfuse_codegen::objects(&kernels, level)?;
-        Ok(Loaded::Host(host::Program::load(plan, &objects, level)?, threads))
+        Ok(Loaded::Host(host::Program::load(plan, &objects, level, &threads)?, threads))
     }
 
     fn compile_for(&self, gpu: Gpu) -> Result<Loaded> {

@@ -13,6 +13,7 @@ pub mod infer;
 mod interpreter;
 pub mod kernel;
 pub mod limits;
+pub mod mapping;
 mod op;
 pub mod plan;
 mod requirement;

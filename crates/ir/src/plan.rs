@@ -6,24 +6,34 @@ use std::ops::RangeInclusive;
 
 use crate::{Check, DType, Dim, Shape, Signature, Tensor};
 
-/// Outputs and workspace buffers start at multiples of this many bytes.
+/// Outputs, kept buffers and workspace buffers start at multiples of this many bytes.
 pub const ALIGNMENT: usize = 64;
 
-/// Host kernels may read, and then ignore, this many bytes on either side of a workspace buffer.
+/// Host kernels may read, and then ignore, this many bytes on either side of a workspace buffer
+/// or a kept one.
 pub const WORKSPACE_MARGIN: usize = 1024;
 
 /// A position in [`Plan::buffers`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct BufferId(pub u32);
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Plan {
+    /// Runs once, when the program is loaded. It has no inputs, checks or setup of its own.
+    pub setup: Option<Box<Plan>>,
     pub signature: Signature,
     pub buffers: Vec<Buffer>,
     /// Run in order, each after the one before has ended.
     pub launches: Vec<Launch>,
     /// After the run, the first of these that failed is its error.
     pub checks: Vec<PlannedCheck>,
+}
+
+impl Plan {
+    /// Those of the setup, and then those of a run.
+    pub fn all_launches(&self) -> impl Iterator<Item = &Launch> {
+        self.setup.iter().flat_map(|setup| &setup.launches).chain(&self.launches)
+    }
 }
 
 /// A kernel may read one element of an empty buffer, so even that needs an address.
@@ -40,15 +50,14 @@ pub enum Storage {
     Input(usize),
     /// The signature's output at this position.
     Output(usize),
+    /// On the host, it and the inputs may lie at any address.
     Constant(Tensor),
+    /// The setup's output at this position.
+    Kept(usize),
     /// Part of the workspace during these launches. At other times its bytes may serve others.
-    Workspace {
-        launches: RangeInclusive<usize>,
-    },
+    Workspace { launches: RangeInclusive<usize> },
     /// Part of the workspace during one launch, with `elements` for each task that can run at once.
-    Scratch {
-        launch: usize,
-    },
+    Scratch { launch: usize },
     /// Two `i64` words for each check, with all bits set before the run. A failure at the row-major
     /// `offset` lowers them to `offset << 32` joined with the high and the low half of its value.
     /// So the first failure wins whatever the order of the threads.

@@ -20,7 +20,7 @@ impl Shaped for Tensor {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Signature {
     pub inputs: Vec<(String, Type)>,
     pub outputs: Vec<(String, Type)>,

@@ -6,7 +6,7 @@ use half::{bf16, f16};
 use crate::{DType, Result, Scalar, Type, ensure};
 
 /// An immutable row-major array of little-endian elements. Clones share their bytes.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, Eq)]
 pub struct Tensor {
     dtype: DType,
     shape: Vec<usize>,
@@ -85,6 +85,14 @@ impl Tensor {
             DType::I64 => i64::from_le_bytes(array(element)).into(),
             DType::Bool => (element[0] != 0).into(),
         })
+    }
+}
+
+impl PartialEq for Tensor {
+    /// A clone is equal without a look at the data, so that mapped weights stay unread.
+    fn eq(&self, other: &Self) -> bool {
+        (self.dtype, &self.shape) == (other.dtype, &other.shape)
+            && (self.bytes.as_ptr() == other.bytes.as_ptr() || self.bytes() == other.bytes())
     }
 }
 

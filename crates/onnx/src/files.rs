@@ -5,8 +5,7 @@ use std::io;
 use std::path::{Component, Path, PathBuf};
 
 use bytes::Bytes;
-use gradfuse_ir::{Error, Result, ensure, invalid};
-use memmap2::Mmap;
+use gradfuse_ir::{Error, Result, ensure, invalid, mapping};
 
 fn unreadable(error: io::Error) -> Error {
     invalid!("cannot read the file: {error}")
@@ -17,11 +16,7 @@ pub fn map(path: &Path) -> Result<Bytes> {
     // This comes first, since opening a named pipe would wait for a writer.
     ensure!(path.metadata().map_err(unreadable)?.is_file(), "not a regular file");
     let file = File::open(path).map_err(unreadable)?;
-    // SAFETY: the map is read-only, and gradfuse replaces files by renaming, never in place. That
-    // no other process rewrites a file in use is a documented condition, as for a shared library.
-    #[allow(unsafe_code)]
-    let map = unsafe { Mmap::map(&file) };
-    map.map(Bytes::from_owner).map_err(unreadable)
+    mapping::map(&file).map_err(unreadable)
 }
 
 /// Finds a file that `model` names, which must be inside the model's folder.

@@ -12,6 +12,7 @@ mod planner;
 mod prune;
 mod rewrite;
 mod schedule;
+mod setup;
 mod widen;
 
 pub use autodiff::gradient;

@@ -6,10 +6,10 @@ use gradfuse_ir::kernel::Kernel;
 use gradfuse_ir::plan::Plan;
 use gradfuse_ir::{Graph, Result, Signature, Target, verify};
 
-use crate::fuse::{Machine, fuse};
+use crate::fuse::{Machine, fuse, keep_apart};
 use crate::loops::from_graph;
 use crate::planner::Planner;
-use crate::schedule::schedule;
+use crate::setup::{Setup, split_off_setup};
 use crate::{decompose, prune, rewrite, unify_dims, widen};
 
 /// A program before its kernels become machine code.
@@ -33,15 +33,16 @@ pub fn optimize(graph: &Graph) -> Result<Graph> {
 
 pub fn lower(graph: &Graph, target: Target) -> Result<Lowered> {
     let signature = Signature::of(graph)?;
-    let (mut context, steps) = from_graph(&optimize(graph)?);
-    let mut kernels = fuse(&mut context, steps, &Machine::of(target));
-    let scheduled: Vec<_> =
-        kernels.iter_mut().map(|fused| schedule(fused, &mut context, target)).collect();
-    let mut planner = Planner::new(&context);
-    for (fused, scheduled) in kernels.iter().zip(scheduled) {
-        planner.launch(fused, scheduled);
-    }
-    Ok(planner.finish(signature))
+    let (mut context, mut steps) = from_graph(&optimize(graph)?);
+    let setup = split_off_setup(&mut context, &mut steps);
+    let (machine, mut planner) = (Machine::of(target), Planner::new(target));
+    let fused = fuse(&mut context, steps, &machine);
+    let mut plan = planner.plan(fused, context, signature);
+    plan.setup = setup.map(|Setup { mut context, steps, signature }| {
+        let apart = keep_apart(&mut context, steps, &machine);
+        Box::new(planner.plan(apart, context, signature))
+    });
+    Ok(Lowered { plan, kernels: planner.into_kernels() })
 }
 
 impl fmt::Display for Lowered {

@@ -45,7 +45,7 @@ struct Tenant {
 
 impl Layout {
     /// `workers` is how many tasks may run at once.
-    fn new(plan: &Plan, bindings: Bindings, workers: usize) -> Result<Self> {
+    pub fn new(plan: &Plan, bindings: Bindings, workers: usize) -> Result<Self> {
         let outputs = plan.signature.outputs.iter().map(|(name, ty)| {
             output(ty, &bindings).map_err(|error| error.context(format_args!("output `{name}`")))
         });
@@ -95,7 +95,9 @@ fn tenant(
     scratch_copies: impl Fn(usize) -> usize,
 ) -> Result<Option<Tenant>> {
     let (launches, copies) = match buffer.storage {
-        Storage::Input(_) | Storage::Output(_) | Storage::Constant(_) => return Ok(None),
+        Storage::Input(_) | Storage::Output(_) | Storage::Constant(_) | Storage::Kept(_) => {
+            return Ok(None);
+        }
         Storage::Workspace { ref launches } => (launches.clone(), 1),
         Storage::Scratch { launch } => (launch..=launch, scratch_copies(launch)),
         Storage::Failures => (0..=usize::MAX, 1),

@@ -1,6 +1,7 @@
 //! Execution of compiled gradfuse programs.
 
 mod available;
+mod calls;
 pub mod cuda;
 mod failures;
 mod float_mode;
@@ -9,6 +10,7 @@ mod layout;
 mod loader;
 mod pool;
 mod program;
+mod setup;
 mod threads;
 
 pub use program::Program;

@@ -3,6 +3,7 @@
 mod crf;
 mod lean;
 mod manual;
+mod setup;
 mod stages;
 
 use gradfuse_tests::Case;

@@ -1,7 +1,7 @@
 //! Loads and stores.
 
 use gradfuse_ir::kernel::VectorType;
-use gradfuse_ir::{Comparison, DType};
+use gradfuse_ir::{Comparison, DType, Target};
 use inkwell::attributes::AttributeLoc;
 use inkwell::types::BasicTypeEnum;
 use inkwell::values::{
@@ -39,7 +39,9 @@ impl<'a> Pointer<'a> {
     /// The address is a multiple of the vector's size, or of `boundary` bytes.
     pub fn load(self, lanes: u32, boundary: u32) -> Value<'a> {
         let loaded = self.read(lanes);
-        align(loaded, self.vector_alignment(lanes, boundary));
+        if boundary > 1 {
+            align(loaded, self.vector_alignment(lanes, boundary));
+        }
         self.decode(lanes, loaded)
     }
 
@@ -145,7 +147,7 @@ impl<'a> Pointer<'a> {
 
     fn read(self, lanes: u32) -> BasicValueEnum<'a> {
         let loaded = self.code.builder.build_load(self.stored_type(lanes), self.raw, "").built();
-        align(loaded, self.alignment());
+        align(loaded, self.read_alignment());
         loaded
     }
 
@@ -158,7 +160,7 @@ impl<'a> Pointer<'a> {
         let ty = self.stored_type(mask.ty.lanes);
         let arguments = [source, mask.raw, ty.const_zero()];
         let call = self.code.intrinsic(intrinsic, &[ty, source.get_type()], &arguments);
-        call.set_alignment_attribute(AttributeLoc::Param(0), self.alignment());
+        call.set_alignment_attribute(AttributeLoc::Param(0), self.read_alignment());
         call.try_as_basic_value().unwrap_basic()
     }
 
@@ -191,6 +193,11 @@ impl<'a> Pointer<'a> {
 
     fn alignment(self) -> u32 {
         self.dtype.size() as u32
+    }
+
+    /// The host reads a tensor where it lies in its file, which may be at any address.
+    fn read_alignment(self) -> u32 {
+        if matches!(self.code.target, Target::Cpu(_)) { 1 } else { self.alignment() }
     }
 
     fn vector_alignment(self, lanes: u32, boundary: u32) -> u32 {

@@ -2,7 +2,7 @@
 
 use gradfuse_ir::kernel::{Kernel, Space};
 use gradfuse_ir::plan::{Buffer, BufferId, Launch, Plan, Storage};
-use gradfuse_ir::{CpuLevel, DType, Dim, Scalar, Signature, Tensor, Tensors, Type};
+use gradfuse_ir::{CpuLevel, DType, Dim, Scalar, Tensor, Tensors, Type};
 use gradfuse_runtime::{Program, Threads};
 
 /// A scalar, part of a register, the registers of both levels, and several registers and a part.
@@ -15,7 +15,8 @@ pub fn levels() -> impl Iterator<Item = CpuLevel> {
 
 /// Loading fails if the code needs an outside symbol, so every test checks that too.
 pub fn load(plan: Plan, kernels: &[Kernel], level: CpuLevel) -> Program {
-    Program::load(plan, &gradfuse_codegen::objects(kernels, level).unwrap(), level).unwrap()
+    let objects = gradfuse_codegen::objects(kernels, level).unwrap();
+    Program::load(plan, &objects, level, &Threads::new(1).unwrap()).unwrap()
 }
 
 pub struct Planner {
@@ -24,8 +25,7 @@ pub struct Planner {
 
 impl Planner {
     pub fn new() -> Self {
-        let signature = Signature { inputs: vec![], outputs: vec![], requirements: vec![] };
-        Self { plan: Plan { signature, buffers: vec![], launches: vec![], checks: vec![] } }
+        Self { plan: Plan::default() }
     }
 
     pub fn buffer(&mut self, dtype: DType, elements: impl Into<Dim>, storage: Storage) -> BufferId {

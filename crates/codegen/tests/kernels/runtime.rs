@@ -194,7 +194,10 @@ fn code_that_is_not_the_plans_is_refused() {
     let mut planner = Planner::new();
     planner.launch(0, &[], &[], 1);
     let refusal = |objects: &[Vec<u8>]| {
-        Program::load(planner.plan.clone(), objects, CpuLevel::Avx2).err().unwrap().to_string()
+        Program::load(planner.plan.clone(), objects, CpuLevel::Avx2, &alone())
+            .err()
+            .unwrap()
+            .to_string()
     };
     let objects = objects(&[increment(), increment()], CpuLevel::Avx2).unwrap();
     assert_eq!(refusal(&[]), "the plan launches kernel 0, but there are 0");

@@ -53,7 +53,7 @@ pub struct Memory {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Space {
-    /// The next pointer argument, aligned to its dtype.
+    /// The next pointer argument, aligned to its dtype unless the host only reads it.
     Argument { written: bool },
     /// Private to a task, and undefined at its start: the stack on the host, and shared memory on
     /// a GPU. It is aligned to 64 bytes.

@@ -9,6 +9,9 @@ use crate::text::spelling::{Name, Text};
 
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(setup) = &self.setup {
+            setup.to_string().lines().try_for_each(|line| writeln!(f, "setup {line}"))?;
+        }
         for each in &self.signature.requirements {
             writeln!(f, "require {} == {}", each.left, each.right)?;
         }
@@ -20,6 +23,7 @@ impl fmt::Display for Plan {
                     writeln!(f, "output {}", Name(&self.signature.outputs[*at].0))
                 }
                 Storage::Constant(_) => writeln!(f, "constant"),
+                Storage::Kept(at) => writeln!(f, "output {at} of the setup"),
                 Storage::Workspace { launches } => {
                     writeln!(f, "workspace of launches {} to {}", launches.start(), launches.end())
                 }

@@ -61,5 +61,5 @@ fn a_plan_lists_its_buffers_and_launches() {
         threads: 256,
     };
     let buffers = vec![buffer(Storage::Input(0)), buffer(Storage::Output(0))];
-    insta::assert_snapshot!(Plan { signature, buffers, launches: vec![launch], checks: vec![] });
+    insta::assert_snapshot!(Plan { signature, buffers, launches: vec![launch], ..Plan::default() });
 }

@@ -22,7 +22,7 @@ pub(crate) use cost::Machine;
 pub(crate) use nest::{Item, Nest, all_nests};
 
 use crate::loops::{Context, Step};
-use group::Grouping;
+use group::{Group, Grouping};
 
 /// One kernel. Every access in it has a flat index.
 pub(crate) struct Fused {
@@ -37,6 +37,13 @@ pub(crate) struct Fused {
     pub body: Vec<Item>,
 }
 
+/// Gives each step its own kernel, so that steps which are alike can share their code.
+pub(crate) fn keep_apart(context: &mut Context, steps: Vec<Step>, machine: &Machine) -> Vec<Fused> {
+    let mut grouping = Grouping::new(steps, context, machine);
+    grouping.split_crossing_reductions(context);
+    kernels_of(grouping.into_groups(), context, machine)
+}
+
 pub(crate) fn fuse(context: &mut Context, steps: Vec<Step>, machine: &Machine) -> Vec<Fused> {
     let mut grouping = Grouping::new(steps, context, machine);
     grouping.merge(true);
@@ -44,6 +51,10 @@ pub(crate) fn fuse(context: &mut Context, steps: Vec<Step>, machine: &Machine) -
     grouping.split_crossing_reductions(context);
     grouping.merge(false);
     let groups = absorb::absorb_tiny(grouping.into_groups(), context, machine);
+    kernels_of(groups, context, machine)
+}
+
+fn kernels_of(groups: Vec<Group<Step>>, context: &mut Context, machine: &Machine) -> Vec<Fused> {
     let mut kernels = finish::finish(groups, context, machine);
     for fused in &mut kernels {
         transposes::tile_transposes(fused, context, machine);

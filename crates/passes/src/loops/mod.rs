@@ -18,7 +18,7 @@ pub(crate) use from_graph::from_graph;
 use typical::Typical;
 
 /// What steps refer to by number.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Context {
     pub buffers: Vec<Buffer>,
     pub checks: Vec<PlannedCheck>,
@@ -40,6 +40,8 @@ pub(crate) enum Role {
     Input(usize),
     Output(usize),
     Constant(Tensor),
+    /// The setup's output at this position: a constant with the margins of a temporary.
+    Kept(usize),
     /// Passes a value from step to step.
     Temporary,
     /// A temporary of one kernel, cut down to the part that one row needs.

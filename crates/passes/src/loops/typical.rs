@@ -15,7 +15,7 @@ const LONGEST: f64 = 2048.0;
 /// The length of the dims that only other inputs have.
 const OTHER: i64 = 64;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Typical(HashMap<Atom, i64>);
 
 impl Typical {

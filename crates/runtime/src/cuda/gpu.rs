@@ -122,7 +122,7 @@ impl State {
         })
     }
 
-    fn free_idle(&mut self) {
+    pub fn free_idle(&mut self) {
         std::mem::take(&mut self.idle)
             .into_iter()
             .for_each(|(_, address)| self.driver.free(address));

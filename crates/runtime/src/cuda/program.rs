@@ -5,6 +5,7 @@ use std::mem;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
+use gradfuse_ir::mapping::release;
 use gradfuse_ir::plan::{Plan, Storage};
 use gradfuse_ir::{Bindings, Error, Result, Tensor, Tensors, ensure};
 
@@ -26,12 +27,18 @@ const WORKERS: usize = usize::MAX;
 pub struct Program {
     plan: Plan,
     gpu: Gpu,
-    module: Handle,
+    module: Arc<Module>,
     /// By their position among the plan's buffers.
     constants: HashMap<usize, DeviceTensor>,
     last_layout: LastLayout,
     replays: Mutex<Replays>,
     host_pool: Arc<Pool>,
+}
+
+/// The kernels, which a program shares with its setup.
+struct Module {
+    gpu: Gpu,
+    handle: Handle,
 }
 
 /// What one launch took.
@@ -52,20 +59,41 @@ struct Frame {
 }
 
 impl Program {
-    /// `ptx` has the plan's kernels, for the GPU's SM.
+    /// `ptx` has the plan's kernels, for the GPU's SM. The plan's setup runs now.
     pub fn load(plan: Plan, ptx: &str, gpu: Gpu) -> Result<Self> {
+        let kernels = plan.all_launches().map(|launch| launch.kernel + 1).max().unwrap_or(0);
+        let names: Vec<_> = (0..kernels).map(|number| format!("kernel_{number}")).collect();
+        let handle = gpu.lock().driver.load(ptx, &names)?;
+        Self::with_module(plan, Arc::new(Module { gpu: gpu.clone(), handle }), gpu)
+    }
+
+    fn with_module(mut plan: Plan, module: Arc<Module>, gpu: Gpu) -> Result<Self> {
+        let kept = plan.setup.take().map(|setup| Self::set_up(*setup, &module, &gpu)).transpose();
+        let kept =
+            kept.map_err(|error| error.context("preparing the weights"))?.unwrap_or_default();
         let mut constants = HashMap::new();
         for (position, buffer) in plan.buffers.iter().enumerate() {
             if let Storage::Constant(tensor) = &buffer.storage {
                 let copy = DeviceTensor::upload(&gpu, tensor);
                 constants.insert(position, copy.map_err(|error| error.context("a constant"))?);
+                release(tensor.bytes());
+            } else if let Storage::Kept(output) = buffer.storage {
+                constants.insert(position, kept[output].clone());
             }
         }
-        let kernels = plan.launches.iter().map(|launch| launch.kernel + 1).max().unwrap_or(0);
-        let names: Vec<_> = (0..kernels).map(|number| format!("kernel_{number}")).collect();
-        let module = gpu.lock().driver.load(ptx, &names)?;
         let (last_layout, replays, host_pool) = Default::default();
         Ok(Self { plan, gpu, module, constants, last_layout, replays, host_pool })
+    }
+
+    /// Gives the outputs of a setup, in order, and frees all else that it used.
+    fn set_up(setup: Plan, module: &Arc<Module>, gpu: &Gpu) -> Result<Vec<DeviceTensor>> {
+        let setup = Self::with_module(setup, module.clone(), gpu.clone())?;
+        let outputs = setup.run_on_device(&DeviceTensors::new())?;
+        let kept = setup.plan.signature.outputs.iter().map(|(name, _)| outputs[name].clone());
+        let kept = kept.collect();
+        drop(setup);
+        gpu.lock().free_idle();
+        Ok(kept)
     }
 
     pub fn plan(&self) -> &Plan {
@@ -192,7 +220,9 @@ impl Program {
                 Storage::Input(input) => {
                     (whole(&inputs[&self.plan.signature.inputs[input].0]), false)
                 }
-                Storage::Constant(_) => (whole(&self.constants[&position]), false),
+                Storage::Constant(_) | Storage::Kept(_) => {
+                    (whole(&self.constants[&position]), false)
+                }
                 Storage::Output(output) => (whole(&outputs[output]), is_first_use),
                 Storage::Workspace { .. } | Storage::Scratch { .. } => (in_workspace, is_first_use),
                 Storage::Failures => (in_workspace, false),
@@ -213,7 +243,7 @@ impl Program {
             let (mut arguments, extents): (Vec<_>, _) = pointers.unzip();
             arguments.extend(sized.sizes.iter().map(|&size| size as u64));
             Ok(Command::Launch {
-                module: self.module,
+                module: self.module.handle,
                 kernel: launch.kernel,
                 blocks: sized.tasks as u32,
                 threads: launch.threads,
@@ -246,7 +276,12 @@ impl Drop for Program {
     fn drop(&mut self) {
         let driver = &mut *self.gpu.lock().driver;
         self.replays.get_mut().unwrap_or_else(PoisonError::into_inner).truncate(0, driver);
-        driver.unload(self.module);
+    }
+}
+
+impl Drop for Module {
+    fn drop(&mut self) {
+        self.gpu.lock().driver.unload(self.handle);
     }
 }
 

@@ -98,8 +98,8 @@ impl Reader<'_> {
         let buffer = frame.context.buffer(access.buffer);
         let is_guarded = !access.guards.is_empty();
         let reach = lanes as usize * buffer.dtype.size() * MAX_SHUFFLED_VECTORS as usize;
-        let has_margins =
-            matches!(buffer.role, Role::Temporary | Role::Scratch) && reach <= WORKSPACE_MARGIN;
+        let has_margins = matches!(buffer.role, Role::Temporary | Role::Scratch | Role::Kept(_))
+            && reach <= WORKSPACE_MARGIN;
         if is_guarded && has_margins {
             let (low, high) = (frame.code.index(-i64::from(lanes)), frame.dim(&buffer.elements()));
             offset = frame.code.clamp(offset, low, high);

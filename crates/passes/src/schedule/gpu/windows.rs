@@ -69,7 +69,7 @@ impl Window {
     fn around(access: &Access, loops: &[Index], context: &Context) -> Option<Self> {
         let buffer = context.buffer(access.buffer);
         // Other buffers can have elements that nothing has written.
-        let is_complete = matches!(buffer.role, Role::Input(_) | Role::Constant(_));
+        let is_complete = matches!(buffer.role, Role::Input(_) | Role::Constant(_) | Role::Kept(_));
         let points = points_of(loops);
         let is_open = points.any_atom(&mut |atom| matches!(atom, Atom::Symbol(_)));
         let moves = |dim: &Dim| loops.iter().any(|index| dim.depends_on(index));
