@@ -16,15 +16,33 @@ use rayon::prelude::*;
 
 use crate::llvm::Unit;
 
+type OnEach<'f> = &'f (dyn Fn() + Sync);
+
 /// Compiles each kernel to a position-independent ELF object, whose entry point is
 /// `extern "C" fn(pointers: *const *mut u8, sizes: *const i64, task: i64, worker: i64)`.
 pub fn objects(kernels: &[Kernel], level: CpuLevel) -> Result<Vec<Vec<u8>>> {
-    let object = |kernel| {
-        let context = Context::create();
-        Unit::new(&context, Target::Cpu(level), [kernel])?.output(FileType::Object)
-    };
-    // Kernels differ widely in size, so idle threads must be able to steal any one of them.
-    kernels.par_iter().enumerate().with_max_len(1).map(object).collect()
+    objects_reporting(kernels, level, &|| ())
+}
+
+/// Like [`objects`], and calls `on_each` whenever a kernel is done.
+pub fn objects_reporting(
+    kernels: &[Kernel],
+    level: CpuLevel,
+    on_each: OnEach,
+) -> Result<Vec<Vec<u8>>> {
+    in_parallel(kernels, Target::Cpu(level), FileType::Object, on_each)
+}
+
+/// One PTX module with all kernels. Calls `on_each` whenever a kernel is done.
+pub fn ptx_reporting(kernels: &[Kernel], sm: u32, on_each: OnEach) -> Result<String> {
+    const END_OF_HEADER: &str = ".address_size 64\n";
+    let target = Target::Cuda { sm };
+    let modules = in_parallel(kernels, target, FileType::Assembly, on_each)?;
+    let mut modules = modules.iter().map(|module| String::from_utf8_lossy(module));
+    let Some(first) = modules.next() else { return as_one_module(&[], target) };
+    Ok(modules.fold(first.into_owned(), |joined, module| {
+        joined + module.split_once(END_OF_HEADER).expect("a PTX module has a header").1
+    }))
 }
 
 /// The optimised LLVM IR of all kernels, as one module.
@@ -35,7 +53,33 @@ pub fn llvm_ir(kernels: &[Kernel], target: Target) -> Result<String> {
 
 /// The assembly of all kernels, as one module. For a GPU this is PTX.
 pub fn assembly(kernels: &[Kernel], target: Target) -> Result<String> {
+    match target {
+        Target::Cpu(_) => as_one_module(kernels, target),
+        Target::Cuda { sm } => ptx_reporting(kernels, sm, &|| ()),
+    }
+}
+
+pub fn llvm_version() -> (u32, u32, u32) {
+    inkwell::support::get_llvm_version()
+}
+
+fn as_one_module(kernels: &[Kernel], target: Target) -> Result<String> {
     let context = Context::create();
     let unit = Unit::new(&context, target, kernels.iter().enumerate())?;
     Ok(String::from_utf8_lossy(&unit.output(FileType::Assembly)?).into_owned())
+}
+
+/// Makes a module of each kernel.
+fn in_parallel(
+    kernels: &[Kernel],
+    target: Target,
+    format: FileType,
+    on_each: OnEach,
+) -> Result<Vec<Vec<u8>>> {
+    let compile = |kernel| {
+        let context = Context::create();
+        Unit::new(&context, target, [kernel])?.output(format).inspect(|_| on_each())
+    };
+    // Kernels differ widely in size, so idle threads must be able to steal any one of them.
+    kernels.par_iter().enumerate().with_max_len(1).map(compile).collect()
 }

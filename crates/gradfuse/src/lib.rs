@@ -21,6 +21,8 @@
 //! What these pages show stays in later releases. Methods that are hidden from them serve the
 //! compiler's passes, and may change. Any enum may gain variants, so match with a `_` arm.
 
+mod cache;
+mod compile;
 mod device;
 mod emit;
 mod files;
@@ -28,6 +30,8 @@ mod inspect;
 mod model;
 mod program;
 
+pub use cache::Cache;
+pub use compile::Progress;
 pub use device::Device;
 pub use emit::Stage;
 pub use files::{read_each_safetensor, read_npy, read_safetensors, write_safetensors};

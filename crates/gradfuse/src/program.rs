@@ -4,11 +4,11 @@ use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use gradfuse_ir::{CpuLevel, Result, Target, Tensor, Tensors, invalid};
-use gradfuse_passes::{Lowered, lower};
 use gradfuse_runtime::cuda::{self, DeviceTensor, DeviceTensors, Gpu, LaunchProfile};
-use gradfuse_runtime::{self as host, Threads};
+use gradfuse_runtime::{self as host, Image, MachineCode, Threads};
 
-use crate::{Device, Model};
+use crate::compile::{Report, compile};
+use crate::{Cache, Device, Model, Progress};
 
 /// How to compile and run. The default uses all that the machine's CPU has.
 #[derive(Clone, Debug, Default)]
@@ -17,6 +17,8 @@ pub struct Options {
     pub device: Device,
     pub threads: Option<NonZeroUsize>,
     pub cpu_level: Option<CpuLevel>,
+    /// By default nothing is kept on disk. See [`Cache::from_environment`].
+    pub cache: Option<Cache>,
 }
 
 /// A compiled model on its device.
@@ -29,29 +31,46 @@ enum Loaded {
 
 impl Model {
     pub fn compile(&self, options: &Options) -> Result<Program> {
+        self.compile_reporting(options, &|_| ())
+    }
+
+    /// Like [`Self::compile`], and tells `report` how it is going: in order, but from any thread.
+    pub fn compile_reporting(
+        &self,
+        options: &Options,
+        report: &(dyn Fn(Progress) + Sync),
+    ) -> Result<Program> {
         let gpu = match options.device {
-            Device::Cpu => return self.compile_for_host(options).map(Program),
+            Device::Cpu => return self.compile_for_host(options, report).map(Program),
             Device::Cuda(number) => Gpu::cuda(number),
             Device::CudaSim => Gpu::simulated(),
         };
-        let loaded = gpu.and_then(|gpu| self.compile_for(gpu));
+        let loaded = gpu.and_then(|gpu| self.compile_for(gpu, options, report));
         loaded.map(Program).map_err(|error| error.context(options.device))
     }
 
-    fn compile_for_host(&self, options: &Options) -> Result<Loaded> {
+    fn compile_for_host(&self, options: &Options, report: Report) -> Result<Loaded> {
         let level = options.cpu_level.map_or_else(CpuLevel::host, Ok)?;
         let threads = options.threads.or_else(|| std::thread::available_parallelism().ok());
         let threads = Threads::new(threads.map_or(1, NonZeroUsize::get))?;
-        let Lowered { plan, kernels } = lower(self.graph(), Target::Cpu(level))?;
-        let objects = gradfuse_codegen::objects(&kernels, level)?;
+        let Image { plan, code } = self.image(Target::Cpu(level), options, report)?;
+        let MachineCode::Objects(objects) = code else { unreachable!("the target is a CPU") };
         Ok(Loaded::Host(host::Program::load(plan, &objects, level, &threads)?, threads))
     }
 
-    fn compile_for(&self, gpu: Gpu) -> Result<Loaded> {
-        let target = Target::Cuda { sm: gpu.sm() };
-        let Lowered { plan, kernels } = lower(self.graph(), target)?;
-        let ptx = gradfuse_codegen::assembly(&kernels, target)?;
+    fn compile_for(&self, gpu: Gpu, options: &Options, report: Report) -> Result<Loaded> {
+        let Image { plan, code } = self.image(Target::Cuda { sm: gpu.sm() }, options, report)?;
+        let MachineCode::Ptx(ptx) = code else { unreachable!("the target is a GPU") };
         cuda::Program::load(plan, &ptx, gpu).map(Loaded::Gpu)
+    }
+
+    fn image(&self, target: Target, options: &Options, report: Report) -> Result<Image> {
+        let afresh = || compile(self.graph(), target, report);
+        let image = match &options.cache {
+            Some(cache) => cache.get_or_compile(self.graph(), target, afresh),
+            None => afresh(),
+        };
+        image.inspect(|_| report(Progress::Loading))
     }
 }
 

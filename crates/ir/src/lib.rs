@@ -39,6 +39,6 @@ pub use requirement::Requirement;
 pub use scalar::Scalar;
 pub use signature::{Shaped, Signature, Tensors, concrete_shape};
 pub use target::{CpuLevel, Target};
-pub use tensor::Tensor;
+pub use tensor::{Identity, Tensor};
 pub use types::{Shape, Type, resolve_axis, strides};
 pub use verify::verify;

@@ -1,22 +1,36 @@
 //! Tensors in host memory.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
 use bytes::Bytes;
 use half::{bf16, f16};
 
 use crate::{DType, Result, Scalar, Type, ensure};
 
 /// An immutable row-major array of little-endian elements. Clones share their bytes.
-#[derive(Clone, Eq)]
+#[derive(Clone)]
 pub struct Tensor {
     dtype: DType,
     shape: Vec<usize>,
     bytes: Bytes,
+    /// Shared by the clones.
+    reads: Arc<AtomicUsize>,
+}
+
+/// Is equal for tensors that share their elements, and so have the same ones.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Identity {
+    address: usize,
+    bytes: usize,
+    dtype: DType,
 }
 
 impl Tensor {
     /// Wraps `bytes` without a copy.
     pub fn from_bytes(dtype: DType, shape: &[usize], bytes: impl Into<Bytes>) -> Result<Self> {
-        let tensor = Self { dtype, shape: shape.to_vec(), bytes: bytes.into() };
+        let tensor =
+            Self { dtype, shape: shape.to_vec(), bytes: bytes.into(), reads: Arc::default() };
         let ty = tensor.ty();
         ty.check_limits()?;
         let (wanted, given) = (tensor.len() * dtype.size(), tensor.bytes.len());
@@ -68,7 +82,19 @@ impl Tensor {
     }
 
     pub fn bytes(&self) -> &[u8] {
+        self.reads.fetch_add(1, Ordering::Relaxed);
         &self.bytes
+    }
+
+    /// How often the elements were asked for. It tells whether a compilation depends on them.
+    #[doc(hidden)]
+    pub fn reads(&self) -> usize {
+        self.reads.load(Ordering::Relaxed)
+    }
+
+    #[doc(hidden)]
+    pub fn identity(&self) -> Identity {
+        Identity { address: self.bytes.as_ptr().addr(), bytes: self.bytes.len(), dtype: self.dtype }
     }
 
     /// The elements in row-major order.
@@ -76,7 +102,7 @@ impl Tensor {
         fn array<const N: usize>(element: &[u8]) -> [u8; N] {
             element.try_into().expect("a chunk has the size of its dtype")
         }
-        self.bytes.chunks_exact(self.dtype.size()).map(|element| match self.dtype {
+        self.bytes().chunks_exact(self.dtype.size()).map(|element| match self.dtype {
             DType::F16 => f16::from_le_bytes(array(element)).to_f64().into(),
             DType::BF16 => bf16::from_le_bytes(array(element)).to_f64().into(),
             DType::F32 => f64::from(f32::from_le_bytes(array(element))).into(),
@@ -88,11 +114,13 @@ impl Tensor {
     }
 }
 
+impl Eq for Tensor {}
+
 impl PartialEq for Tensor {
     /// A clone is equal without a look at the data, so that mapped weights stay unread.
     fn eq(&self, other: &Self) -> bool {
         (self.dtype, &self.shape) == (other.dtype, &other.shape)
-            && (self.bytes.as_ptr() == other.bytes.as_ptr() || self.bytes() == other.bytes())
+            && (self.identity() == other.identity() || self.bytes() == other.bytes())
     }
 }
 

@@ -6,6 +6,7 @@ pub mod cuda;
 mod failures;
 mod float_mode;
 mod frame;
+mod image;
 mod layout;
 mod loader;
 mod pool;
@@ -13,5 +14,6 @@ mod program;
 mod setup;
 mod threads;
 
+pub use image::{Image, MachineCode};
 pub use program::Program;
 pub use threads::Threads;

@@ -1,5 +1,6 @@
 //! Tests that drive the binary as a user would, each in a folder of its own.
 
+mod cache;
 mod commands;
 mod failures;
 mod files;
@@ -14,14 +15,17 @@ use std::process::Command;
 
 use gradfuse::{DType, Tensor, Tensors};
 use models::{floats, graph, node};
-use tempfile::TempDir;
+use tempfile::{TempDir, tempdir};
 
 /// Holds `model.onnx`, which is `y = x * w + b` with `w = [2, 3]`, and `in.safetensors` for it.
-struct Folder(TempDir);
+struct Folder {
+    files: TempDir,
+    cache: TempDir,
+}
 
 impl Folder {
     fn new() -> Self {
-        let folder = Self(tempfile::tempdir().unwrap());
+        let folder = Self { files: tempdir().unwrap(), cache: tempdir().unwrap() };
         let nodes = [node("Mul", "x fc.w", "scaled", &[]), node("Add", "scaled fc.b", "y", &[])];
         let weights = [floats("fc.w", &[2], &[2.0, 3.0]), floats("fc.b", &[2], &[0.5, 0.5])];
         models::save(&graph("N 2", &nodes, &weights), 17, &folder.path("model.onnx"));
@@ -31,7 +35,7 @@ impl Folder {
     }
 
     fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
+        self.files.path().join(name)
     }
 
     fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
@@ -52,13 +56,14 @@ impl Folder {
     }
 
     fn contents(&self) -> BTreeMap<PathBuf, Option<Vec<u8>>> {
-        let paths = fs::read_dir(self.0.path()).unwrap().map(|entry| entry.unwrap().path());
+        let paths = fs::read_dir(self.files.path()).unwrap().map(|entry| entry.unwrap().path());
         paths.map(|path| (path.clone(), fs::read(path).ok())).collect()
     }
 
     fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_gradfuse"));
-        command.current_dir(self.0.path()).args(arguments.split_whitespace());
+        command.current_dir(self.files.path()).args(arguments.split_whitespace());
+        command.env("GRADFUSE_CACHE_DIR", self.cache.path()).env_remove("GRADFUSE_CACHE_MIB");
         command
     }
 

@@ -91,7 +91,7 @@ impl Machine {
     #[track_caller]
     fn gradfuse(&self, arguments: &str) -> Outcome {
         let mut command = Command::new(env!("CARGO_BIN_EXE_gradfuse"));
-        command.args(arguments.split_whitespace());
+        command.args(arguments.split_whitespace()).env("GRADFUSE_CACHE_DIR", self.path("cache"));
         self.start(command)
     }
 

@@ -7,7 +7,9 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use clap::Args;
-use gradfuse::{CpuLevel, Device, Error, Model, Options, Program, Result, Target, Tensor, Tensors};
+use gradfuse::{
+    Cache, CpuLevel, Device, Error, Model, Options, Program, Result, Target, Tensor, Tensors,
+};
 use gradfuse_ir::{ensure, invalid};
 use itertools::{Itertools, chain};
 
@@ -52,18 +54,19 @@ pub struct Job {
     /// x86-64-v3 (AVX2) or x86-64-v4 (AVX-512) [default: the widest that this CPU has]
     #[arg(long, value_name = "LEVEL", value_parser = cpu_level)]
     cpu_level: Option<CpuLevel>,
-    /// Compile afresh, as every run does for now
+    /// Neither reads nor writes the cache of compiled programs
     #[arg(long)]
     no_cache: bool,
 }
 
 impl Job {
-    pub fn options(&self) -> Options {
+    pub fn options(&self) -> Result<Options> {
         let mut options = Options::default();
         options.device = self.device;
         options.threads = self.threads;
         options.cpu_level = self.cpu_level;
-        options
+        options.cache = if self.no_cache { None } else { Cache::from_environment()? };
+        Ok(options)
     }
 
     pub fn read_inputs(&self) -> Result<Inputs> {

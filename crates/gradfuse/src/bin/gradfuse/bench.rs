@@ -6,6 +6,7 @@ use itertools::Itertools;
 use serde_json::json;
 
 use crate::arguments::Job;
+use crate::progress;
 
 const WARM_UPS: usize = 3;
 const FEWEST_RUNS: usize = 5;
@@ -23,10 +24,10 @@ pub struct Bench {
 
 impl Bench {
     pub fn execute(self) -> Result<String> {
-        let (options, inputs) = (self.job.options(), self.job.read_inputs()?);
+        let (options, inputs) = (self.job.options()?, self.job.read_inputs()?);
         let opened = Instant::now();
         let model = self.job.load(&inputs)?;
-        let program = model.compile(&options)?;
+        let program = progress::compile(&model, &options)?;
         let compile_ms = milliseconds(opened.elapsed());
         let inputs = inputs.tensors;
 

@@ -4,6 +4,7 @@ use gradfuse_ir::{Value, invalid};
 use itertools::Itertools;
 
 use crate::arguments::{Job, Repeat};
+use crate::progress;
 
 #[derive(Args)]
 pub struct Check {
@@ -15,10 +16,10 @@ pub struct Check {
 
 impl Check {
     pub fn execute(self) -> Result<String> {
-        let (options, inputs) = (self.job.options(), self.job.read_inputs()?);
+        let (options, inputs) = (self.job.options()?, self.job.read_inputs()?);
         let model = self.job.load(&inputs)?;
         check(&model, &inputs.tensors, |model| {
-            self.repeat.run(&model.compile(&options)?, options.device, &inputs.tensors)
+            self.repeat.run(&progress::compile(model, &options)?, options.device, &inputs.tensors)
         })
     }
 }

@@ -6,6 +6,7 @@ use gradfuse::{Error, Result, Stage, Target};
 use strum::VariantNames;
 
 use crate::arguments::{Source, assignment, ensure_distinct};
+use crate::progress::with_spinner;
 
 #[derive(Args)]
 pub struct Compile {
@@ -43,9 +44,9 @@ impl Compile {
             let lengths = self.dims.into_iter().map(|(name, length)| (name.into(), length));
             model = model.with_dims(&lengths.collect())?;
         }
-        match self.output {
+        with_spinner(|_| match self.output {
             Some(path) => model.emit_to(path, stage, self.target).map(|()| String::new()),
             None => model.emit(stage, self.target),
-        }
+        })
     }
 }

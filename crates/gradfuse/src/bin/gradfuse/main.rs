@@ -6,6 +6,7 @@ mod check;
 mod compile;
 mod grad;
 mod inspect;
+mod progress;
 mod run;
 
 use std::io::{self, ErrorKind, Write};

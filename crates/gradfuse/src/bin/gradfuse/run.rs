@@ -5,6 +5,7 @@ use gradfuse::{DType, Result, Scalar, Tensor};
 use itertools::Itertools;
 
 use crate::arguments::{Job, Repeat};
+use crate::progress;
 
 #[derive(Args)]
 pub struct Run {
@@ -19,10 +20,13 @@ pub struct Run {
 
 impl Run {
     pub fn execute(self) -> Result<String> {
-        let (options, inputs) = (self.job.options(), self.job.read_inputs()?);
+        let (options, inputs) = (self.job.options()?, self.job.read_inputs()?);
         let model = self.job.load(&inputs)?;
-        let outputs =
-            self.repeat.run(&model.compile(&options)?, options.device, &inputs.tensors)?;
+        let outputs = self.repeat.run(
+            &progress::compile(&model, &options)?,
+            options.device,
+            &inputs.tensors,
+        )?;
         if let Some(path) = self.output {
             return gradfuse::write_safetensors(path, &outputs).map(|()| String::new());
         }

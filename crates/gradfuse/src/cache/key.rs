@@ -1,0 +1,167 @@
+//! Names a compilation by all that decides its result.
+//!
+//! The values of weights do not: a program refers to them by position. So they stay unread, and a
+//! model that was trained further has the same key.
+
+use std::collections::HashMap;
+use std::hash::{Hash, Hasher};
+
+use gradfuse_ir::{Graph, Identity, Op, Scan, Target, Tensor};
+
+/// A weight with no more elements than this may be a setting, such as a bound or an exponent.
+const LARGEST_SETTING: usize = 16;
+
+pub(super) struct Key<'g> {
+    pub digest: blake3::Hash,
+    /// All of the graph's, in a fixed order.
+    pub constants: Vec<&'g Tensor>,
+    /// Those whose values the digest leaves out.
+    opaque: Vec<&'g Tensor>,
+}
+
+impl<'g> Key<'g> {
+    pub fn of(graph: &'g Graph, target: Target) -> Self {
+        let mut walk = Walk::default();
+        let compiler = (env!("CARGO_PKG_VERSION"), env!("GRADFUSE_SOURCES"));
+        (compiler, gradfuse_codegen::llvm_version(), target).hash(&mut walk.transcript);
+        walk.graph(graph);
+        let Walk { transcript, constants, opaque, .. } = walk;
+        Self { digest: blake3::hash(&transcript.0), constants, opaque }
+    }
+
+    /// Gives the result of `work`, and whether that left the opaque weights unread.
+    pub fn covers<T>(&self, work: impl FnOnce() -> T) -> (T, bool) {
+        let reads = || self.opaque.iter().map(|weight| weight.reads()).sum::<usize>();
+        let before = reads();
+        (work(), reads() == before)
+    }
+}
+
+#[derive(Default)]
+struct Walk<'g> {
+    transcript: Transcript,
+    constants: Vec<&'g Tensor>,
+    opaque: Vec<&'g Tensor>,
+    first_with_identity: HashMap<Identity, usize>,
+}
+
+impl<'g> Walk<'g> {
+    fn graph(&mut self, graph: &'g Graph) {
+        let inputs: Vec<_> = graph.inputs().collect();
+        let outputs: Vec<_> = graph.outputs().collect();
+        (graph.node_count(), inputs, outputs, graph.requirements()).hash(&mut self.transcript);
+        for id in graph.node_ids() {
+            let (op, labels) = (graph.op(id), &graph.node(id).labels);
+            (std::mem::discriminant(op), graph.operands(id), labels).hash(&mut self.transcript);
+            // The hashes of tensors and of graphs are made for tables, and look at a part only.
+            match op {
+                Op::Constant { name, tensor } => self.constant(name.as_deref(), tensor),
+                Op::Scan(Scan { body, steps, carries, sequences, reverse }) => {
+                    (steps, carries, sequences, reverse).hash(&mut self.transcript);
+                    self.graph(body);
+                }
+                other => other.hash(&mut self.transcript),
+            }
+        }
+    }
+
+    fn constant(&mut self, name: Option<&str>, tensor: &'g Tensor) {
+        // A program cannot tell tied weights apart, so it serves only models that tie the same.
+        let next = self.constants.len();
+        let first = self.first_with_identity.entry(tensor.identity()).or_insert(next);
+        (name, tensor.dtype(), tensor.shape(), first).hash(&mut self.transcript);
+        self.constants.push(tensor);
+        if name.is_some() && tensor.len() > LARGEST_SETTING {
+            self.opaque.push(tensor);
+        } else {
+            blake3::hash(tensor.bytes()).as_bytes().hash(&mut self.transcript);
+        }
+    }
+}
+
+/// Keeps what is hashed, since a `Hasher` gives only 64 bits.
+#[derive(Default)]
+struct Transcript(Vec<u8>);
+
+impl Hasher for Transcript {
+    fn write(&mut self, bytes: &[u8]) {
+        self.0.extend_from_slice(bytes);
+    }
+
+    fn finish(&self) -> u64 {
+        unreachable!("only the bytes are used")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use gradfuse_ir::{Builder, CpuLevel, DType, Type};
+
+    use super::*;
+    use crate::Model;
+
+    const HOST: Target = Target::Cpu(CpuLevel::Avx2);
+
+    fn ending_in(last: f64) -> Tensor {
+        Tensor::from_values(DType::F32, &[40], [0.0; 39].into_iter().chain([last])).unwrap()
+    }
+
+    /// `x + a + b + c`, where `c` has no name.
+    fn sum_of([a, b, c]: [Tensor; 3]) -> Graph {
+        let builder = Builder::new();
+        let x = builder.input("x", Type::new(DType::F32, [40]));
+        let y = x + builder.weight("a", a) + builder.weight("b", b) + builder.constant(c);
+        builder.output("y", y);
+        builder.finish().unwrap()
+    }
+
+    #[test]
+    fn constants_and_ties_count_but_the_values_of_weights_do_not() {
+        let digest = |tensors| Key::of(&sum_of(tensors), HOST).digest;
+        let usual = digest([1.0, 2.0, 3.0].map(ending_in));
+        assert_eq!(usual, digest([4.0, 4.0, 3.0].map(ending_in)));
+        assert_ne!(usual, digest([1.0, 2.0, 5.0].map(ending_in)));
+        let tied = ending_in(1.0);
+        assert_ne!(usual, digest([tied.clone(), tied, ending_in(3.0)]));
+    }
+
+    #[test]
+    fn the_target_and_every_part_of_a_graph_count() {
+        const SOURCE: &str = "gradfuse 1
+input x: f32[B, T]
+input counts: i32[B]
+weight w: f32[1] = [2]
+start = broadcast(f32(0), [B])
+last = scan(carry state = start, each frame = x, counts=counts) {
+  return state * 0.5 + frame
+}
+output y = softmax(last * w, axis=0)";
+        let digest = |source: &str, target| {
+            Key::of(Model::from_text(source).unwrap().graph(), target).digest
+        };
+        let usual = digest(SOURCE, HOST);
+        assert_eq!(usual, digest(SOURCE, HOST));
+        assert_ne!(usual, digest(SOURCE, Target::Cpu(CpuLevel::Avx512)));
+        let changes = [
+            ("[2]", "[3]"),
+            ("0.5", "0.25"),
+            ("B", "4"),
+            ("put y", "put z"),
+            ("softmax", "log_softmax"),
+        ];
+        for (old, new) in changes {
+            assert_ne!(usual, digest(&SOURCE.replace(old, new), HOST), "{new}");
+        }
+    }
+
+    #[test]
+    fn work_that_reads_a_weight_is_not_covered() {
+        let tensors = [1.0, 2.0, 3.0].map(ending_in);
+        let graph = sum_of(tensors.clone());
+        let key = Key::of(&graph, HOST);
+        assert!(key.covers(|| gradfuse_passes::lower(&graph, HOST).unwrap()).1);
+        assert!(key.covers(|| tensors[2].values().next()).1);
+        assert!(!key.covers(|| tensors[1].values().next()).1);
+        assert!(!key.covers(|| tensors[0] == ending_in(1.0)).1);
+    }
+}

@@ -1,0 +1,65 @@
+//! Compiled programs on disk. Whatever goes wrong with them only means compiling again.
+
+mod folder;
+mod key;
+
+use std::env;
+use std::path::PathBuf;
+
+use gradfuse_ir::{Graph, Result, Target, invalid};
+use gradfuse_runtime::Image;
+
+use key::Key;
+
+const FOLDER_VARIABLE: &str = "GRADFUSE_CACHE_DIR";
+const LIMIT_VARIABLE: &str = "GRADFUSE_CACHE_MIB";
+const DEFAULT_LIMIT: u64 = 256 << 20;
+
+/// A folder that keeps compiled programs, by graph, target and compiler. Any number of processes
+/// may share it. It holds no weights, so a model with other weights uses the same entry.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Cache {
+    folder: PathBuf,
+    limit: u64,
+}
+
+impl Cache {
+    /// The folder is made when it is first needed. Past `limit` bytes, the entries that have gone
+    /// unused longest are removed.
+    pub fn new(folder: impl Into<PathBuf>, limit: u64) -> Self {
+        Self { folder: folder.into(), limit }
+    }
+
+    /// The command line's cache: `$GRADFUSE_CACHE_DIR`, or `gradfuse` in the user's cache folder,
+    /// with a limit of `$GRADFUSE_CACHE_MIB` or 256 MiB. `None` if the user has no such folder.
+    pub fn from_environment() -> Result<Option<Self>> {
+        let variable = |name| env::var_os(name).filter(|value| !value.is_empty());
+        let limit = variable(LIMIT_VARIABLE).map_or(Ok(DEFAULT_LIMIT), |given| {
+            let given = given.to_string_lossy();
+            let mebibytes = given.trim().parse::<u64>().map(|it| it.saturating_mul(1 << 20));
+            mebibytes.map_err(|_| invalid!("{LIMIT_VARIABLE}: expected a count, got `{given}`"))
+        })?;
+        let usual = || Some(dirs::cache_dir()?.join("gradfuse"));
+        let folder = variable(FOLDER_VARIABLE).map(PathBuf::from).or_else(usual);
+        Ok(folder.map(|folder| Self::new(folder, limit)))
+    }
+
+    pub(crate) fn get_or_compile(
+        &self,
+        graph: &Graph,
+        target: Target,
+        compile: impl FnOnce() -> Result<Image>,
+    ) -> Result<Image> {
+        let key = Key::of(graph, target);
+        let stored = self.read(&key.digest);
+        if let Some(image) = stored.and_then(|bytes| Image::decode(&bytes, &key.constants).ok()) {
+            return Ok(image);
+        }
+        let (image, is_covered) = key.covers(compile);
+        let image = image?;
+        if is_covered {
+            let _ = self.write(&key.digest, &image.encode(&key.constants));
+        }
+        Ok(image)
+    }
+}

@@ -1,0 +1,50 @@
+//! From a graph to a plan and its machine code.
+
+use std::fmt;
+use std::sync::{Mutex, PoisonError};
+
+use gradfuse_codegen::{objects_reporting, ptx_reporting};
+use gradfuse_ir::{Graph, Result, Target};
+use gradfuse_passes::{Lowered, lower};
+use gradfuse_runtime::{Image, MachineCode};
+
+/// What a compilation has come to. One that finds its program in the cache only loads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Progress {
+    /// The graph is being simplified, fused and scheduled.
+    Planning,
+    /// So many of the kernels have become machine code.
+    Translating { done: usize, total: usize },
+    /// The code is being loaded, and the weights prepared.
+    Loading,
+}
+
+pub(crate) type Report<'r> = &'r (dyn Fn(Progress) + Sync);
+
+pub(crate) fn compile(graph: &Graph, target: Target, report: Report) -> Result<Image> {
+    report(Progress::Planning);
+    let Lowered { plan, kernels } = lower(graph, target)?;
+    let (done, total) = (Mutex::new(0), kernels.len());
+    report(Progress::Translating { done: 0, total });
+    let count_one = || {
+        let mut done = done.lock().unwrap_or_else(PoisonError::into_inner);
+        *done += 1;
+        report(Progress::Translating { done: *done, total });
+    };
+    let code = match target {
+        Target::Cpu(level) => MachineCode::Objects(objects_reporting(&kernels, level, &count_one)?),
+        Target::Cuda { sm } => MachineCode::Ptx(ptx_reporting(&kernels, sm, &count_one)?),
+    };
+    Ok(Image { plan, code })
+}
+
+impl fmt::Display for Progress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Planning => f.write_str("planning kernels"),
+            Self::Translating { done, total } => write!(f, "compiled {done} of {total} kernels"),
+            Self::Loading => f.write_str("preparing weights"),
+        }
+    }
+}

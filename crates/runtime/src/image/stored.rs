@@ -1,0 +1,223 @@
+//! The stored form of a plan. It has types of its own, so that a change to the compiler's does not
+//! change the format unnoticed.
+
+use std::collections::HashMap;
+
+use gradfuse_ir::plan::{self, BufferId, PlannedCheck};
+use gradfuse_ir::{DType, Identity, Requirement, Result, Signature, Tensor, Type, invalid};
+use serde::{Deserialize, Serialize};
+
+use super::damaged;
+use super::dims::{DimId, DimReader, DimWriter, StoredDim};
+
+#[derive(Serialize, Deserialize)]
+pub struct Program {
+    dims: Vec<StoredDim>,
+    setup: Option<Plan>,
+    run: Plan,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Plan {
+    inputs: Vec<Port>,
+    outputs: Vec<Port>,
+    /// The two sides, and the reason.
+    requirements: Vec<(DimId, DimId, String)>,
+    buffers: Vec<Buffer>,
+    launches: Vec<Launch>,
+    checks: Vec<Check>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Port {
+    name: String,
+    dtype: String,
+    shape: Vec<DimId>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Buffer {
+    dtype: String,
+    elements: DimId,
+    storage: Storage,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Storage {
+    Input(usize),
+    Output(usize),
+    Inline { shape: Vec<usize>, bytes: Vec<u8> },
+    Outside(usize),
+    Kept(usize),
+    Workspace { first: usize, last: usize },
+    Scratch { launch: usize },
+    Failures,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Launch {
+    kernel: usize,
+    label: String,
+    buffers: Vec<u32>,
+    sizes: Vec<DimId>,
+    tasks: DimId,
+    threads: u32,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Check {
+    message: String,
+    limit: DimId,
+    shape: Vec<DimId>,
+}
+
+impl Program {
+    pub fn of(plan: &plan::Plan, outside: &[&Tensor]) -> Self {
+        let outside = outside.iter().enumerate().map(|(at, it)| (it.identity(), at)).collect();
+        let mut writer = Writer { dims: DimWriter::default(), outside };
+        let (setup, run) = (plan.setup.as_ref().map(|it| writer.plan(it)), writer.plan(plan));
+        Self { dims: writer.dims.list, setup, run }
+    }
+
+    pub fn restore(self, outside: &[&Tensor]) -> Result<plan::Plan> {
+        let reader = Reader { dims: DimReader::new(self.dims)?, outside };
+        let setup = self.setup.map(|setup| reader.plan(setup)).transpose()?.map(Box::new);
+        Ok(plan::Plan { setup, ..reader.plan(self.run)? })
+    }
+}
+
+struct Writer {
+    dims: DimWriter,
+    outside: HashMap<Identity, usize>,
+}
+
+impl Writer {
+    fn plan(&mut self, plan: &plan::Plan) -> Plan {
+        let plan::Plan { setup: _, signature, buffers, launches, checks } = plan;
+        let Signature { inputs, outputs, requirements } = signature;
+        let requirement = |Requirement { left, right, reason }: &Requirement| {
+            (self.dims.id(left), self.dims.id(right), reason.clone())
+        };
+        Plan {
+            requirements: requirements.iter().map(requirement).collect(),
+            inputs: inputs.iter().map(|it| self.port(it)).collect(),
+            outputs: outputs.iter().map(|it| self.port(it)).collect(),
+            buffers: buffers.iter().map(|it| self.buffer(it)).collect(),
+            launches: launches.iter().map(|it| self.launch(it)).collect(),
+            checks: checks.iter().map(|it| self.check(it)).collect(),
+        }
+    }
+
+    fn port(&mut self, (name, Type { dtype, shape }): &(String, Type)) -> Port {
+        Port { name: name.clone(), dtype: dtype.to_string(), shape: self.dims.ids(shape) }
+    }
+
+    fn buffer(&mut self, plan::Buffer { dtype, elements, storage }: &plan::Buffer) -> Buffer {
+        let storage = match *storage {
+            plan::Storage::Input(position) => Storage::Input(position),
+            plan::Storage::Output(position) => Storage::Output(position),
+            plan::Storage::Constant(ref tensor) => match self.outside.get(&tensor.identity()) {
+                Some(&position) => Storage::Outside(position),
+                None => {
+                    Storage::Inline { shape: tensor.shape().into(), bytes: tensor.bytes().to_vec() }
+                }
+            },
+            plan::Storage::Kept(position) => Storage::Kept(position),
+            plan::Storage::Workspace { ref launches } => {
+                Storage::Workspace { first: *launches.start(), last: *launches.end() }
+            }
+            plan::Storage::Scratch { launch } => Storage::Scratch { launch },
+            plan::Storage::Failures => Storage::Failures,
+        };
+        Buffer { dtype: dtype.to_string(), elements: self.dims.id(elements), storage }
+    }
+
+    fn launch(&mut self, launch: &plan::Launch) -> Launch {
+        let plan::Launch { kernel, label, buffers, sizes, tasks, threads } = launch;
+        Launch {
+            kernel: *kernel,
+            label: label.clone(),
+            buffers: buffers.iter().map(|buffer| buffer.0).collect(),
+            sizes: self.dims.ids(sizes),
+            tasks: self.dims.id(tasks),
+            threads: *threads,
+        }
+    }
+
+    fn check(&mut self, PlannedCheck { check, shape }: &PlannedCheck) -> Check {
+        let gradfuse_ir::Check { message, limit } = check;
+        Check { message: message.clone(), limit: self.dims.id(limit), shape: self.dims.ids(shape) }
+    }
+}
+
+struct Reader<'t> {
+    dims: DimReader,
+    outside: &'t [&'t Tensor],
+}
+
+impl Reader<'_> {
+    fn plan(&self, plan: Plan) -> Result<plan::Plan> {
+        let requirement = |(left, right, reason)| {
+            Ok(Requirement { left: self.dims.dim(left)?, right: self.dims.dim(right)?, reason })
+        };
+        Ok(plan::Plan {
+            setup: None,
+            signature: Signature {
+                inputs: each(plan.inputs, |it| self.port(it))?,
+                outputs: each(plan.outputs, |it| self.port(it))?,
+                requirements: each(plan.requirements, requirement)?,
+            },
+            buffers: each(plan.buffers, |it| self.buffer(it))?,
+            launches: each(plan.launches, |it| self.launch(it))?,
+            checks: each(plan.checks, |it| self.check(it))?,
+        })
+    }
+
+    fn port(&self, Port { name, dtype, shape }: Port) -> Result<(String, Type)> {
+        Ok((name, Type { dtype: named(&dtype)?, shape: self.dims.dims(&shape)? }))
+    }
+
+    fn buffer(&self, Buffer { dtype, elements, storage }: Buffer) -> Result<plan::Buffer> {
+        let (dtype, elements) = (named(&dtype)?, self.dims.dim(elements)?);
+        let storage = match storage {
+            Storage::Input(position) => plan::Storage::Input(position),
+            Storage::Output(position) => plan::Storage::Output(position),
+            Storage::Inline { shape, bytes } => {
+                plan::Storage::Constant(Tensor::from_bytes(dtype, &shape, bytes)?)
+            }
+            Storage::Outside(position) => {
+                let fits = |it: &&Tensor| it.dtype() == dtype && elements == it.len().into();
+                let misfit = || invalid!("constant {position} must be {dtype}[{elements}]");
+                let tensor = self.outside.get(position).copied().filter(fits).ok_or_else(misfit)?;
+                plan::Storage::Constant(tensor.clone())
+            }
+            Storage::Kept(position) => plan::Storage::Kept(position),
+            Storage::Workspace { first, last } => {
+                plan::Storage::Workspace { launches: first..=last }
+            }
+            Storage::Scratch { launch } => plan::Storage::Scratch { launch },
+            Storage::Failures => plan::Storage::Failures,
+        };
+        Ok(plan::Buffer { dtype, elements, storage })
+    }
+
+    fn launch(&self, launch: Launch) -> Result<plan::Launch> {
+        let Launch { kernel, label, buffers, sizes, tasks, threads } = launch;
+        let buffers = buffers.into_iter().map(BufferId).collect();
+        let (sizes, tasks) = (self.dims.dims(&sizes)?, self.dims.dim(tasks)?);
+        Ok(plan::Launch { kernel, label, buffers, sizes, tasks, threads })
+    }
+
+    fn check(&self, Check { message, limit, shape }: Check) -> Result<PlannedCheck> {
+        let check = gradfuse_ir::Check { message, limit: self.dims.dim(limit)? };
+        Ok(PlannedCheck { check, shape: self.dims.dims(&shape)? })
+    }
+}
+
+fn named(dtype: &str) -> Result<DType> {
+    dtype.parse().map_err(|_| damaged())
+}
+
+fn each<T, U>(items: Vec<T>, restore: impl Fn(T) -> Result<U>) -> Result<Vec<U>> {
+    items.into_iter().map(restore).collect()
+}
