@@ -1,5 +1,6 @@
 //! A decoded kernel.
 
+use crate::format::Format;
 use crate::memory::{Space, Variable};
 
 pub const WARP: usize = 32;
@@ -58,6 +59,7 @@ pub enum Op {
     Compute(Compute),
     Access(Box<Access>),
     Shuffle(Box<Shuffle>),
+    Matrix(Box<Matrix>),
     Branch { target: usize, uniform: bool },
     Barrier,
     Exit,
@@ -106,6 +108,14 @@ pub enum ShuffleMode {
     Down,
     Butterfly,
     Index,
+}
+
+/// An instruction on matrices that a whole warp holds.
+pub enum Matrix {
+    /// `ldmatrix.x4`. In `rows`, each thread reads the row whose address it gives.
+    Load { rows: Access, transposed: bool },
+    /// `mma.m16n8k16`: `d = a * b + c`, where `a` and `b` have this format.
+    MulAdd { format: Format, d: [Slot; 4], a: [Slot; 4], b: [Slot; 2], c: [Slot; 4] },
 }
 
 pub fn lanes(mut mask: Mask) -> impl Iterator<Item = usize> {

@@ -36,6 +36,8 @@ pub enum Fault {
     DivergentBarrier(String),
     #[error("divergent shuffle: {0}")]
     DivergentShuffle(String),
+    #[error("divergent matrix instruction: {0}")]
+    DivergentMatrix(String),
     #[error("the threads of a warp disagree at bra.uni")]
     DivergentBranch,
     #[error("trap")]

@@ -1,16 +1,21 @@
-//! Counts of global memory traffic.
+//! Counts of global memory traffic, and of conflicts between the banks of shared memory.
 
-use crate::code::{Lanes, Mask, WARP, lanes};
+use crate::code::{Lanes, Mask, WARP, lanes, ones};
 
 const SECTOR_BYTES: u64 = 32;
 
-/// Global loads, stores and atomics, summed over warp instructions as if there were no cache.
+const BANKS: usize = 32;
+const BANK_BYTES: usize = 4;
+
+/// Loads, stores and atomics, summed over warp instructions as if there were no cache.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Traffic {
-    /// The distinct bytes that each instruction asks for.
+    /// The distinct bytes of global memory that each instruction asks for.
     pub bytes: u64,
     /// The distinct 32-byte sectors that each instruction touches.
     pub sectors: u64,
+    /// The further turns that shared memory takes because threads want different words of a bank.
+    pub bank_conflicts: u64,
 }
 
 impl Traffic {
@@ -24,4 +29,29 @@ impl Traffic {
         self.bytes += distinct(1) * size as u64;
         self.sectors += distinct(SECTOR_BYTES);
     }
+
+    /// Accesses of 8 bytes are served by half warps, and those of 16 by quarters.
+    pub(crate) fn count_shared(&mut self, all: &Lanes, active: Mask, size: usize) {
+        let unit = size.max(BANK_BYTES);
+        let together = BANKS * BANK_BYTES / unit;
+        for first in (0..WARP).step_by(together) {
+            let members = active & (ones(together as u32) << first) as Mask;
+            let cells = lanes(members).map(|lane| all[lane] as usize >> unit.ilog2());
+            self.bank_conflicts += further_turns(cells, together);
+        }
+    }
+}
+
+/// `banks` is a power of two.
+fn further_turns(cells: impl Iterator<Item = usize>, banks: usize) -> u64 {
+    let (mut first, mut others) = ([None; BANKS], Vec::new());
+    for cell in cells {
+        let bank = cell & (banks - 1);
+        if *first[bank].get_or_insert(cell) != cell {
+            others.push((bank, cell));
+        }
+    }
+    others.sort_unstable();
+    others.dedup();
+    others.chunk_by(|a, b| a.0 == b.0).map(|bank| bank.len() as u64).max().unwrap_or(0)
 }

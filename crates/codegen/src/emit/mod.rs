@@ -30,6 +30,12 @@ pub trait Machine<'a> {
     fn thread(&self) -> Value<'a>;
     fn barrier(&self);
     fn warp_exchange(&self, value: Value<'a>, mask: u32) -> Result<Value<'a>>;
+    fn warp_mul_add(&self, _factors: [Value<'a>; 2], _sums: Value<'a>) -> Result<Value<'a>> {
+        Err(invalid!("this target has no tensor cores"))
+    }
+    fn warp_load(&self, _row: Pointer<'a>, _transposed: bool) -> Result<Value<'a>> {
+        Err(invalid!("this target has no tensor cores"))
+    }
     fn prefetch(&self, address: Pointer<'a>);
     fn gather(&self, base: Pointer<'a>, offsets: Value<'a>) -> Value<'a>;
     fn partial_access(&self, dtype: DType) -> PartialAccess;
@@ -158,6 +164,10 @@ impl<'a> Emitter<'a, '_> {
             Expression::Compare(comparison, x, y) => get(x)?.compare(comparison, get(y)?),
             Expression::Select(condition, x, y) => get(condition)?.select(get(x)?, get(y)?),
             Expression::Cast(x) => get(x)?.cast(ty.dtype),
+            Expression::Reinterpret(x) => {
+                let raw = code.builder.build_bit_cast(get(x)?.raw, code.register_type(ty), "");
+                code.value(ty, raw.built())
+            }
             Expression::Splat(x) => get(x)?.splat(ty.lanes),
             Expression::Shuffle(ref sources, ref picks) => {
                 let sources = sources.iter().copied().map(get).collect::<Result<Vec<_>>>()?;
@@ -165,6 +175,12 @@ impl<'a> Emitter<'a, '_> {
             }
             Expression::Fold(op, x) => get(x)?.fold(op),
             Expression::WarpExchange(x, mask) => self.machine.warp_exchange(get(x)?, mask)?,
+            Expression::WarpMulAdd { left, right, sums } => {
+                self.machine.warp_mul_add([get(left)?, get(right)?], get(sums)?)?
+            }
+            Expression::WarpLoad { memory, offset, transposed } => {
+                self.machine.warp_load(self.element(memory, offset)?, transposed)?
+            }
             Expression::Load { memory, offset } => {
                 self.element(memory, offset)?.load(ty.lanes, self.machine.vector_boundary())
             }

@@ -3,6 +3,8 @@
 //! They use the same polynomials as an AVX2 host, and not the hardware's approximations, which
 //! are less accurate.
 
+mod matrix;
+
 use gradfuse_ir::kernel::{GPU_VECTOR_BYTES, Kernel, Memory, Space, Statement, VectorType};
 use gradfuse_ir::{DType, Error, Result, Target};
 use inkwell::AddressSpace;
@@ -161,6 +163,14 @@ impl<'a> Machine<'a> for Gpu<'a, '_> {
         let picks: Vec<_> = (0..value.ty.lanes).collect();
         let exchange = |&lane| self.exchange_scalar(value.lane(lane), mask);
         Ok(Value::shuffle(&picks.iter().map(exchange).collect::<Vec<_>>(), &picks))
+    }
+
+    fn warp_mul_add(&self, factors: [Value<'a>; 2], sums: Value<'a>) -> Result<Value<'a>> {
+        matrix::mul_add(factors, sums)
+    }
+
+    fn warp_load(&self, row: Pointer<'a>, transposed: bool) -> Result<Value<'a>> {
+        matrix::load(row, transposed)
     }
 
     /// A GPU hides latency by switching between warps.

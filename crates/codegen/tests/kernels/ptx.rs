@@ -4,7 +4,7 @@ use std::process::Command;
 
 use gradfuse_codegen::assembly;
 use gradfuse_ir::kernel::{Expression, Kernel, Space, Statement};
-use gradfuse_ir::{DType, Error, Target};
+use gradfuse_ir::{BinaryOp, DType, Error, Target};
 use strum::IntoEnumIterator;
 
 use crate::sketch::{INDEX, Sketch, vector};
@@ -22,6 +22,24 @@ fn exchange(dtype: DType, elements: u32) -> Kernel {
     let exchanged = sketch.define(ty, Expression::WarpExchange(loaded, 16));
     sketch.give(exchanged);
     Kernel { threads: 64, ..sketch.kernel }
+}
+
+/// Multiplies a matrix in shared memory by part of its transpose.
+fn matrix_product(dtype: DType) -> Kernel {
+    let mut sketch = Sketch::new();
+    let memory = sketch.memory(dtype, Space::Local { elements: 256 });
+    let (row, thread) = (sketch.take(vector(dtype, 8)), sketch.define(INDEX, Expression::Thread));
+    let offset = sketch.with(BinaryOp::Mul, thread, 8);
+    sketch.store(memory, offset, row);
+    sketch.push(Statement::Barrier);
+    let [left, right] = [false, true].map(|transposed| {
+        sketch.define(vector(dtype, 8), Expression::WarpLoad { memory, offset, transposed })
+    });
+    let right = sketch.define(vector(dtype, 4), Expression::Shuffle(vec![right], vec![0, 1, 4, 5]));
+    let sums = sketch.define(vector(DType::F32, 4), Expression::Reinterpret(row));
+    let sums = sketch.define(vector(DType::F32, 4), Expression::WarpMulAdd { left, right, sums });
+    sketch.give(sums);
+    Kernel { threads: 32, ..sketch.kernel }
 }
 
 fn ptx(sm: u32) -> String {
@@ -96,4 +114,21 @@ fn sixteen_bytes_move_in_one_access() {
         let ptx = assembly(&[sketch.kernel], Target::Cuda { sm: 80 }).unwrap();
         assert_eq!(["ld.global", "st.global"].map(|it| ptx.matches(it).count()), [1, 1], "{ptx}");
     }
+}
+
+#[test]
+fn fragments_go_from_ldmatrix_to_mma_as_they_are() {
+    for dtype in [DType::F16, DType::BF16] {
+        let ptx = assembly(&[matrix_product(dtype)], Target::Cuda { sm: 80 }).unwrap();
+        let mma = format!("mma.sync.aligned.m16n8k16.row.col.f32.{dtype}.{dtype}.f32");
+        let steps = ["bar.sync", "m8n8.x4.shared.b16", "m8n8.x4.trans.shared.b16", &mma];
+        assert!(steps.map(|step| ptx.find(step).expect(step)).is_sorted(), "{ptx}");
+        assert!(!ptx.contains("prmt") && !ptx.contains("mov.b32"), "{ptx}");
+    }
+}
+
+#[test]
+fn matrix_instructions_are_refused_before_sm_80() {
+    let error = assembly(&[matrix_product(DType::F16)], Target::Cuda { sm: 75 }).unwrap_err();
+    assert_eq!(error.to_string(), "kernel_0: sm_75 has no matrix instructions for f16");
 }

@@ -153,6 +153,7 @@ impl Listing<'_> {
         match value {
             Constant(_) | Size(_) | Task | Worker | Thread => true,
             Read(_) | WarpExchange(..) | Load { .. } | LoadWithin { .. } | Gather { .. } => false,
+            WarpMulAdd { .. } | WarpLoad { .. } => false,
             _ => width <= MAX_INLINE_WIDTH && self.uses.get(&register) == Some(&vec![depth]),
         }
     }
@@ -200,12 +201,18 @@ impl Listing<'_> {
             Expression::MulAdd(..) => format!("fma({listed})"),
             Expression::Select(..) => format!("select({listed})"),
             Expression::Cast(_) => format!("{}({listed})", ty.dtype),
+            Expression::Reinterpret(_) => format!("bits_as_{}({listed})", ty.dtype),
             Expression::Splat(_) => format!("splat({listed})"),
             Expression::Shuffle(_, lanes) => {
                 format!("shuffle({listed}, {})", lane_list(lanes.iter().map(|&lane| lane.into())))
             }
             Expression::Fold(op, _) => format!("fold_{op}({listed})"),
             Expression::WarpExchange(_, mask) => format!("warp_exchange({listed}, {mask})"),
+            Expression::WarpMulAdd { .. } => format!("warp_mma({listed})"),
+            Expression::WarpLoad { memory, transposed, .. } => {
+                let mode = if *transposed { ", transposed" } else { "" };
+                format!("warp_load(m{}[{listed}]{mode})", memory.0)
+            }
             Expression::Load { memory, .. } => format!("m{}[{listed}]", memory.0),
             Expression::LoadWithin { memory, offset, length } => {
                 format!("m{}[{}, within {}]", memory.0, self.text(offset), self.text(length))
@@ -231,7 +238,8 @@ fn operands(expression: &Expression) -> Vec<Register> {
     match expression {
         Constant(_) | Lanes(_) | Size(_) | Task | Worker | Thread | Read(_) => Vec::new(),
         Unary(_, a) | Cast(a) | Splat(a) | Fold(_, a) | WarpExchange(a, _) => vec![*a],
-        Load { offset, .. } => vec![*offset],
+        Reinterpret(a) | Load { offset: a, .. } | WarpLoad { offset: a, .. } => vec![*a],
+        WarpMulAdd { left, right, sums } => vec![*left, *right, *sums],
         Binary(_, a, b) | Quotient(a, b) | Compare(_, a, b) => vec![*a, *b],
         LoadWithin { offset: a, length: b, .. } | Gather { base: a, offsets: b, .. } => {
             vec![*a, *b]

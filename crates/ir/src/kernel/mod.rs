@@ -11,6 +11,9 @@ use crate::{BinaryOp, Comparison, DType, ReduceOp, Scalar, UnaryOp};
 /// whole `Store` is a multiple of the vector's size, or of this.
 pub const GPU_VECTOR_BYTES: u32 = 16;
 
+/// The first GPUs with [`Expression::WarpMulAdd`] and [`Expression::WarpLoad`].
+pub const FIRST_MATRIX_SM: u32 = 80;
+
 /// A value that one `Let` or `For` defines. It is visible in the rest of that block.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Register(pub u32);
@@ -135,6 +138,8 @@ pub enum Expression {
     /// The condition may be a scalar.
     Select(Register, Register, Register),
     Cast(Register),
+    /// The same bytes, as a vector of another dtype. Neither is bool.
+    Reinterpret(Register),
     /// A scalar in every lane.
     Splat(Register),
     /// Picks lanes by number from the concatenation of vectors of one type.
@@ -144,6 +149,25 @@ pub enum Expression {
     /// The scalar of the GPU thread whose position in the warp differs by this XOR mask.
     /// The whole warp takes part.
     WarpExchange(Register, u32),
+    /// `left * transpose(right) + sums` on tensor cores, for matrices that a whole warp holds.
+    ///
+    /// Each is made of 8 by 8 blocks, listed column by column. Two lanes hold a block: in thread
+    /// `t` of the warp, columns `t % 4 * 2` and the next, of row `t / 4`.
+    WarpMulAdd {
+        /// 16 by 16, so 8 lanes, of f16 or bf16.
+        left: Register,
+        /// 8 by 16, of the same dtype.
+        right: Register,
+        /// 16 by 8, of f32.
+        sums: Register,
+    },
+    /// Reads four blocks for [`Self::WarpMulAdd`] from local memory, and may transpose each. Thread
+    /// `t` of the warp gives the aligned offset of row `t % 8` of block `t / 8`.
+    WarpLoad {
+        memory: MemoryId,
+        offset: Register,
+        transposed: bool,
+    },
     /// Reads consecutive elements.
     Load {
         memory: MemoryId,

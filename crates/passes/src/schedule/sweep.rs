@@ -52,7 +52,10 @@ pub(super) fn operands(expression: &Expression) -> Vec<Register> {
         | Expression::Splat(a)
         | Expression::Fold(_, a)
         | Expression::WarpExchange(a, _)
+        | Expression::Reinterpret(a)
+        | Expression::WarpLoad { offset: a, .. }
         | Expression::Load { offset: a, .. } => vec![a],
+        Expression::WarpMulAdd { left, right, sums } => vec![left, right, sums],
         Expression::Binary(_, a, b)
         | Expression::Quotient(a, b)
         | Expression::Compare(_, a, b)

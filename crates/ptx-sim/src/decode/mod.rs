@@ -9,6 +9,7 @@ mod control;
 mod convert;
 mod float;
 mod integer;
+mod matrix;
 mod moves;
 mod symbols;
 mod types;
@@ -36,6 +37,8 @@ pub fn instruction<'a>(
         "atom" | "red" => access::atomic(decoder),
         "bra" | "ret" | "exit" | "trap" | "bar" | "barrier" => control::decode(decoder),
         "shfl" => control::shuffle(decoder),
+        "ldmatrix" => matrix::load(decoder),
+        "mma" => matrix::mul_add(decoder),
         "mov" | "cvta" | "selp" => moves::decode(decoder),
         "cvt" => convert::decode(decoder),
         "setp" => compare::decode(decoder),

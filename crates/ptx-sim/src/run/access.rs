@@ -69,7 +69,7 @@ impl<'a> Memory<'a> {
     ) -> Result<(), (usize, Fault)> {
         let size = access.element_bytes * access.values.len();
         let addresses = registers[access.base].map(|base| base.wrapping_add(access.offset));
-        let (mut pending, mut global) = (active, 0);
+        let (mut pending, mut global, mut shared) = (active, 0, 0);
         while let Some(leader) = lanes(pending).next() {
             let space = access.space.unwrap_or_else(|| Space::of(addresses[leader]));
             let (window, thread) =
@@ -90,6 +90,10 @@ impl<'a> Memory<'a> {
             Transfer { access, view, addresses, mask, first_thread, clock }.run(registers)?;
             pending &= !mask;
             global |= if space == Space::Global { mask } else { 0 };
+            shared |= if space == Space::Shared { mask } else { 0 };
+        }
+        if shared != 0 {
+            self.traffic.count_shared(&addresses, shared, size);
         }
         if global != 0 {
             self.traffic.count(&addresses, global, size);

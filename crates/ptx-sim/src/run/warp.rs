@@ -1,7 +1,7 @@
 //! A warp, whose threads run together for as long as they are at the same instruction.
 
 use super::access::Memory;
-use super::{Failure, missed_barrier, shuffle};
+use super::{Failure, matrix, shuffle};
 use crate::Fault;
 use crate::code::{Code, Guard, Lanes, Mask, Op, Slot, WARP, ones};
 
@@ -17,7 +17,7 @@ pub enum Stop {
 struct Group {
     position: usize,
     mask: Mask,
-    /// At a barrier or shuffle, for threads of another group.
+    /// At a barrier, shuffle or matrix instruction, for threads of another group.
     waiting: bool,
 }
 
@@ -115,7 +115,10 @@ impl<'a> Warp<'a> {
                     self.join(next, mask);
                     return Ok(Some(position));
                 }
-                Op::Barrier => {
+                Op::Matrix(matrix) if active == Mask::MAX => {
+                    matrix::run(matrix, &mut self.registers, memory, first_thread).map_err(fail)?;
+                }
+                Op::Barrier | Op::Matrix(_) => {
                     self.groups.push(Group { position, mask, waiting: true });
                     return Ok(None);
                 }
@@ -152,6 +155,7 @@ impl<'a> Warp<'a> {
         let active = instruction.guard.map_or(mask, |guard| mask & self.passing(guard));
         let awaited = match &instruction.op {
             Op::Shuffle(shuffle) => shuffle::members(shuffle, &self.registers, active) & self.live,
+            Op::Matrix(_) => Mask::MAX,
             _ => self.threads,
         };
         let absent_lane = (awaited & !active).trailing_zeros();
@@ -159,7 +163,8 @@ impl<'a> Warp<'a> {
             [active.trailing_zeros(), absent_lane].map(|it| self.first_thread + it);
         let elsewhere = self.groups.iter().find(|group| group.mask >> absent_lane & 1 == 1);
         let whereabouts = match elsewhere {
-            None => return missed_barrier(self.code, position, thread, absent, Stop::Exit),
+            None if self.threads >> absent_lane & 1 == 0 => format!("there is no thread {absent}"),
+            None => format!("thread {absent} has exited"),
             Some(group) if group.position == position => format!("thread {absent} skips it"),
             Some(group) => {
                 let line = self.code.instructions[group.position].line;
@@ -168,6 +173,7 @@ impl<'a> Warp<'a> {
         };
         let fault = match instruction.op {
             Op::Shuffle(_) => Fault::DivergentShuffle(whereabouts),
+            Op::Matrix(_) => Fault::DivergentMatrix(whereabouts),
             _ => Fault::DivergentBarrier(whereabouts),
         };
         Failure { position, thread, fault }

@@ -3,6 +3,7 @@
 mod arithmetic;
 mod control;
 mod limits;
+mod matrix;
 mod memory;
 mod races;
 mod text;

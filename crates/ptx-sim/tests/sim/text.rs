@@ -23,6 +23,8 @@ fn unknown_instructions() {
         "mul.s32 %r0, %r1, %r2;",
         "fma.rz.f32 %r0, %r1, %r2, %r3;",
         "cvt.f32.f64 %r0, %d0;",
+        "mma.sync.aligned.m16n8k16.row.col.f32.f16.bf16.f32 %r0, %r1, %r2, %r3;",
+        "ldmatrix.sync.aligned.m8n8.x1.shared.b16 {%r0}, [tile];",
     ] {
         let opcode = statement.split([' ', ';']).next().unwrap();
         refused(statement, &format!("unknown instruction `{opcode}`"));

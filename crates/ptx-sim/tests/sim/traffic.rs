@@ -1,11 +1,11 @@
-//! The counts of bytes and sectors.
+//! The counts of bytes, sectors and bank conflicts.
 
 use gradfuse_ptx_sim::Traffic;
 
 use crate::Bench;
 
 fn counts(blocks: u32, threads: u32, body: &str) -> (u64, u64) {
-    let Traffic { bytes, sectors } = Bench::new().launch(blocks, threads, body).unwrap();
+    let Traffic { bytes, sectors, .. } = Bench::new().launch(blocks, threads, body).unwrap();
     (bytes, sectors)
 }
 
@@ -59,4 +59,19 @@ fn threads_meet_again_in_each_round_of_a_loop_and_after_it() {
         bra.uni latch;";
     let sectors = 4 + 3 + 2 + 1 + 4;
     assert_eq!(counts(1, 32, rotated), (32 * sectors, sectors));
+}
+
+#[test]
+fn different_words_of_one_bank_conflict() {
+    let conflicts = |stride: u32, store: &str| {
+        let body = format!(
+            ".shared .align 16 .b8 wide[4096];
+            mov.u64 %d0, wide; mad.wide.u32 %d0, %thread, {stride}, %d0; st.shared.{store};"
+        );
+        Bench::new().launch(1, 32, &body).unwrap().bank_conflicts
+    };
+    assert_eq!([4, 8, 12, 128].map(|stride| conflicts(stride, "b32 [%d0], 0")), [0, 1, 0, 31]);
+    assert_eq!(conflicts(2, "b16 [%d0], 0"), 0);
+    let vectors = [16, 32, 80].map(|stride| conflicts(stride, "v4.b32 [%d0], {0, 0, 0, 0}"));
+    assert_eq!(vectors, [0, 4, 0]);
 }
