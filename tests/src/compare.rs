@@ -11,7 +11,7 @@ fn tolerance(dtype: DType) -> f64 {
         DType::F16 => 1.0 / 1024.0,
         DType::F32 => 2e-5,
         DType::F64 => 1e-12,
-        DType::I32 | DType::I64 | DType::Bool => 0.0,
+        _ => 0.0,
     }
 }
 

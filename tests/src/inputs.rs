@@ -23,7 +23,7 @@ impl Recipe<'_> {
         };
         let range = self.range.unwrap_or(match ty.dtype {
             DType::Bool => "0..=1",
-            DType::I32 | DType::I64 => "-9..=9",
+            integer if integer.is_integer() => "-9..=9",
             _ => "-2..2",
         });
         let (low, high) = range.split_once("..").expect("a range such as 0..N");

@@ -94,6 +94,8 @@ pub enum UnaryOp {
     Sigmoid,
     Tanh,
     Erf,
+    Sin,
+    Cos,
     Not,
 }
 
@@ -112,6 +114,10 @@ pub enum BinaryOp {
     Min,
     And,
     Or,
+    /// C's `pow`. An integer to a negative power is truncated as a quotient is.
+    Pow,
+    /// The exact remainder with the sign of the dividend. For integers it is 0 if the divisor is.
+    Fmod,
 }
 
 /// Only `Ne` holds for a NaN.

@@ -48,10 +48,17 @@ impl Scalar {
             (DType::BF16, _) => Self::Float(bf16::from_f32(single).to_f64()),
             (DType::F32, _) => Self::Float(single.into()),
             (DType::F64, _) => Self::Float(self.as_f64()),
-            (DType::I32, Self::Float(x)) => Self::Int((x as i32).into()),
-            (DType::I32, Self::Int(n)) => Self::Int((n as i32).into()),
-            (DType::I64, _) => Self::Int(self.as_i64()),
             (DType::Bool, _) => Self::Int(self.is_true().into()),
+            (_, Self::Float(x)) => {
+                let (least, greatest) = dtype.integer_range();
+                Self::Int((x as i64).clamp(least, greatest))
+            }
+            (DType::I8, Self::Int(n)) => Self::Int((n as i8).into()),
+            (DType::U8, Self::Int(n)) => Self::Int((n as u8).into()),
+            (DType::I16, Self::Int(n)) => Self::Int((n as i16).into()),
+            (DType::U16, Self::Int(n)) => Self::Int((n as u16).into()),
+            (DType::I32, Self::Int(n)) => Self::Int((n as i32).into()),
+            (DType::I64, Self::Int(_)) => self,
         }
     }
 

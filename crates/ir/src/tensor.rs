@@ -52,8 +52,9 @@ impl Tensor {
                 DType::BF16 => bytes.extend(bf16::from_f64(value.as_f64()).to_le_bytes()),
                 DType::F32 => bytes.extend((value.as_f64() as f32).to_le_bytes()),
                 DType::F64 => bytes.extend(value.as_f64().to_le_bytes()),
-                DType::I32 => bytes.extend((value.as_i64() as i32).to_le_bytes()),
-                DType::I64 => bytes.extend(value.as_i64().to_le_bytes()),
+                DType::I8 | DType::U8 | DType::I16 | DType::U16 | DType::I32 | DType::I64 => {
+                    bytes.extend(&value.as_i64().to_le_bytes()[..dtype.size()]);
+                }
                 DType::Bool => bytes.push(value.is_true().into()),
             }
         }
@@ -107,6 +108,10 @@ impl Tensor {
             DType::BF16 => bf16::from_le_bytes(array(element)).to_f64().into(),
             DType::F32 => f64::from(f32::from_le_bytes(array(element))).into(),
             DType::F64 => f64::from_le_bytes(array(element)).into(),
+            DType::I8 => i64::from(i8::from_le_bytes(array(element))).into(),
+            DType::U8 => i64::from(u8::from_le_bytes(array(element))).into(),
+            DType::I16 => i64::from(i16::from_le_bytes(array(element))).into(),
+            DType::U16 => i64::from(u16::from_le_bytes(array(element))).into(),
             DType::I32 => i64::from(i32::from_le_bytes(array(element))).into(),
             DType::I64 => i64::from_le_bytes(array(element)).into(),
             DType::Bool => (element[0] != 0).into(),

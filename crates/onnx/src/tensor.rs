@@ -17,6 +17,10 @@ pub fn dtype(code: i64) -> Result<DType> {
         Some(DataType::Bfloat16) => Ok(DType::BF16),
         Some(DataType::Float) => Ok(DType::F32),
         Some(DataType::Double) => Ok(DType::F64),
+        Some(DataType::Int8) => Ok(DType::I8),
+        Some(DataType::Uint8) => Ok(DType::U8),
+        Some(DataType::Int16) => Ok(DType::I16),
+        Some(DataType::Uint16) => Ok(DType::U16),
         Some(DataType::Int32) => Ok(DType::I32),
         Some(DataType::Int64) => Ok(DType::I64),
         Some(DataType::Bool) => Ok(DType::Bool),
@@ -105,7 +109,10 @@ impl<'m> TensorReader<'m> {
 fn typed_list(tensor: &TensorProto, dtype: DType) -> Bytes {
     let words = &tensor.int32_data;
     match dtype {
-        DType::F16 | DType::BF16 => joined(words, |bits| (bits as u16).to_le_bytes()),
+        DType::I8 | DType::U8 => joined(words, |bits| [bits as u8]),
+        DType::F16 | DType::BF16 | DType::I16 | DType::U16 => {
+            joined(words, |bits| (bits as u16).to_le_bytes())
+        }
         DType::F32 => joined(&tensor.float_data, f32::to_le_bytes),
         DType::F64 => joined(&tensor.double_data, f64::to_le_bytes),
         DType::I32 => joined(words, i32::to_le_bytes),

@@ -1,15 +1,16 @@
-//! Makes explicit that f16 and bf16 are only for storage.
+//! Makes explicit that f16, bf16 and the 8- and 16-bit integers are only for storage.
 //!
-//! A 16-bit value is copied either as it is, if 16 bits hold it exactly, or as f32. The dtype of
+//! A 16-bit float is copied either as it is, if 16 bits hold it exactly, or as f32. The dtype of
 //! its copy tells which.
 
 use std::sync::Arc;
 
-use gradfuse_ir::{Builder, DType, Graph, Op, Result, Scan, Tracer, invalid};
+use gradfuse_ir::{Builder, DType, Graph, Op, ReduceOp, Result, Scan, Tracer, invalid};
 use itertools::Itertools;
 
 /// Moves all arithmetic on 16-bit floats to f32, where values stay until a cast or an output
-/// rounds them. Ops that only move stored values keep their bits. `graph` must be decomposed.
+/// rounds them. Short integers compute in i32, and wrap after each op. Ops that only move stored
+/// values keep their bits. `graph` must be decomposed.
 pub fn widen(graph: &Graph) -> Result<Graph> {
     widen_between(graph, |dtype| dtype)
 }
@@ -22,12 +23,48 @@ fn widen_between(graph: &Graph, border: fn(DType) -> DType) -> Result<Graph> {
         builder.input(name, ty.with_dtype(border(ty.dtype)))
     };
     let inputs = graph.inputs().map(input).collect_vec();
-    let copies = builder
-        .replay(graph, &inputs, |id, operands| widen_op(&builder, graph.op(id), operands))?;
+    let copies = builder.replay(graph, &inputs, |id, operands| {
+        let (op, types) = (graph.op(id), &graph.node(id).types);
+        let promoted = |(position, &x)| match computes_with(op, position) {
+            true => converted(x, x.dtype().promoted()),
+            false => x,
+        };
+        let results =
+            widen_op(&builder, op, &operands.iter().enumerate().map(promoted).collect_vec())?;
+        Ok(results.into_iter().zip(types).map(|(y, ty)| wrapped(y, op, ty.dtype)).collect())
+    })?;
     for (name, value) in graph.outputs() {
         builder.output(name, converted(copies[&value], border(graph.ty(value).dtype)));
     }
     builder.finish()?.without_dead_nodes()
+}
+
+/// Whether an op does more with its operand at `position` than to move or to cast it.
+fn computes_with(op: &Op, position: usize) -> bool {
+    match op {
+        Op::Unary(_)
+        | Op::Binary(_)
+        | Op::Compare(_)
+        | Op::Reduce { .. }
+        | Op::Contract(_)
+        | Op::OverlapAdd(_)
+        | Op::ScatterAdd { .. }
+        | Op::Check(_) => true,
+        Op::Gather { .. } => position == 1,
+        Op::Scan(_) => position == 0,
+        _ => false,
+    }
+}
+
+/// The result of `op` as the short integer that it stands for, if it does.
+fn wrapped<'b>(y: Tracer<'b>, op: &Op, dtype: DType) -> Tracer<'b> {
+    match op {
+        _ if dtype == dtype.promoted() || dtype == y.dtype() => y,
+        // The extreme of no elements must saturate.
+        Op::Reduce { op: ReduceOp::Max, .. } => y.max(dtype.integer_range().0).cast(dtype),
+        Op::Reduce { op: ReduceOp::Min, .. } => y.min(dtype.integer_range().1).cast(dtype),
+        _ => y.cast(dtype),
+    }
 }
 
 fn widen_op<'b>(builder: &'b Builder, op: &Op, operands: &[Tracer<'b>]) -> Result<Vec<Tracer<'b>>> {
@@ -36,8 +73,8 @@ fn widen_op<'b>(builder: &'b Builder, op: &Op, operands: &[Tracer<'b>]) -> Resul
         Op::Scalar(value, dtype) if value.cast(*dtype) != *value => {
             Ok(vec![builder.scalar(*value, dtype.arithmetic())])
         }
-        Op::Dim(dim, dtype) => Ok(vec![builder.dim(dim, dtype.arithmetic())]),
-        Op::Iota(length, dtype) => Ok(vec![builder.iota(length, dtype.arithmetic())]),
+        Op::Dim(dim, dtype) => Ok(vec![builder.dim(dim, dtype.arithmetic().promoted())]),
+        Op::Iota(length, dtype) => Ok(vec![builder.iota(length, dtype.arithmetic().promoted())]),
         Op::Cast(dtype) => Ok(vec![operands[0].cast(*dtype)]),
         Op::Unary(_)
         | Op::Binary(_)

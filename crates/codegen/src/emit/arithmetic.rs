@@ -1,6 +1,7 @@
 //! The unary and binary ops.
 
 use gradfuse_ir::{BinaryOp, Comparison, CpuLevel, DType, Target, UnaryOp};
+use inkwell::values::InstructionOpcode as Opcode;
 
 use super::Value;
 use crate::math;
@@ -20,6 +21,8 @@ impl Value<'_> {
             UnaryOp::Sigmoid => math::sigmoid(self),
             UnaryOp::Tanh => math::tanh(self),
             UnaryOp::Erf => math::erf(self),
+            UnaryOp::Sin => math::sin(self),
+            UnaryOp::Cos => math::cos(self),
         }
     }
 
@@ -34,6 +37,10 @@ impl Value<'_> {
             BinaryOp::Min => self.extremum(other, Self::at_most),
             BinaryOp::And => self & other,
             BinaryOp::Or => self | other,
+            BinaryOp::Pow if self.is_float() => math::pow(self, other),
+            BinaryOp::Pow => self.integer_power(other),
+            BinaryOp::Fmod if self.is_float() => math::fmod(self, other),
+            BinaryOp::Fmod => self.instruction(Opcode::SRem, other.unless(other.may_trap(), 1)),
         }
     }
 
@@ -59,10 +66,26 @@ impl Value<'_> {
         }
     }
 
-    /// The hardware traps on a divisor of 0, and on -1 under the least integer. Multiplying by
-    /// either gives the quotient that we want.
+    /// The hardware traps on a divisor of 0, and on -1 under the least integer.
+    fn may_trap(self) -> Self {
+        self.compare(Comparison::Eq, 0) | self.compare(Comparison::Eq, -1)
+    }
+
+    /// Multiplying by a divisor that may trap gives the quotient that we want.
     fn total_quotient(self, divisor: Self) -> Self {
-        let may_trap = divisor.compare(Comparison::Eq, 0) | divisor.compare(Comparison::Eq, -1);
+        let may_trap = divisor.may_trap();
         (self / divisor.unless(may_trap, 1)).unless(may_trap, self * divisor)
+    }
+
+    /// By repeated squaring. Only 1 and -1 have negative powers that do not truncate to 0.
+    fn integer_power(self, exponent: Self) -> Self {
+        let is_negative = exponent.compare(Comparison::Lt, 0);
+        let start = [self.like(1), self, exponent.unless(is_negative, exponent & 1)];
+        let [power, ..] = self.code.iterate(start, |[power, square, bits]| {
+            let power = (power * square).unless((bits & 1).compare(Comparison::Eq, 0), power);
+            let rest = bits >> 1;
+            ([power, square * square, rest], rest.compare(Comparison::Gt, 0))
+        });
+        power.unless(is_negative & self.abs().compare(Comparison::Ne, 1), 0)
     }
 }

@@ -13,13 +13,13 @@ const FIRST_BF16_SM: u32 = 80;
 
 impl<'a> Value<'a> {
     pub fn cast(self, to: DType) -> Self {
-        use DType::{BF16, Bool, F16, F32, F64, I32, I64};
+        use DType::{BF16, Bool, F16, F32, F64, I8, I16, I32, I64, U8, U16};
         let (half, bfloat) = (self.code.context.f16_type(), self.code.context.bf16_type());
         let is_gpu = matches!(self.code.target, Target::Cuda { .. });
         let rounds_bf16 = matches!(self.code.target, Target::Cuda { sm: FIRST_BF16_SM.. });
         match (self.ty.dtype, to) {
             (F16, F16) | (BF16, BF16) | (F32, F32) | (F64, F64) => self,
-            (I32, I32) | (I64, I64) | (Bool, Bool) => self,
+            (Bool, Bool) => self,
             (Bool, _) => self.select(self.code.constant(self.ty.with_dtype(to), 1), 0),
             (F16 | BF16, Bool) => (self.convert(Opcode::ZExt, I32) & 0x7fff).cast(Bool),
             (_, Bool) => self.compare(Comparison::Ne, 0),
@@ -35,9 +35,17 @@ impl<'a> Value<'a> {
             (F32, F64) => self.convert(Opcode::FPExt, to),
             (F64, F32) => self.convert(Opcode::FPTrunc, to),
             (F32 | F64, I32 | I64) => self.truncate_saturating(to),
+            (F32 | F64, I8 | U8 | I16 | U16) => {
+                let (least, greatest) = to.integer_range();
+                let in_range = self.at_least(least).at_most(greatest).unless(self.is_nan(), 0);
+                in_range.convert(Opcode::FPToSI, I32).cast(to)
+            }
             (I32 | I64, F32 | F64) => self.convert(Opcode::SIToFP, to),
-            (I32, I64) => self.convert(Opcode::SExt, to),
-            (I64, I32) => self.convert(Opcode::Trunc, to),
+            (I8 | U8 | I16 | U16, F32 | F64) => self.cast(I32).cast(to),
+            (from, _) if from.size() == to.size() => self.reinterpret(to),
+            (from, _) if from.size() > to.size() => self.convert(Opcode::Trunc, to),
+            (U8 | U16, _) => self.convert(Opcode::ZExt, to),
+            (I8 | I16 | I32 | I64, _) => self.convert(Opcode::SExt, to),
         }
     }
 
@@ -76,9 +84,9 @@ impl<'a> Value<'a> {
 
     /// LLVM's saturating intrinsic would take a vector apart.
     fn truncate_saturating(self, to: DType) -> Self {
-        let least = i64::MIN >> (64 - 8 * to.size());
+        let (least, greatest) = to.integer_range();
         let is_too_large = self.compare(Comparison::Ge, -(least as f64));
         let in_range = self.at_least(least).unless(self.is_nan() | is_too_large, 0);
-        in_range.convert(Opcode::FPToSI, to).unless(is_too_large, !least)
+        in_range.convert(Opcode::FPToSI, to).unless(is_too_large, greatest)
     }
 }

@@ -92,7 +92,8 @@ impl<'a> Code<'a> {
     /// 16-bit floats are integers to LLVM, so that nothing touches their bits.
     pub fn register_type(&self, ty: VectorType) -> BasicTypeEnum<'a> {
         let element = match ty.dtype {
-            DType::F16 | DType::BF16 => self.context.i16_type().into(),
+            DType::I8 | DType::U8 => self.context.i8_type().into(),
+            DType::F16 | DType::BF16 | DType::I16 | DType::U16 => self.context.i16_type().into(),
             DType::F32 => self.context.f32_type().into(),
             DType::F64 => self.context.f64_type().into(),
             DType::I32 => self.context.i32_type().into(),
@@ -147,6 +148,8 @@ impl<'a> Code<'a> {
             }
             DType::F16 => f16::from_f64(value.as_f64()).to_bits().into(),
             DType::BF16 => bf16::from_f64(value.as_f64()).to_bits().into(),
+            DType::I8 | DType::U8 => (value.as_i64() as u8).into(),
+            DType::I16 | DType::U16 => (value.as_i64() as u16).into(),
             DType::I32 => (value.as_i64() as u32).into(),
             DType::I64 | DType::Bool => value.as_i64() as u64,
         };
@@ -240,6 +243,25 @@ impl<'a> Code<'a> {
             self.builder.position_at_end(after);
             result
         })
+    }
+
+    /// Applies `step` to `start`, and again for as long as it asks for that in any lane.
+    pub fn iterate<const N: usize>(
+        &'a self,
+        start: [Value<'a>; N],
+        step: impl FnOnce([Value<'a>; N]) -> ([Value<'a>; N], Value<'a>),
+    ) -> [Value<'a>; N] {
+        let (top, after) = (self.block("step"), self.block("settled"));
+        let before = self.continue_at(top);
+        let phis = start.map(|value| self.builder.build_phi(value.raw.get_type(), "").built());
+        let (next, again) =
+            step(std::array::from_fn(|n| start[n].with_raw(phis[n].as_basic_value())));
+        for ((phi, first), next) in phis.iter().zip(start).zip(next) {
+            phi.add_incoming(&[(&first.raw, before), (&next.raw, self.current_block())]);
+        }
+        self.branch(again.any(), top, after);
+        self.builder.position_at_end(after);
+        next
     }
 
     fn branch(

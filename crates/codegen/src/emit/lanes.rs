@@ -105,7 +105,7 @@ impl<'a> Value<'a> {
     }
 
     /// Whether any of these bools is true.
-    fn any(self) -> Self {
+    pub fn any(self) -> Self {
         let bits = self.packed();
         let none = bits.get_type().const_zero();
         let raw = self.code.compare_integers(IntPredicate::NE, bits.into(), none.into());

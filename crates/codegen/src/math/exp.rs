@@ -28,7 +28,7 @@ const EXP: Coefficients = ByWidth {
 pub const LN_2_REST: ByWidth<f64> =
     ByWidth { single: LN_2 - LN_2 as f32 as f64, double: 2.3190468138462996e-17 };
 
-const EXPONENT_BIAS: ByWidth<f64> = ByWidth { single: 127.0, double: 1023.0 };
+pub const EXPONENT_BIAS: ByWidth<f64> = ByWidth { single: 127.0, double: 1023.0 };
 
 /// Results below √2 times the least normal number may be 0.
 pub fn exp(x: Value) -> Value {

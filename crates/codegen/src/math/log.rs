@@ -30,7 +30,7 @@ const DOUBLE: &[f64] = &[
     0.14796089009175037,
 ];
 
-const LEAST_NORMAL: ByWidth<f64> =
+pub const LEAST_NORMAL: ByWidth<f64> =
     ByWidth { single: f32::MIN_POSITIVE as f64, double: f64::MIN_POSITIVE };
 const LARGEST: ByWidth<f64> = ByWidth { single: f32::MAX as f64, double: f64::MAX };
 
@@ -54,7 +54,7 @@ pub fn log1p(x: Value) -> Value {
 ///
 /// For a special `x` the fraction is still in that range, and the exponent is the logarithm. So
 /// those cases are settled beside the polynomial, and not after it.
-fn split(x: Value) -> (Value, Value) {
+pub fn split(x: Value) -> (Value, Value) {
     let (dtype, fraction_bits) = (x.ty.dtype, FRACTION_BITS.of(x));
     let start = x.like(FRAC_1_SQRT_2).to_bits();
     let distance = x.to_bits() - start;

@@ -1,19 +1,27 @@
-//! Elementary functions of f32 and f64: inline, free of branches, and with the same bits for
-//! scalars and vectors of one target. Subnormal arguments and results may count as zero.
+//! Elementary functions of f32 and f64: inline, and with the same bits for scalars and vectors of
+//! one target. Only the remainders of huge arguments branch. Subnormal arguments and results may
+//! count as zero.
 //!
-//! Each polynomial is a minimax fit over its interval, weighted by its effect on the relative error
-//! of the function. Its comment gives that error, before rounding, for f32 and for f64.
+//! Each table of coefficients is a minimax fit over its interval, weighted by its effect on the
+//! relative error of the function. Its comment gives that error, before rounding, for f32 and f64.
 
 mod avx512;
 mod exp;
+mod fmod;
 mod log;
 mod odd;
+mod pair;
+mod pow;
+mod sine;
 
 use gradfuse_ir::DType;
 
 pub use exp::{exp, sigmoid};
+pub use fmod::fmod;
 pub use log::{log, log1p};
 pub use odd::{erf, tanh};
+pub use pow::pow;
+pub use sine::{cos, sin};
 
 use crate::emit::Value;
 
@@ -43,6 +51,14 @@ fn polynomial<'a>(x: Value<'a>, coefficients: &[f64]) -> Value<'a> {
         _ => x.like(pair[0]),
     });
     pairs.rev().reduce(|sum, pair| sum.mul_add(square, pair)).expect("a polynomial has terms")
+}
+
+fn inverse_factorial(n: i32) -> f64 {
+    (1..=n).map(f64::from).product::<f64>().recip()
+}
+
+fn nearest_integer(x: Value) -> Value {
+    x.intrinsic("llvm.roundeven", &[])
 }
 
 /// The fewest instructions, in one chain.

@@ -118,7 +118,13 @@ impl<'a> Gpu<'a, '_> {
             self.call("llvm.nvvm.shfl.sync.bfly.i32", &arguments)
         };
         match value.ty.dtype {
-            dtype @ (DType::Bool | DType::F16 | DType::BF16) => {
+            dtype @ (DType::Bool
+            | DType::F16
+            | DType::BF16
+            | DType::I8
+            | DType::U8
+            | DType::I16
+            | DType::U16) => {
                 exchange(value.convert(Opcode::ZExt, DType::I32)).convert(Opcode::Trunc, dtype)
             }
             dtype @ (DType::F32 | DType::I32) => exchange(value.to_bits()).reinterpret(dtype),

@@ -55,10 +55,12 @@ impl Table {
         use {BinaryOp::*, UnaryOp::*};
         let (dtype, [x, y]) = (self.dtype, self.operands);
         let (unary, binary): (&[_], &[_]) = match dtype {
-            DType::F16 | DType::BF16 => return,
+            DType::F16 | DType::BF16 | DType::I8 | DType::U8 | DType::I16 | DType::U16 => return,
             DType::Bool => (&[Not], &[And, Or, Max, Min]),
-            DType::I32 | DType::I64 => (&[Neg, Abs], &[Add, Sub, Mul, Div, Max, Min]),
-            DType::F32 | DType::F64 => (&[Neg, Abs, Floor, Sqrt], &[Add, Sub, Mul, Div, Max, Min]),
+            DType::I32 | DType::I64 => (&[Neg, Abs], &[Add, Sub, Mul, Div, Max, Min, Pow, Fmod]),
+            DType::F32 | DType::F64 => {
+                (&[Neg, Abs, Floor, Sqrt], &[Add, Sub, Mul, Div, Max, Min, Fmod])
+            }
         };
         for &op in unary {
             let result = self.define(dtype, Expression::Unary(op, x));
@@ -101,6 +103,7 @@ impl Table {
         let (dtype, [x, y]) = (self.dtype, self.operands);
         let fused: fn(Scalar, Scalar) -> Scalar = match dtype {
             DType::F16 | DType::BF16 | DType::Bool => return,
+            DType::I8 | DType::U8 | DType::I16 | DType::U16 => return,
             DType::F32 => |x, y| {
                 let [x, y] = [x, y].map(|it| it.as_f64() as f32);
                 f64::from(x.mul_add(x, y)).into()

@@ -1,19 +1,23 @@
 //! The elementary functions, against libm.
 
+use std::f64::consts::FRAC_PI_2;
+
 use gradfuse_ir::kernel::Expression;
-use gradfuse_ir::{CpuLevel, DType, Tensor, UnaryOp};
+use gradfuse_ir::{BinaryOp, CpuLevel, DType, Tensor, UnaryOp};
 
 use crate::harness::{Case, LANES, levels, tensor};
 use crate::sketch::{Sketch, vector};
 
 /// The largest error in units of the last place. For f64 it includes libm's own.
-const TOLERANCES: [(UnaryOp, f64); 6] = [
+const TOLERANCES: [(UnaryOp, f64); 8] = [
     (UnaryOp::Exp, 2.5),
     (UnaryOp::Log, 2.0),
     (UnaryOp::Log1p, 2.5),
     (UnaryOp::Sigmoid, 4.0),
     (UnaryOp::Tanh, 2.0),
     (UnaryOp::Erf, 2.0),
+    (UnaryOp::Sin, 2.5),
+    (UnaryOp::Cos, 2.5),
 ];
 
 const DTYPES: [DType; 2] = [DType::F32, DType::F64];
@@ -72,8 +76,25 @@ fn error_in_ulps(got: f64, exact: f64, dtype: DType) -> f64 {
     ((got - exact) / binade / step).abs()
 }
 
+fn binary_case(op: BinaryOp, dtype: DType, pairs: &[(f64, f64)], lanes: u32) -> Case {
+    let mut sketch = Sketch::new();
+    let [a, b] = [(); 2].map(|()| sketch.take(vector(dtype, lanes)));
+    let result = sketch.binary(op, a, b);
+    sketch.give(result);
+    let length = pairs.len().next_multiple_of(lanes as usize);
+    let (a, b): (Vec<_>, Vec<_>) = pairs.iter().copied().cycle().take(length).unzip();
+    let inputs = vec![tensor(dtype, a), tensor(dtype, b)];
+    let expected =
+        inputs[0].values().zip(inputs[1].values()).map(|(a, b)| op.evaluate(a, b, dtype));
+    let (expected, tasks) = (vec![tensor(dtype, expected)], length / lanes as usize);
+    let name = format!("{op} of {lanes} {dtype}");
+    Case { name, kernel: sketch.kernel, inputs, sizes: vec![], tasks, expected }
+}
+
 pub fn cases() -> impl Iterator<Item = Case> {
-    TOLERANCES.into_iter().flat_map(|(op, _)| DTYPES.map(|dtype| case(op, &arguments(dtype, 1), 3)))
+    let unary = TOLERANCES.map(|(op, _)| DTYPES.map(|dtype| case(op, &arguments(dtype, 1), 3)));
+    let powers = DTYPES.map(|dtype| binary_case(BinaryOp::Pow, dtype, &[(2.0, 0.5); 3], 3));
+    unary.into_iter().flatten().chain(powers)
 }
 
 #[test]
@@ -109,6 +130,76 @@ fn special_values_are_exact() {
                 assert!(holds, "{op}({x:e}) in {dtype} at {level:?} gives {got:e}");
             }
         }
+    }
+}
+
+/// The reduction by π/2 cancels most where the result is nearly 0.
+#[test]
+fn sines_near_their_zeros_keep_their_digits() {
+    // The f32 and the f64 that lie closest to a multiple of π/2.
+    let hardest = [16367173.0 * 2f64.powi(72), 6381956970095103.0 * 2f64.powi(797)];
+    let multiples = (1..ROW as i64 - 1).map(|n| n.pow(n as u32 % 4 + 1) as f64 * FRAC_PI_2);
+    for (level, dtype) in levels().flat_map(|level| DTYPES.map(|dtype| (level, dtype))) {
+        let x = tensor(dtype, multiples.clone().chain(hardest));
+        for op in [UnaryOp::Sin, UnaryOp::Cos] {
+            for (x, got) in evaluate(op, &x, 16, level) {
+                let error = error_in_ulps(got, exact(op, x), dtype);
+                assert!(error <= 2.5, "{op}({x:e}) in {dtype} at {level:?} is {error} ulp off");
+            }
+        }
+    }
+}
+
+#[test]
+fn powers_are_within_a_step() {
+    for (level, dtype) in levels().flat_map(|level| DTYPES.map(|dtype| (level, dtype))) {
+        let bases = arguments(dtype, 20);
+        // These exponents take each base to anywhere in the dtype's range, and a little past it.
+        let pairs = bases.values().zip(0..).map(|(x, n)| {
+            let share = (f64::from(n) * std::f64::consts::SQRT_2).fract() * 2.1 - 1.05;
+            let y = share * limits(dtype)[2].ln() / x.as_f64().abs().ln();
+            (x.as_f64(), if x.as_f64() < 0.0 { y.round() } else { y })
+        });
+        let case = binary_case(BinaryOp::Pow, dtype, &pairs.collect::<Vec<_>>(), 16);
+        let results = case.run(level).remove(0);
+        for ((x, y), got) in
+            case.inputs[0].values().zip(case.inputs[1].values()).zip(results.values())
+        {
+            let exact = BinaryOp::Pow.evaluate(x, y, DType::F64).as_f64();
+            let error = error_in_ulps(got.as_f64(), exact, dtype);
+            assert!(error <= 1.0, "pow({x}, {y}) in {dtype} at {level:?} is {error} ulp off");
+        }
+    }
+}
+
+#[test]
+fn whole_and_special_powers_are_exact() {
+    let specials = [0.0, 0.25, 1.0, 4.0, 1e30, f64::INFINITY, f64::NAN].map(|x| [x, -x]).concat();
+    let exponents =
+        [0.0, 0.5, 1.0, 2.0, 3.0, 1e30, f64::INFINITY, f64::NAN].map(|x| [x, -x]).concat();
+    let is_exact = |&(x, y): &(f64, f64)| x.abs() != 1e30 || !(0.5..=3.0).contains(&y.abs());
+    let specials = specials.iter().flat_map(|&x| exponents.iter().map(move |&y| (x, y)));
+    for dtype in DTYPES {
+        let whole = (-200..200).flat_map(|x| (0..54).map(move |y| (f64::from(x), f64::from(y))));
+        let whole = whole.filter(|&(x, y)| x.powf(y).abs() * limits(dtype)[1] <= 2.0);
+        let pairs: Vec<_> = whole.chain(specials.clone().filter(is_exact)).collect();
+        [1, 16]
+            .into_iter()
+            .for_each(|lanes| binary_case(BinaryOp::Pow, dtype, &pairs, lanes).check());
+    }
+}
+
+#[test]
+fn remainders_are_exact_at_any_ratio() {
+    for dtype in DTYPES {
+        let x: Vec<_> = arguments(dtype, 4).values().map(|x| x.as_f64()).collect();
+        let pairs = x.iter().copied().zip(x.iter().copied().rev().skip(3).chain(x.iter().copied()));
+        let pairs = pairs.chain(x.iter().copied().zip(x.iter().copied().skip(8)));
+        // A smaller divisor may leave a subnormal remainder.
+        let pairs: Vec<_> = pairs.filter(|(_, y)| y.abs() > 1e-30).collect();
+        [1, 16]
+            .into_iter()
+            .for_each(|lanes| binary_case(BinaryOp::Fmod, dtype, &pairs, lanes).check());
     }
 }
 

@@ -84,11 +84,12 @@ macro_rules! binary_methods {
 impl<'b> Tracer<'b> {
     unary_methods!(
         abs Abs, floor Floor, sqrt Sqrt, exp Exp, log Log, log1p Log1p, sigmoid Sigmoid, tanh Tanh,
-        erf Erf
+        erf Erf, sin Sin, cos Cos
     );
 
     binary_methods!(
         max Op::Binary(BinaryOp::Max), min Op::Binary(BinaryOp::Min),
+        pow Op::Binary(BinaryOp::Pow), fmod Op::Binary(BinaryOp::Fmod),
         eq Op::Compare(Comparison::Eq), ne Op::Compare(Comparison::Ne),
         lt Op::Compare(Comparison::Lt), le Op::Compare(Comparison::Le),
         gt Op::Compare(Comparison::Gt), ge Op::Compare(Comparison::Ge)

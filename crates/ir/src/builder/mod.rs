@@ -195,6 +195,13 @@ impl<'b> Tracer<'b> {
         self.builder.graph.borrow().op(self.value.node).clone()
     }
 
+    /// The operands of the op that made this value.
+    #[doc(hidden)]
+    pub fn operands(self) -> Vec<Self> {
+        let values = self.builder.graph.borrow().operands(self.value.node);
+        values.into_iter().map(|value| Self { value, ..self }).collect()
+    }
+
     pub fn ty(self) -> Type {
         self.builder.graph.borrow().ty(self.value).clone()
     }

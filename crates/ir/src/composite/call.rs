@@ -36,10 +36,11 @@ impl<'a, 'b> Call<'a, 'b> {
         Ok(operand)
     }
 
+    /// In at least 32 bits, so that they can be compared with lengths.
     pub fn integers(&self, name: &str) -> Result<Tracer<'b>> {
         let operand = self.operand(name)?;
         infer::integer(&operand.ty()).map_err(|error| error.context(name))?;
-        Ok(operand)
+        Ok(operand.cast(operand.dtype().promoted()))
     }
 
     /// The attribute's value, or `None` if the node does not set it.

@@ -20,7 +20,7 @@ pub(super) const DEFINITIONS: &[Definition] = &[
     reduction!("sum", operand, |x, axes| x.sum(axes)),
     reduction!("amax", operand, |x, axes| x.reduce(ReduceOp::Max, axes)),
     reduction!("amin", operand, |x, axes| x.reduce(ReduceOp::Min, axes)),
-    reduction!("mean", operand, |x, axes| x.sum(axes) / &x.count(axes)),
+    reduction!("mean", operand, mean),
     reduction!("logsumexp", floats, softmax::logsumexp),
     Definition { name: "prod", operands: &["x"], attributes: &["axes", "keep_dims"], define: prod },
     Definition {
@@ -48,6 +48,10 @@ fn over_axes<'b>(
 ) -> Result<Vec<Tracer<'b>>> {
     let axes = reduced_axes(call, x)?;
     finish(call, reduce(x, &axes), &axes)
+}
+
+fn mean<'b>(x: Tracer<'b>, axes: &[usize]) -> Tracer<'b> {
+    (x.cast(x.dtype().promoted()).sum(axes) / &x.count(axes)).cast(x.dtype())
 }
 
 /// A scan of products, whose gradient divides by nothing and so is right at zeros too.

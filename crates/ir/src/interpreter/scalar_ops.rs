@@ -21,6 +21,8 @@ impl UnaryOp {
             (Self::Sigmoid, _) => (1.0 / (1.0 + libm::exp(-x))).into(),
             (Self::Tanh, _) => libm::tanh(x).into(),
             (Self::Erf, _) => libm::erf(x).into(),
+            (Self::Sin, _) => libm::sin(x).into(),
+            (Self::Cos, _) => libm::cos(x).into(),
             (Self::Not, _) => (!operand.is_true()).into(),
         };
         exact.cast(dtype.arithmetic())
@@ -47,6 +49,8 @@ impl BinaryOp {
             Self::Max | Self::Min if a.is_nan() || b.is_nan() => f64::NAN,
             Self::Max => a.max(b),
             Self::Min => a.min(b),
+            Self::Pow => libm::pow(a, b),
+            Self::Fmod => a % b,
             Self::And | Self::Or => unreachable!("only bools have `{self}`"),
         }
     }
@@ -56,13 +60,25 @@ impl BinaryOp {
             Self::Add => a.wrapping_add(b),
             Self::Sub => a.wrapping_sub(b),
             Self::Mul => a.wrapping_mul(b),
-            Self::Div if b == 0 => 0,
+            Self::Div | Self::Fmod if b == 0 => 0,
             Self::Div => a.wrapping_div(b),
             Self::Max => a.max(b),
             Self::Min => a.min(b),
             Self::And => a & b,
             Self::Or => a | b,
+            Self::Pow => integer_power(a, b),
+            Self::Fmod => a.wrapping_rem(b),
         }
+    }
+}
+
+fn integer_power(base: i64, exponent: i64) -> i64 {
+    match exponent {
+        0 => 1,
+        ..0 if base.unsigned_abs() == 1 => integer_power(base, exponent & 1),
+        ..0 => 0,
+        _ => integer_power(base.wrapping_mul(base), exponent / 2)
+            .wrapping_mul(if exponent % 2 == 1 { base } else { 1 }),
     }
 }
 

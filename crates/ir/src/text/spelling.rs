@@ -15,7 +15,11 @@ pub(super) fn reserved_word(word: &str) -> Option<Literal> {
         "false" => false.into(),
         "inf" => f64::INFINITY.into(),
         "nan" => f64::NAN.into(),
-        other => return other.parse().ok().map(Literal::DType),
+        // Version 1 allows the 8- and 16-bit integers as names, so the evaluator resolves those.
+        other => {
+            let dtype = other.parse().ok().filter(|&dtype: &DType| dtype == dtype.promoted());
+            return dtype.map(Literal::DType);
+        }
     };
     Some(Literal::Attribute(attribute))
 }
@@ -117,7 +121,7 @@ pub fn binary_symbol(op: BinaryOp) -> Option<&'static str> {
         BinaryOp::Div => Some("/"),
         BinaryOp::And => Some("&"),
         BinaryOp::Or => Some("|"),
-        BinaryOp::Max | BinaryOp::Min => None,
+        BinaryOp::Max | BinaryOp::Min | BinaryOp::Pow | BinaryOp::Fmod => None,
     }
 }
 

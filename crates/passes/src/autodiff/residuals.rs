@@ -92,13 +92,14 @@ fn is_stack(step: &Graph, value: Value) -> bool {
 }
 
 fn cost_to_compute(step: &Graph, id: NodeId) -> Cost {
-    use UnaryOp::{Erf, Exp, Log, Log1p, Sigmoid, Sqrt, Tanh};
+    use UnaryOp::{Cos, Erf, Exp, Log, Log1p, Sigmoid, Sin, Sqrt, Tanh};
     let each = match step.op(id) {
         Op::Input { .. } => return NEVER,
         Op::Reshape(_) | Op::Transpose(_) | Op::Broadcast(_) | Op::Slice(_) | Op::Unfold(_) => 0,
-        Op::Unary(Exp | Log | Log1p | Sigmoid | Tanh | Erf) | Op::Contract(_) | Op::Scan(_) => {
-            TRANSCENDENTAL
-        }
+        Op::Unary(Exp | Log | Log1p | Sigmoid | Tanh | Erf | Sin | Cos)
+        | Op::Binary(BinaryOp::Pow | BinaryOp::Fmod)
+        | Op::Contract(_)
+        | Op::Scan(_) => TRANSCENDENTAL,
         Op::Unary(Sqrt) | Op::Binary(BinaryOp::Div) => DIVIDE,
         _ => 1,
     };

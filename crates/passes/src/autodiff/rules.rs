@@ -50,10 +50,12 @@ impl<'g, 'b> Application<'g, 'b> {
                 UnaryOp::Sigmoid => g * (y * (1.0 - y)),
                 UnaryOp::Tanh => g * (1.0 - y * y),
                 UnaryOp::Erf => g * FRAC_2_SQRT_PI * (-(x * x)).exp(),
+                UnaryOp::Sin => g * x.cos(),
+                UnaryOp::Cos => -(g * x.sin()),
                 UnaryOp::Floor | UnaryOp::Not => return None,
             },
             Op::Binary(op) => match (op, position) {
-                (BinaryOp::Add, _) | (BinaryOp::Sub, 0) => sum_to(g, x),
+                (BinaryOp::Add, _) | (BinaryOp::Sub | BinaryOp::Fmod, 0) => sum_to(g, x),
                 (BinaryOp::Sub, _) => -sum_to(g, x),
                 // A square has one term, not two.
                 (BinaryOp::Mul, 0) if x.value() == other().value() => g * 2.0 * x,
@@ -63,6 +65,13 @@ impl<'g, 'b> Application<'g, 'b> {
                 (BinaryOp::Div, _) => -sum_to(g * y, x) / x,
                 (BinaryOp::Max, _) => sum_to(share(g, x.gt(other()), x.eq(other())), x),
                 (BinaryOp::Min, _) => sum_to(share(g, x.lt(other()), x.eq(other())), x),
+                // The selects keep 0 times infinity out of both at a base of 0.
+                (BinaryOp::Pow, 0) => {
+                    let base = one_for_zero(x).where_true(other().eq(0.0), x);
+                    sum_to(g * other() * base.pow(other() - 1.0), x)
+                }
+                (BinaryOp::Pow, _) => sum_to(g * y * one_for_zero(other()).log(), x),
+                (BinaryOp::Fmod, _) => -sum_to(g * ((other() - y) / x).stop_gradient(), x),
                 (BinaryOp::And | BinaryOp::Or, _) => return None,
             },
             Op::Select => {
@@ -144,6 +153,10 @@ fn starts(parts: &[Tracer], axis: usize) -> Vec<Dim> {
     parts.iter().scan(0.into(), advance).collect()
 }
 
+fn one_for_zero(x: Tracer) -> Tracer {
+    x.unless(x.eq(0.0), 1.0)
+}
+
 /// The winner takes all, and a tie takes half.
 fn share<'b>(g: Tracer<'b>, wins: Tracer<'b>, ties: Tracer<'b>) -> Tracer<'b> {
     g.where_true(wins, (g * 0.5).where_true(ties, 0.0))
@@ -157,5 +170,8 @@ fn transposed(windows: &[Window], x: Tracer) -> Vec<Window> {
 
 /// The greatest value of `indices` that lies within `length`.
 fn last_index(indices: Tracer, length: &Dim) -> Dim {
-    if indices.dtype() == DType::I32 { (length - 1).least(i32::MAX) } else { length - 1 }
+    match indices.dtype() {
+        DType::I64 => length - 1,
+        narrow => (length - 1).least(narrow.integer_range().1),
+    }
 }

@@ -106,9 +106,15 @@ pub(super) fn unary_cost(op: UnaryOp) -> u32 {
         UnaryOp::Sqrt => DIVISION_COST,
         UnaryOp::Exp => 12,
         UnaryOp::Log | UnaryOp::Log1p | UnaryOp::Sigmoid | UnaryOp::Tanh | UnaryOp::Erf => 16,
+        UnaryOp::Sin | UnaryOp::Cos => 24,
     }
 }
 
 pub(super) fn binary_cost(op: BinaryOp) -> u32 {
-    if op == BinaryOp::Div { DIVISION_COST } else { 1 }
+    match op {
+        BinaryOp::Div => DIVISION_COST,
+        BinaryOp::Fmod => 20,
+        BinaryOp::Pow => 80,
+        _ => 1,
+    }
 }

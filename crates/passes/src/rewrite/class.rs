@@ -93,7 +93,8 @@ impl<'e> Class<'e> {
 
     /// As [`Self::binary`], in both orders if the op commutes.
     pub fn commuted(self, op: BinaryOp) -> impl Iterator<Item = (Self, Self)> {
-        let orders = if matches!(op, BinaryOp::Sub | BinaryOp::Div) { 1 } else { 2 };
+        use BinaryOp::{Div, Fmod, Pow, Sub};
+        let orders = if matches!(op, Sub | Div | Pow | Fmod) { 1 } else { 2 };
         self.binary(op).flat_map(move |(a, b)| [(a, b), (b, a)].into_iter().take(orders))
     }
 

@@ -14,6 +14,8 @@ const ELEMENTWISE: Cost = 4;
 
 const DIVISION: Cost = 4 * ELEMENTWISE;
 
+const POWER: Cost = 16 * ELEMENTWISE;
+
 /// For each element that a reduction reads.
 const PASS: Cost = 8 * ELEMENTWISE;
 
@@ -40,6 +42,7 @@ impl Price {
             Op::Reshape(_) | Op::Transpose(_) | Op::Broadcast(_) | Op::Slice(_) | Op::Unfold(_) => {
                 Self { each_use: VIEW, ..work(VIEW) }
             }
+            Op::Binary(BinaryOp::Pow) => work(POWER * elements(class.ty())),
             Op::Binary(BinaryOp::Div) => work(DIVISION * elements(class.ty())),
             Op::Unary(_)
             | Op::Binary(_)

@@ -71,7 +71,7 @@ fn tolerance(dtype: DType) -> f64 {
         DType::F16 => 2e-3,
         DType::F32 => 1e-4,
         DType::F64 => 1e-10,
-        DType::I32 | DType::I64 | DType::Bool => 0.0,
+        _ => 0.0,
     }
 }
 

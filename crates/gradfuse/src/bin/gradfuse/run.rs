@@ -41,7 +41,7 @@ fn preview(tensor: &Tensor) -> String {
     let spell = |value: Scalar| match tensor.dtype() {
         DType::F16 | DType::BF16 | DType::F32 => format!("{:?}", value.as_f64() as f32),
         DType::Bool => value.is_true().to_string(),
-        DType::F64 | DType::I32 | DType::I64 => value.to_string(),
+        _ => value.to_string(),
     };
     let rest = if tensor.len() > SHOWN { ", ..." } else { "" };
     format!("{} [{}{rest}]", tensor.ty(), tensor.values().take(SHOWN).map(spell).join(", "))

@@ -52,7 +52,10 @@ impl<'s, 'b> Scope<'s, 'b> {
         slots: &[Option<&'s Expression>],
     ) -> Parsed<Options<'b>> {
         let given = names.iter().zip(slots).filter_map(|(name, slot)| Some((*name, (*slot)?)));
-        let items = given.map(|(name, value)| Ok((name, self.item(value, Place::Attribute)?)));
+        let items = given.map(|(name, value)| match name {
+            "dtype" => Ok((name, self.dtype_item(value)?)),
+            _ => Ok((name, self.item(value, Place::Attribute)?)),
+        });
         items.collect::<Parsed<_>>().map(Options)
     }
 }

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::item::Item;
+use super::item::{Item, not_a_dtype};
 use super::{Scope, fixed};
 use crate::limits::check_nesting;
 use crate::text::error::{At, Failure, Parsed, Span};
@@ -104,8 +104,23 @@ impl<'s, 'b> Scope<'s, 'b> {
             }
             Some(item) => Ok(item.clone()),
             None if is_dim() => Ok(Item::Fixed(Dim::symbol(name).into())),
-            None => Err(invalid!("`{name}` is neither defined here nor an axis of an input")),
+            None => dtype_called(name).ok_or_else(|| {
+                invalid!("`{name}` is neither defined here nor an axis of an input")
+            }),
         }
+    }
+
+    /// What stands where a dtype is expected. There `u8` is the dtype even if a tensor or a dim
+    /// has that name.
+    pub(super) fn dtype_item(&mut self, expression: &'s Expression) -> Parsed<Item<'b>> {
+        let Form::Name(name) = &expression.item else {
+            return self.item(expression, Place::Attribute);
+        };
+        let found = match self.find(name) {
+            Some(bound @ Item::DType(_)) => Some(bound.clone()),
+            other => dtype_called(name).or_else(|| other.cloned()),
+        };
+        found.ok_or_else(|| not_a_dtype(name)).at(expression.span)
     }
 
     fn chain(
@@ -184,6 +199,10 @@ impl<'s, 'b> Scope<'s, 'b> {
         self.depth.brackets -= 1;
         result
     }
+}
+
+fn dtype_called<'b>(name: &str) -> Option<Item<'b>> {
+    name.to_ascii_lowercase().parse().ok().map(Item::DType)
 }
 
 fn integer_literal(expression: &Expression) -> Option<i64> {

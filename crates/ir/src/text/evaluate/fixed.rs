@@ -20,6 +20,7 @@ pub(super) fn arithmetic(op: BinaryOp, a: &Attribute, b: &Attribute) -> Option<R
         BinaryOp::Max | BinaryOp::Min if a.is_nan() || b.is_nan() => f64::NAN,
         BinaryOp::Max => a.max(b),
         BinaryOp::Min => a.min(b),
+        BinaryOp::Pow | BinaryOp::Fmod => op.evaluate(a.into(), b.into(), DType::F64).as_f64(),
         BinaryOp::And | BinaryOp::Or => return None,
     };
     Some(Ok(result.into()))
@@ -45,6 +46,9 @@ fn dim_arithmetic(op: BinaryOp, a: &Dim, b: &Dim) -> Result<Dim> {
         }
         BinaryOp::Max => a.greatest(b),
         BinaryOp::Min => a.least(b),
+        BinaryOp::Pow | BinaryOp::Fmod => {
+            return Err(invalid!("{op}: expected a tensor or a float, got {a} and {b}"));
+        }
         BinaryOp::And | BinaryOp::Or => return Err(invalid!("{op}: expected bools, got {a}")),
     };
     check_dim(&result).map(|()| result)

@@ -163,10 +163,7 @@ impl<'s, 'b> Scope<'s, 'b> {
 
     fn ty(&mut self, written: &'s TypeExpression) -> Parsed<Type> {
         let span = written.dtype.span;
-        let dtype = match &written.dtype.item {
-            Form::Name(name) if self.find(name).is_none() => Err(item::not_a_dtype(name)),
-            _ => self.item(&written.dtype, expression::Place::Attribute)?.as_dtype(),
-        };
+        let dtype = self.dtype_item(&written.dtype)?.as_dtype();
         let shape: Vec<_> = written.shape.iter().map(|length| self.dim(length)).try_collect()?;
         fixed::check_shape(&shape).at(span)?;
         let ty = Type { dtype: dtype.at(span)?, shape };

@@ -1,6 +1,6 @@
 //! Identities of elementwise ops.
 
-use gradfuse_ir::BinaryOp::{Add, Div, Mul, Sub};
+use gradfuse_ir::BinaryOp::{Add, Div, Mul, Pow, Sub};
 use gradfuse_ir::{BinaryOp, Builder, DType, Op, Scalar, Tensors, UnaryOp, interpret};
 use itertools::{Itertools, chain};
 
@@ -17,6 +17,7 @@ rules! {
     reuse_product,   // a * b  ->  b * a, if that exists
     divide_by_root,  // x / sqrt(v)  ->  x * (1 / sqrt(v))
     exact_inverse,   // x / 4  ->  x * 0.25, for a power of two
+    small_power,     // pow(x, 3)  ->  x * x * x, for the exponents from -1 to 4
     cast_round_trip, // cast(cast(x, wider), own)  ->  x
 }
 
@@ -111,6 +112,22 @@ fn exact_inverse(at: Class) -> Vec<Expr> {
     products.collect()
 }
 
+fn small_power(at: Class) -> Vec<Expr> {
+    let products = at.binary(Pow).filter_map(|(x, exponent)| {
+        let (one, square) = (Expr::scalar(1, at.dtype()), Expr::binary(Mul, x, x));
+        Some(match exponent.constant()?.as_f64() {
+            -1.0 => Expr::binary(Div, one, x),
+            0.0 => one,
+            1.0 => x.into(),
+            2.0 => square,
+            3.0 => Expr::binary(Mul, square, x),
+            4.0 => Expr::binary(Mul, square.clone(), square),
+            _ => return None,
+        })
+    });
+    products.collect()
+}
+
 fn cast_round_trip(at: Class) -> Vec<Expr> {
     let between = cast_from(at).filter(|between| holds_all(between.dtype(), at.dtype()));
     between.flat_map(cast_from).filter(|x| x.dtype() == at.dtype()).map(Expr::from).collect()
@@ -125,6 +142,9 @@ fn holds_all(wide: DType, narrow: DType) -> bool {
         DType::Bool => true,
         DType::F16 | DType::BF16 => matches!(wide, DType::F32 | DType::F64),
         DType::F32 => wide == DType::F64,
+        DType::I8 | DType::U8 | DType::I16 | DType::U16 => {
+            matches!(wide, DType::I32 | DType::I64 | DType::F32 | DType::F64)
+        }
         DType::I32 => matches!(wide, DType::I64 | DType::F64),
         DType::F64 | DType::I64 => false,
     }

@@ -1,0 +1,26 @@
+//! The exact remainder, by long division. LLVM's own is a library call, or inexact on a GPU.
+
+use gradfuse_ir::Comparison;
+
+use super::FRACTION_BITS;
+use super::log::LEAST_NORMAL;
+use crate::emit::Value;
+
+pub fn fmod<'a>(x: Value<'a>, y: Value<'a>) -> Value<'a> {
+    let (fraction_bits, divisor) = (FRACTION_BITS.of(x), y.abs());
+    let is_defined = x.abs().compare(Comparison::Lt, f64::INFINITY)
+        & divisor.compare(Comparison::Ge, LEAST_NORMAL.of(x));
+    let is_left = |rest: Value<'a>| is_defined & rest.compare(Comparison::Ge, divisor);
+    let [rest] = x.code.iterate([x.abs()], |[rest]| {
+        // The divisor doubles until the quotient's whole part fits in a float.
+        let gap = (rest.to_bits() - divisor.to_bits()) >> fraction_bits;
+        let doublings = (gap - (fraction_bits - 2)).at_least(0);
+        let step = (divisor.to_bits() + (doublings << fraction_bits)).reinterpret(x.ty.dtype);
+        // Rounding may make the quotient 1 too large.
+        let less = (-(rest / step).intrinsic("llvm.floor", &[])).mul_add(step, rest);
+        let less = less.unless(less.compare(Comparison::Lt, 0.0), less + step);
+        let rest = rest.unless(is_left(rest), less);
+        ([rest], is_left(rest))
+    });
+    rest.intrinsic("llvm.copysign", &[x.raw]).nan_where(!is_defined)
+}
