@@ -49,7 +49,8 @@ impl BinaryOp {
             Self::Max | Self::Min if a.is_nan() || b.is_nan() => f64::NAN,
             Self::Max => a.max(b),
             Self::Min => a.min(b),
-            Self::Pow => libm::pow(a, b),
+            // libm's is hundreds of steps off for an exponent above 2^31.
+            Self::Pow => a.powf(b),
             Self::Fmod => a % b,
             Self::And | Self::Or => unreachable!("only bools have `{self}`"),
         }
