@@ -1,6 +1,7 @@
 //! The passes from a graph to kernels, which [`lower`] lists in order.
 
 mod autodiff;
+mod constants;
 mod decompose;
 mod dims;
 mod estimate;

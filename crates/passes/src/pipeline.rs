@@ -9,6 +9,7 @@ use gradfuse_ir::{Graph, Result, Signature, Target, verify};
 use crate::fuse::{Machine, fuse, keep_apart};
 use crate::loops::from_graph;
 use crate::planner::Planner;
+use crate::schedule::pack_factors;
 use crate::setup::{Setup, split_off_setup};
 use crate::{decompose, prune, rewrite, unify_dims, widen};
 
@@ -33,7 +34,10 @@ pub fn optimize(graph: &Graph) -> Result<Graph> {
 
 pub fn lower(graph: &Graph, target: Target) -> Result<Lowered> {
     let signature = Signature::of(graph)?;
-    let (mut context, mut steps) = from_graph(&optimize(graph)?);
+    let (mut context, mut steps) = from_graph(&optimize(graph)?, target);
+    if let Target::Cpu(level) = target {
+        steps = pack_factors(steps, &mut context, level);
+    }
     let setup = split_off_setup(&mut context, &mut steps);
     let (machine, mut planner) = (Machine::of(target), Planner::new(target));
     let fused = fuse(&mut context, steps, &machine);

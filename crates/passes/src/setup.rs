@@ -84,6 +84,10 @@ fn needs_a_run(step: &Step) -> bool {
             Work::Sequence(sequence) => {
                 in_formula(&sequence.header) || sequence.steps.iter().any(needs_a_run)
             }
+            Work::Product(product) => {
+                is_open(&product.points())
+                    || product.epilogue.iter().any(|it| in_formula(&it.formula))
+            }
         }
 }
 

@@ -32,7 +32,9 @@ pub(super) fn absorb_tiny(
         let others: BTreeSet<usize> = others.copied().collect();
         let shares_a_result = |other: &usize| !written_by(&groups[*other]).is_disjoint(&written);
         let can_move = !others.iter().any(shares_a_result);
-        let Some(&reader) = others.first().filter(|_| can_move) else { continue };
+        let is_host =
+            |&&reader: &&usize| can_move && !groups[reader].steps.iter().any(Step::is_product);
+        let Some(&reader) = others.first().filter(is_host) else { continue };
 
         let (task, rows_per_task) = groups[reader].tasks.clone().unwrap_or_else(|| {
             let Group { steps, rows, .. } = &groups[reader];

@@ -134,7 +134,8 @@ impl Machine {
         escapes: impl Fn(BufferId) -> bool,
     ) -> Option<(Rows, f64)> {
         let is_too_long = steps.iter().map(|step| step.size).sum::<usize>() > MAX_KERNEL_SIZE;
-        if steps.len() > 1 && (is_too_long || self.serializes(steps)) {
+        let has_product = steps.iter().any(|step| step.is_product);
+        if steps.len() > 1 && (is_too_long || has_product || self.serializes(steps)) {
             return None;
         }
         let (shared, traffic) = (SharedAxes::find(steps), Traffic::of(steps, escapes));

@@ -14,7 +14,7 @@ use super::nest::{mark_forwarded, nests};
 use super::partials::divide_rows;
 use super::rows::Rows;
 use super::summary::axis_of_digit;
-use crate::loops::{Access, Context, Role, Step, points_of};
+use crate::loops::{Access, Context, Role, Step, Work, points_of};
 
 /// The most step names in a kernel's label.
 const LABEL_PARTS: usize = 6;
@@ -50,10 +50,16 @@ pub(super) fn finish(
         labels.iter_mut().skip(LABEL_PARTS).for_each(|label| *label = &more);
         let label = labels.iter().join(", ");
 
+        let product = match group.steps.pop_if(|step| step.is_product()) {
+            Some(Step { work: Work::Product(product), .. }) => Some(*product),
+            _ => None,
+        };
         let [prologue, body] =
             [group.prologue, group.steps].map(|steps| nests(steps, &[], context));
-        mark_forwarded(&body, &private, context);
-        Fused { label, task, rows, rows_per_task, prologue, body }
+        if product.is_none() {
+            mark_forwarded(&body, &private, context);
+        }
+        Fused { label, task, rows, rows_per_task, prologue, body, product }
     });
     kernels.collect()
 }

@@ -21,7 +21,7 @@ use gradfuse_ir::{Dim, Index};
 pub(crate) use cost::Machine;
 pub(crate) use nest::{Item, Nest, all_nests};
 
-use crate::loops::{Context, Step};
+use crate::loops::{Context, Product, Step, points_of};
 use group::{Group, Grouping};
 
 /// One kernel. Every access in it has a flat index.
@@ -35,6 +35,17 @@ pub(crate) struct Fused {
     /// Runs once in each task, before its rows.
     pub prologue: Vec<Item>,
     pub body: Vec<Item>,
+    /// Stands in the place of any items. Its schedule chooses the tasks.
+    pub product: Option<Product>,
+}
+
+impl Fused {
+    /// Shares the rows, which have this many `points` in all, among tasks.
+    pub fn divide_rows(&mut self, points: &Dim, context: &mut Context, machine: &Machine) {
+        let rows = points_of(&self.rows);
+        self.rows_per_task = machine.rows_per_task(&rows, points, &0.into());
+        self.task = context.index(rows.ceil_div(&self.rows_per_task).greatest(1));
+    }
 }
 
 /// Gives each step its own kernel, so that steps which are alike can share their code.

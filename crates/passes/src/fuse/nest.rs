@@ -103,6 +103,7 @@ impl Schedule {
             let Step { loops, work, .. } = step;
             self.items.push(match work {
                 Work::Stage(stage) => Item::Nest(Nest { loops, stages: vec![stage] }),
+                Work::Product(_) => unreachable!("a product is a kernel of its own"),
                 Work::Sequence(inner) => {
                     let items = nests(inner.steps, &inner.carries, context);
                     Item::Sequence { loops, header: inner.header, items }

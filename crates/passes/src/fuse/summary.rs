@@ -37,6 +37,8 @@ pub(super) struct Summary {
     pub combines: bool,
     /// For a scan, its points at one time step.
     pub scan_width: Option<f64>,
+    /// A product shares its kernel with no other step.
+    pub is_product: bool,
 }
 
 pub(super) struct Loop {
@@ -103,6 +105,7 @@ impl Summary {
             size,
             combines,
             scan_width: scan_width(step, context),
+            is_product: step.is_product(),
         }
     }
 
@@ -135,6 +138,7 @@ pub(super) fn effort(step: &Step, value: &impl Fn(&Dim) -> f64) -> (f64, usize) 
         Work::Stage(stage) => {
             (f64::from(stage.formula.cost() + 1), stage.formula.exprs().len() + LOOPS_SIZE)
         }
+        Work::Product(product) => (value(&product.points()), LOOPS_SIZE),
         Work::Sequence(sequence) => sequence
             .steps
             .iter()

@@ -69,9 +69,7 @@ pub(super) fn tile_transposes(fused: &mut Fused, context: &mut Context, machine:
     fused.body.insert(0, Item::Nest(reading));
 
     fused.rows = [loops, vec![tile_across, tile_along]].concat();
-    let tiles = points_of(&fused.rows);
-    fused.rows_per_task = machine.rows_per_task(&tiles, &(&tiles * (SIDE * SIDE)), &0.into());
-    fused.task = context.index(tiles.ceil_div(&fused.rows_per_task).greatest(1));
+    fused.divide_rows(&(points_of(&fused.rows) * (SIDE * SIDE)), context, machine);
 }
 
 fn is_transposed(load: &Access, across: &Index, along: &Index) -> bool {

@@ -77,9 +77,7 @@ impl Formula {
         for (expr, _) in &mut self.0 {
             match expr {
                 Expr::Position(dim) | Expr::Holds(dim) => *dim = map(dim),
-                Expr::Load(Access { index, guards, .. }) => {
-                    index.iter_mut().chain(guards).for_each(|dim| *dim = map(dim));
-                }
+                Expr::Load(access) => access.map_dims(map),
                 _ => {}
             }
         }

@@ -1,15 +1,19 @@
 //! Makes the steps that compute each stored value, output and check of a graph.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use gradfuse_ir::plan::{BufferId, PlannedCheck};
-use gradfuse_ir::{BinaryOp, DType, Dim, Graph, Index, NodeId, Op, ReduceOp, Scan, Type, Value};
+use gradfuse_ir::{
+    BinaryOp, DType, Dim, Graph, Index, NodeId, Op, ReduceOp, Scan, Target, Type, Value,
+};
 use itertools::{Itertools, izip};
 
 use super::inline::{Home, Inliner, Scope};
 use super::materialize::{StoreCost, stored_nodes};
 use super::refine::refine;
 use super::short_runs::Repeated;
+use super::tiled::{Tiled, Tilings, stored_for, tilings};
+use super::to_product::product;
 use super::typical::Typical;
 use super::{
     Access, Context, Expr, ExprId, Formula, Role, Sequence, Sink, Stage, Step, Work,
@@ -17,7 +21,7 @@ use super::{
 };
 
 /// Lowers a graph of primitives. The steps are in an order in which they can run.
-pub(crate) fn from_graph(graph: &Graph) -> (Context, Vec<Step>) {
+pub(crate) fn from_graph(graph: &Graph, target: Target) -> (Context, Vec<Step>) {
     let mut context = Context { typical: Typical::of(graph), ..Context::default() };
     let mut scope = Scope {
         graph,
@@ -36,7 +40,8 @@ pub(crate) fn from_graph(graph: &Graph) -> (Context, Vec<Step>) {
     }
 
     // A stored value is written straight to the first output that it is; the others are copied.
-    let stored = stored_nodes(graph, StoreCost::Tensor);
+    let tilings = tilings(graph, target);
+    let stored = stored_nodes(graph, StoreCost::Tensor, &stored_for(graph, &tilings, target));
     let (mut direct, mut copied) = (HashMap::new(), Vec::new());
     for (position, (name, output)) in graph.outputs().enumerate() {
         let value = before_reshapes(graph, output, &stored);
@@ -50,7 +55,8 @@ pub(crate) fn from_graph(graph: &Graph) -> (Context, Vec<Step>) {
 
     let mut lowering =
         Lowering { context: &mut context, steps: Vec::new(), repeated: Some(Repeated::default()) };
-    lowering.stored_values(&mut scope, &stored, &direct);
+    let storing = Storing { stored, outputs: direct, tilings };
+    lowering.stored_values(&mut scope, &storing, graph.node_ids());
     for (name, value, buffer) in copied {
         lowering.copy(name, &scope, value, &[], buffer, &[]);
     }
@@ -69,6 +75,26 @@ fn before_reshapes(graph: &Graph, mut value: Value, stored: &[bool]) -> Value {
     value
 }
 
+/// What is decided about the nodes of a graph before they are lowered.
+#[derive(Default)]
+struct Storing {
+    stored: Vec<bool>,
+    /// The values that are written straight to an output.
+    outputs: HashMap<Value, BufferId>,
+    tilings: Tilings,
+}
+
+/// The nodes without a home that an epilogue reads, at any distance.
+fn pending_operands(scope: &Scope, epilogue: &[NodeId]) -> BTreeSet<NodeId> {
+    let (mut found, mut frontier) = (BTreeSet::new(), epilogue[1..].to_vec());
+    while let Some(node) = frontier.pop() {
+        let operands = scope.graph.operands(node).into_iter();
+        let homeless = operands.filter(|it| !scope.homes.contains_key(it)).map(|it| it.node);
+        frontier.extend(homeless.filter(|it| !epilogue.contains(it) && found.insert(*it)));
+    }
+    found
+}
+
 struct Lowering<'c> {
     context: &'c mut Context,
     steps: Vec<Step>,
@@ -77,26 +103,28 @@ struct Lowering<'c> {
 }
 
 impl Lowering<'_> {
+    /// Gives a home to those of `nodes` that need one and have none yet.
     fn stored_values(
         &mut self,
         scope: &mut Scope,
-        stored: &[bool],
-        outputs: &HashMap<Value, BufferId>,
+        storing: &Storing,
+        nodes: impl Iterator<Item = NodeId>,
     ) {
         let graph = scope.graph;
-        for node in graph.node_ids() {
-            if let Op::Constant { tensor, .. } = graph.op(node) {
+        for node in nodes {
+            if scope.homes.contains_key(&Value { node, result: 0 }) {
+                continue;
+            } else if let Op::Constant { tensor, .. } = graph.op(node) {
                 let (Type { dtype, shape }, role) = (tensor.ty(), Role::Constant(tensor.clone()));
                 let buffer = self.context.add_buffer(dtype, shape, role);
                 scope
                     .homes
                     .insert(Value { node, result: 0 }, Home::Buffer { buffer, prefix: Vec::new() });
-            } else if stored[node.index()] {
-                let buffer_of = |value| match outputs.get(&value) {
-                    Some(&buffer) => buffer,
-                    None => self.temporary(scope, &[], graph.ty(value)),
-                };
-                let buffers = graph.results(node).map(buffer_of).collect_vec();
+            } else if let Some(tiled) = storing.tilings.get(&node) {
+                self.product(scope, storing, tiled);
+            } else if storing.stored[node.index()] {
+                let buffers = graph.results(node).map(|it| self.buffer_for(scope, storing, it));
+                let buffers = buffers.collect_vec();
                 self.node(scope, node, &buffers);
                 for (value, buffer) in graph.results(node).zip(buffers) {
                     scope
@@ -105,6 +133,29 @@ impl Lowering<'_> {
                 }
             }
         }
+    }
+
+    fn product(&mut self, scope: &mut Scope, storing: &Storing, tiled: &Tiled) {
+        let (graph, node) = (scope.graph, tiled.epilogue[0]);
+        let Op::Contract(contraction) = graph.op(node) else { unreachable!("it is tiled") };
+        let pending = pending_operands(scope, &tiled.epilogue);
+        self.stored_values(scope, storing, pending.into_iter());
+
+        let values = tiled.epilogue.iter().map(|&node| Value { node, result: 0 });
+        let label = values.clone().find_map(|it| graph.label(it));
+        let label = label.map_or_else(|| graph.op(node).name(), Into::into);
+        let is_stored = |it: &Value| {
+            it.node == tiled.outlet || (it.node != node && storing.stored[it.node.index()])
+        };
+        let stores = values.filter(is_stored).map(|it| (it, self.buffer_for(scope, storing, it)));
+        let stores = stores.collect_vec();
+        let product = product(scope, contraction, tiled, &stores, self.context);
+        self.steps.push(Step { label, loops: Vec::new(), work: Work::Product(product.into()) });
+    }
+
+    fn buffer_for(&mut self, scope: &Scope, storing: &Storing, value: Value) -> BufferId {
+        let output = storing.outputs.get(&value).copied();
+        output.unwrap_or_else(|| self.temporary(scope, &[], scope.graph.ty(value)))
     }
 
     fn temporary(&mut self, scope: &Scope, leading: &[Dim], ty: &Type) -> BufferId {
@@ -321,8 +372,9 @@ impl Lowering<'_> {
                 Formula::default(),
                 carries.clone(),
                 |lowering| {
-                    let stored = stored_nodes(&scan.body, StoreCost::State);
-                    lowering.stored_values(&mut body, &stored, &HashMap::new());
+                    let stored = stored_nodes(&scan.body, StoreCost::State, &BTreeSet::new());
+                    let storing = Storing { stored, ..Storing::default() };
+                    lowering.stored_values(&mut body, &storing, scan.body.node_ids());
                     for (position, &output) in outputs.iter().enumerate() {
                         let (buffer, slot) = match carries.get(position) {
                             Some(&carry) => (carry, Dim::from(1) - Dim::from(&turn).modulo(2)),

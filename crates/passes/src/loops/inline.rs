@@ -28,6 +28,8 @@ pub(super) enum Home {
         buffer: BufferId,
         prefix: Vec<Dim>,
     },
+    /// The one element of it that an epilogue can need.
+    Element(Access),
     /// A value of the parent scope.
     Outer {
         value: Value,
@@ -107,6 +109,9 @@ impl<'c> Inliner<'c> {
                 let index = [&prefix[..], &at.index].concat();
                 let access = Access { buffer: *buffer, index, guards: at.guards.clone() };
                 self.formula.push(Expr::Load(access), scope.graph.ty(value).dtype)
+            }
+            Some(Home::Element(access)) => {
+                self.formula.push(Expr::Load(access.clone()), scope.graph.ty(value).dtype)
             }
             Some(Home::Outer { value, prefix }) => {
                 let parent = scope.parent.expect("only the body of a scan has outer values");
@@ -267,7 +272,7 @@ impl Element {
 
 /// The position in `source` of the element at `index` in `shape`. Runs of axes with the same
 /// number of elements are mapped apart, so that untouched axes keep their plain positions.
-fn reshaped(index: &[Dim], shape: &[Dim], source: &[Dim]) -> Vec<Dim> {
+pub(super) fn reshaped(index: &[Dim], shape: &[Dim], source: &[Dim]) -> Vec<Dim> {
     let elements = |lengths: &[Dim]| lengths.iter().product::<Dim>();
     let ends = (1..=shape.len()).cartesian_product(1..=source.len());
     let (end, source_end) = ends

@@ -32,8 +32,12 @@ struct Site {
     moves: Vec<NodeId>,
 }
 
-/// For each node, whether its results are stored.
-pub(super) fn stored_nodes(graph: &Graph, store_cost: StoreCost) -> Vec<bool> {
+/// For each node, whether its results are stored. Those that are `required` are.
+pub(super) fn stored_nodes(
+    graph: &Graph,
+    store_cost: StoreCost,
+    required: &BTreeSet<NodeId>,
+) -> Vec<bool> {
     let mut choice = Choice {
         graph,
         stored: Vec::new(),
@@ -42,7 +46,7 @@ pub(super) fn stored_nodes(graph: &Graph, store_cost: StoreCost) -> Vec<bool> {
         indexing: Vec::new(),
     };
     for id in graph.node_ids() {
-        choice.visit_forward(id);
+        choice.visit_forward(id, required.contains(&id));
     }
     // What would be evaluated more than once if nothing else were stored.
     let repeated = choice.propagate_sites(|_, _, _| false);
@@ -77,7 +81,7 @@ enum Indexing {
 }
 
 impl Choice<'_> {
-    fn visit_forward(&mut self, id: NodeId) {
+    fn visit_forward(&mut self, id: NodeId, is_required: bool) {
         let graph = self.graph;
         let producers = graph.operands(id).iter().map(|operand| operand.node).collect_vec();
         let phase_after = |node: &NodeId| {
@@ -96,7 +100,8 @@ impl Choice<'_> {
             same => same,
         };
         let costs = cone.iter().map(|&node| cost(graph.op(node)));
-        let stored = needs_own_step(graph.op(id))
+        let stored = is_required
+            || needs_own_step(graph.op(id))
             || cone.len() > MAX_INLINED
             || indexing == Indexing::DividedAgain
             || (costs.clone().any(|cost| cost >= DIVISION_COST) && self.is_stretched(id))
@@ -179,7 +184,7 @@ impl Choice<'_> {
     }
 }
 
-fn needs_own_step(op: &Op) -> bool {
+pub(super) fn needs_own_step(op: &Op) -> bool {
     matches!(
         op,
         Op::Reduce { .. }

@@ -5,15 +5,19 @@ mod formula;
 mod from_graph;
 mod inline;
 mod materialize;
+mod product;
 mod refine;
 mod short_runs;
+mod tiled;
+mod to_product;
 mod typical;
 
 use gradfuse_ir::plan::{BufferId, PlannedCheck};
-use gradfuse_ir::{Atom, DType, Dim, Index, ReduceOp, Shape, Tensor, strides};
+use gradfuse_ir::{Atom, DType, Dim, Index, ReduceOp, Scalar, Shape, Tensor, strides};
 
 pub(crate) use formula::{Expr, ExprId, Formula};
 pub(crate) use from_graph::from_graph;
+pub(crate) use product::{Form, Product};
 
 use typical::Typical;
 
@@ -72,6 +76,8 @@ pub(crate) struct Step {
 pub(crate) enum Work {
     Stage(Stage),
     Sequence(Sequence),
+    /// It has its own loops, and the step has none.
+    Product(Box<Product>),
 }
 
 /// Computes one element, and puts it somewhere.
@@ -167,6 +173,10 @@ impl Access {
     pub fn new(buffer: BufferId, index: Vec<Dim>) -> Self {
         Self { buffer, index, guards: Vec::new() }
     }
+
+    pub fn map_dims(&mut self, map: &impl Fn(&Dim) -> Dim) {
+        self.index.iter_mut().chain(&mut self.guards).for_each(|dim| *dim = map(dim));
+    }
 }
 
 impl Sink {
@@ -211,6 +221,19 @@ impl Stage {
         Self::single(Expr::Load(from), dtype, sink)
     }
 
+    /// Moves an element as `dtype`, or a zero where one of its guards fails.
+    pub fn zero_padded(from: Access, dtype: DType, sink: Sink, context: &Context) -> Self {
+        let (guards, stored) = (from.guards.clone(), context.buffer(from.buffer).dtype);
+        let mut stage = Self::moving(from, stored, sink);
+        stage.cast(dtype);
+        let zero = stage.formula.push(Expr::Constant(Scalar::Int(0).cast(dtype)), dtype);
+        for guard in guards {
+            let holds = stage.formula.push(Expr::Holds(guard), DType::Bool);
+            stage.value = stage.formula.push(Expr::Select(holds, stage.value, zero), dtype);
+        }
+        stage
+    }
+
     /// Casts the value on its way to the sink.
     pub fn cast(&mut self, dtype: DType) {
         self.value = self.formula.push(Expr::Cast(self.value), dtype);
@@ -238,7 +261,7 @@ impl Stage {
     pub fn map_dims(&mut self, map: &impl Fn(&Dim) -> Dim) {
         self.formula.map_dims(map);
         if let Some(target) = self.sink.target_mut() {
-            target.index.iter_mut().for_each(|dim| *dim = map(dim));
+            target.map_dims(map);
         }
         if let Sink::Check { offset, .. } = &mut self.sink {
             *offset = map(offset);
@@ -254,8 +277,12 @@ impl Step {
     pub fn stage(&self) -> Option<&Stage> {
         match &self.work {
             Work::Stage(stage) => Some(stage),
-            Work::Sequence(_) => None,
+            Work::Sequence(_) | Work::Product(_) => None,
         }
+    }
+
+    pub fn is_product(&self) -> bool {
+        matches!(self.work, Work::Product(_))
     }
 
     /// Every access at any depth, with whether it writes.
@@ -270,6 +297,7 @@ impl Step {
             Work::Sequence(sequence) => reads(&sequence.header)
                 .chain(sequence.steps.iter().flat_map(Self::accesses))
                 .collect(),
+            Work::Product(product) => product.accesses().collect(),
         }
     }
 
@@ -282,6 +310,7 @@ impl Step {
                 sequence.header.loads_mut().for_each(&mut *update);
                 sequence.steps.iter_mut().for_each(|step| step.update_accesses(update));
             }
+            Work::Product(product) => product.update_accesses(update),
         }
     }
 
@@ -293,6 +322,7 @@ impl Step {
                 sequence.header.map_dims(&|dim| substituted(dim, values));
                 sequence.steps.iter_mut().for_each(|step| step.substitute(values));
             }
+            Work::Product(product) => product.substitute(values),
         }
     }
 
@@ -301,6 +331,7 @@ impl Step {
         let own: Dim = self.loops.iter().map(|index| at_most(&index.extent)).product();
         match &self.work {
             Work::Stage(_) => own,
+            Work::Product(product) => product.points(),
             Work::Sequence(sequence) => {
                 own * context.longest(sequence.steps.iter().map(|step| step.points(context)))
             }

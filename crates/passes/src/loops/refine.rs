@@ -9,7 +9,7 @@ const SHORTEST_INNER_RUN: i64 = 8;
 
 pub(super) fn refine(mut step: Step, context: &mut Context) -> Step {
     while let Some((position, run)) =
-        step.stage().and_then(|stage| divided_loop(stage, &step.loops, context))
+        step.stage().and_then(|stage| divided_in_loads(stage, &step.loops, context))
     {
         let whole = step.loops[position].clone();
         let (outer, inner) =
@@ -26,30 +26,34 @@ pub(super) fn refine(mut step: Step, context: &mut Context) -> Step {
     step
 }
 
-/// A loop that a reshape divides evenly, as a group norm does its channels. Two loops in its place
-/// remove the division, and line the stage up with those on the other side of the reshape.
-fn divided_loop(stage: &Stage, loops: &[Index], context: &Context) -> Option<(usize, Dim)> {
+fn divided_in_loads(stage: &Stage, loops: &[Index], context: &Context) -> Option<(usize, Dim)> {
+    let search = |dim: &Dim| divided_loop(dim, loops, SHORTEST_INNER_RUN);
+    stage.formula.loads().find_map(|access| match context.buffer(access.buffer).role {
+        Role::Input(_) | Role::Constant(_) => search(&context.offset(access)),
+        _ => access.index.iter().find_map(search),
+    })
+}
+
+/// A loop that a reshape divides evenly, as a group norm does its channels, and the length of its
+/// runs. Two loops in its place remove the division from `dim`, and line the stage up with those on
+/// the other side of the reshape.
+pub(super) fn divided_loop(
+    dim: &Dim,
+    loops: &[Index],
+    shortest_inner: i64,
+) -> Option<(usize, Dim)> {
     let mut found = None;
-    let mut search = |dim: &Dim| {
-        dim.for_each_atom(|atom| {
-            let Atom::Div(dividend, run) = atom else { return };
-            let Some(position) = loops.iter().position(|index| Dim::from(index) == *dividend)
-            else {
-                return;
-            };
-            let is_short = run.as_constant().is_some_and(|run| run < SHORTEST_INNER_RUN);
-            let divides = !run.has_indices() && loops[position].extent.exact_div(run).is_some();
-            if divides && !(is_short && position + 1 == loops.len()) {
-                found.get_or_insert((position, run.clone()));
-            }
-        });
-    };
-    for access in stage.formula.loads() {
-        match context.buffer(access.buffer).role {
-            Role::Input(_) | Role::Constant(_) => search(&context.offset(access)),
-            _ => access.index.iter().for_each(&mut search),
+    dim.for_each_atom(|atom| {
+        let Atom::Div(dividend, run) = atom else { return };
+        let Some(position) = loops.iter().position(|index| Dim::from(index) == *dividend) else {
+            return;
+        };
+        let is_short = run.as_constant().is_some_and(|run| run < shortest_inner);
+        let divides = !run.has_indices() && loops[position].extent.exact_div(run).is_some();
+        if divides && !(is_short && position + 1 == loops.len()) {
+            found.get_or_insert((position, run.clone()));
         }
-    }
+    });
     found
 }
 

@@ -2,8 +2,10 @@
 
 use std::collections::HashMap;
 
-use gradfuse_ir::{Atom, Dim, Graph};
+use gradfuse_ir::{Atom, Dim, Graph, Op, Slide};
 use itertools::Itertools;
+
+use super::length_if;
 
 /// The input with the most open dims is taken to be about this large, since a poor choice costs
 /// the most time on large data.
@@ -14,6 +16,13 @@ const LONGEST: f64 = 2048.0;
 
 /// The length of the dims that only other inputs have.
 const OTHER: i64 = 64;
+
+/// Strided windows shrink their input, as from samples to frames. It is taken to be large enough
+/// to leave about this many of them.
+const LEAST_WINDOWS: f64 = 128.0;
+
+/// The most times that open dims are doubled to that end.
+const DOUBLINGS: usize = 8;
 
 #[derive(Clone, Default)]
 pub(super) struct Typical(HashMap<Atom, i64>);
@@ -37,8 +46,23 @@ impl Typical {
         }
         // A power of two, so that the last bit of `powf` cannot change a kernel.
         let share = room.powf(1.0 / rest.len() as f64).clamp(BATCH as f64, LONGEST);
-        lengths.extend(rest.into_iter().map(|atom| (atom, 1 << share.log2().round() as u32)));
-        Self(lengths)
+        let mut typical = Self(lengths);
+        for power in (share.log2().round() as u32..).take(1 + DOUBLINGS) {
+            typical.0.extend(rest.iter().map(|atom| (atom.clone(), 1 << power)));
+            if typical.has_enough_windows(graph) {
+                break;
+            }
+        }
+        typical
+    }
+
+    fn has_enough_windows(&self, graph: &Graph) -> bool {
+        graph.node_ids().all(|id| {
+            let Op::Unfold(slides) = graph.op(id) else { return true };
+            let windows: Dim = slides.iter().map(Slide::count).product();
+            windows.as_constant().is_some()
+                || length_if(&windows, &|atom| self.of_symbol(atom)) >= LEAST_WINDOWS
+        })
     }
 
     pub fn of_symbol(&self, symbol: &Atom) -> i64 {

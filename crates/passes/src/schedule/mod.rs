@@ -14,6 +14,7 @@ use gradfuse_ir::kernel::Kernel;
 use gradfuse_ir::plan::BufferId;
 use gradfuse_ir::{Dim, Target};
 
+pub(crate) use cpu::product::pack_factors;
 pub(crate) use frame::scratch_stride;
 
 use crate::fuse::Fused;
@@ -28,8 +29,12 @@ pub(crate) struct Scheduled {
 
 /// A target may add buffers of its own, and the nests that fill them.
 pub(crate) fn schedule(fused: &mut Fused, context: &mut Context, target: Target) -> Scheduled {
-    match target {
-        Target::Cpu(_) => cpu::schedule(fused, context),
-        Target::Cuda { .. } => gpu::schedule(fused, context),
+    match (target, fused.product.take()) {
+        (Target::Cpu(_), None) => cpu::schedule(fused, context),
+        (Target::Cpu(level), Some(product)) => {
+            cpu::product::schedule(fused, product, context, level)
+        }
+        (Target::Cuda { .. }, None) => gpu::schedule(fused, context),
+        (Target::Cuda { .. }, Some(_)) => unreachable!("a GPU sums contractions as reductions"),
     }
 }

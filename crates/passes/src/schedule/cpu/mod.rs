@@ -4,6 +4,7 @@
 mod load;
 mod lookahead;
 mod nest;
+pub(super) mod product;
 mod streaming;
 mod width;
 

@@ -20,6 +20,7 @@ const LEAST_BUFFER_BYTES: i64 = 8 << 20;
 const LEAST_RUN_BYTES: i64 = 512;
 
 /// The buffers that a kernel writes once and never reads.
+#[derive(Default)]
 pub(super) struct Streamed(BTreeSet<BufferId>);
 
 /// How one run of a nest's innermost loop streams.
