@@ -1,15 +1,13 @@
-//! Walks the nodes of a file in order, and keeps what each name stands for.
+//! Makes a graph of a file: its inputs, its nodes and its outputs.
 
-use std::cell::RefCell;
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashSet};
 
-use gradfuse_ir::{
-    Builder, Dim, Error, Graph, Op, Result, Tensor, Tensors, Tracer, Type, ensure, invalid,
-};
-use itertools::Itertools;
+use gradfuse_ir::{Builder, Dim, Error, Graph, Result, Tensors, Type, ensure};
 
-use crate::node::Node;
-use crate::proto::{Dimension, NodeProto, ValueInfoProto};
+use crate::fold::Folder;
+use crate::proto::{Dimension, ValueInfoProto};
+use crate::scope::{Context, Scope};
+use crate::tensor::TensorReader;
 use crate::{Onnx, tensor};
 
 pub struct Imported {
@@ -21,70 +19,50 @@ pub struct Imported {
 impl Onnx {
     /// Builds the graph. An input whose value decides a shape takes that value from `values`.
     pub fn import(&self, values: &Tensors) -> Result<Imported> {
-        let unsupported = self.unsupported_ops();
+        let unsupported = self.census.unsupported_ops();
         if !unsupported.is_empty() {
             return Err(Error::Unsupported(format!("unsupported ops: {}", unsupported.join(", "))));
         }
-        if !self.graph.sparse_initializer.is_empty() {
-            return Err(Error::Unsupported("sparse initializers are not supported".into()));
-        }
         // Inputs are declared first, but only the nodes tell which of them must be fixed.
-        let trial = self.build(values, BTreeSet::new())?;
-        if trial.fixed_inputs.is_empty() {
-            Ok(trial)
-        } else {
-            self.build(values, trial.fixed_inputs)
+        let (tensors, mut fixed_inputs) = (TensorReader::new(&self.path), BTreeSet::new());
+        loop {
+            let builder = Builder::new();
+            let (folder, functions) = (Folder::new(values), &self.functions);
+            let context = Context { builder: &builder, folder, tensors: &tensors, functions };
+            let built = self.build(&context, values, &fixed_inputs);
+            let more = context.folder.into_fixed_inputs();
+            if more.is_empty() {
+                return built.and(builder.finish()).map(|graph| Imported { graph, fixed_inputs });
+            }
+            fixed_inputs.extend(more);
         }
     }
 
-    fn build(&self, values: &Tensors, fixed_inputs: BTreeSet<String>) -> Result<Imported> {
-        let builder = Builder::new();
-        let mut scope = Scope {
-            builder: &builder,
-            values,
-            fixed_inputs: fixed_inputs.into(),
-            names: HashMap::new(),
-        };
-        for (name, tensor) in self.weights() {
-            scope.define(name, Binding::Weight(tensor))?;
-        }
+    fn build(&self, context: &Context, values: &Tensors, fixed: &BTreeSet<String>) -> Result<()> {
+        let builder = context.builder;
+        let mut scope = Scope::new(context, &self.opsets);
+        scope.define_initializers(&self.graph)?;
         for (name, ty) in self.inputs() {
-            let input = ty.and_then(|ty| scope.input(name, ty));
-            scope.define(name, input.map_err(|error| error.context(format!("input `{name}`")))?)?;
+            if fixed.contains(name) {
+                scope.define_weight(name, Ok(values[name].clone()))?;
+                continue;
+            }
+            let input = ty.map(|ty| builder.input(name, ty));
+            let input = builder.status().and(input);
+            scope.define_value(name, input.map_err(|e| e.context(format!("input `{name}`")))?)?;
         }
-        for node in self.graph.node.iter().filter(|node| !node.is_constant()) {
-            self.add_node(&mut scope, node).map_err(|error| error.context(node.describe()))?;
-        }
+        scope.add_nodes(&self.graph.node)?;
         ensure!(!self.graph.output.is_empty(), "the model has no outputs");
         for ValueInfoProto { name, .. } in &self.graph.output {
             let value = scope.tracer(name);
             builder.output(name, value.map_err(|error| error.context("among the outputs"))?);
         }
-        self.keep_unused_weights(&scope);
-        let fixed_inputs = scope.fixed_inputs.into_inner();
-        Ok(Imported { graph: builder.finish()?, fixed_inputs })
-    }
-
-    fn add_node<'m>(&self, scope: &mut Scope<'m, '_>, node: &'m NodeProto) -> Result<()> {
-        let reader = self.reader(node).expect("unsupported ops were refused");
-        let results = Node::read(node, scope, reader)?;
-        for (position, name) in node.output.iter().enumerate().filter(|(_, n)| !n.is_empty()) {
-            let result = results.get(position).ok_or_else(|| {
-                invalid!("expected at most {} outputs, got {}", results.len(), node.output.len())
-            })?;
-            scope.define(name, Binding::Value(result.labelled(name)))?;
-        }
-        Ok(())
-    }
-
-    /// A weight that no node mentions still has a gradient, of zero.
-    fn keep_unused_weights(&self, scope: &Scope) {
+        // A weight that no node mentions still has a gradient, of zero.
         let used: HashSet<_> = self.graph.node.iter().flat_map(|node| &node.input).collect();
         for unused in self.graph.initializer.iter().filter(|each| !used.contains(&each.name)) {
-            if let Some(Binding::Weight(Ok(tensor))) = scope.names.get(&*unused.name) {
-                scope.builder.weight(&unused.name, tensor.clone());
-            }
+            scope.tracer(&unused.name).ok();
         }
+        Ok(())
     }
 
     /// The inputs that are not also initializers.
@@ -123,78 +101,5 @@ impl ValueInfoProto {
         };
         let dtype = tensor::dtype(self.tensor_type()?.elem_type.into())?;
         Ok(Type::new(dtype, self.dims()?.iter().enumerate().map(dim)))
-    }
-}
-
-enum Binding<'b> {
-    /// It joins the graph when a node uses it as data, so slice bounds and the like never do.
-    Weight(Result<Tensor>),
-    Value(Tracer<'b>),
-}
-
-pub(crate) struct Scope<'m, 'b> {
-    pub builder: &'b Builder,
-    values: &'m Tensors,
-    fixed_inputs: RefCell<BTreeSet<String>>,
-    names: HashMap<&'m str, Binding<'b>>,
-}
-
-impl<'m, 'b> Scope<'m, 'b> {
-    pub fn tracer(&self, name: &str) -> Result<Tracer<'b>> {
-        match self.binding(name)? {
-            Binding::Weight(_) => Ok(self.builder.weight(name, self.value(name)?)),
-            Binding::Value(value) => Ok(*value),
-        }
-    }
-
-    /// The contents of a tensor that must be known before the run.
-    pub fn value(&self, name: &str) -> Result<Tensor> {
-        match self.binding(name)? {
-            Binding::Weight(tensor) => {
-                tensor.clone().map_err(|error| error.context(format!("weight `{name}`")))
-            }
-            Binding::Value(value) => match value.op() {
-                Op::Constant { tensor, .. } => Ok(tensor),
-                Op::Input { name, ty } => self.fix_input(name, &ty),
-                _ => Err(Error::Unsupported(format!(
-                    "`{name}` must be a weight or an input of the model, but it is computed"
-                ))),
-            },
-        }
-    }
-
-    fn fix_input(&self, name: String, ty: &Type) -> Result<Tensor> {
-        let tensor = self.values.get(&name).ok_or_else(|| {
-            invalid!(
-                "the value of input `{name}` is needed to compile, and none was given; \
-                 `grad` and `compile` take it as --const {name}=FILE.npy"
-            )
-        })?;
-        let fits = |(dim, &length): (&Dim, &usize)| {
-            dim.as_constant().is_none_or(|fixed| fixed == length as i64)
-        };
-        let alike = (tensor.dtype(), tensor.shape().len()) == (ty.dtype, ty.rank())
-            && ty.shape.iter().zip_eq(tensor.shape()).all(fits);
-        ensure!(alike, "input `{name}`: expected {ty}, got {}", tensor.ty());
-        self.fixed_inputs.borrow_mut().insert(name);
-        Ok(tensor.clone())
-    }
-
-    fn input(&self, name: &str, ty: Type) -> Result<Binding<'b>> {
-        if self.fixed_inputs.borrow().contains(name) {
-            return Ok(Binding::Weight(Ok(self.values[name].clone())));
-        }
-        let input = self.builder.input(name, ty);
-        self.builder.status().map(|()| Binding::Value(input))
-    }
-
-    fn binding(&self, name: &str) -> Result<&Binding<'b>> {
-        let binding = self.names.get(name);
-        binding.ok_or_else(|| invalid!("no input, weight or earlier node gives `{name}`"))
-    }
-
-    fn define(&mut self, name: &'m str, binding: Binding<'b>) -> Result<()> {
-        ensure!(self.names.insert(name, binding).is_none(), "`{name}` is defined twice");
-        Ok(())
     }
 }

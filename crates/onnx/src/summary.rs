@@ -46,14 +46,13 @@ impl Onnx {
             self.graph.output.iter().map(|output| {
                 (output.name.clone(), inferred.get(&*output.name).map(|&ty| ty.clone()))
             });
-        let unsupported_ops = self.unsupported_ops();
+        let unsupported_ops = self.census.unsupported_ops();
         let problem = graph.as_ref().err().filter(|_| unsupported_ops.is_empty());
-        let op_counts = self.graph.node.iter().counts_by(|node| node.qualified_op());
         Summary {
             inputs: self.inputs().into_iter().map(|(name, ty)| (name.into(), ty)).collect(),
             outputs: outputs.collect(),
             weights: weights.collect(),
-            op_counts: op_counts.into_iter().collect(),
+            op_counts: self.census.op_counts.clone(),
             problem: problem.map(ToString::to_string),
             unsupported_ops,
         }

@@ -1,7 +1,8 @@
 //! Weights: initializers and Constant nodes, as raw bytes, typed lists or external data.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 use gradfuse_ir::{DType, Error, Result, Tensor, ensure, invalid};
@@ -34,7 +35,7 @@ pub fn dtype(code: i64) -> Result<DType> {
 impl Onnx {
     /// Each weight by name. One that cannot be read is an error only for those who use it.
     pub(crate) fn weights(&self) -> Vec<(&str, Result<Tensor>)> {
-        let mut reader = TensorReader { model: &self.path, external: HashMap::new() };
+        let reader = TensorReader::new(&self.path);
         let initializers = self.graph.initializer.iter();
         let mut weights = initializers.map(|each| (&*each.name, reader.read(each))).collect_vec();
         for node in self.graph.node.iter().filter(|node| node.is_constant()) {
@@ -44,14 +45,18 @@ impl Onnx {
     }
 }
 
-struct TensorReader<'m> {
-    model: &'m Path,
+pub(crate) struct TensorReader {
+    model: PathBuf,
     /// The external files that are mapped so far.
-    external: HashMap<&'m str, Bytes>,
+    external: RefCell<HashMap<String, Bytes>>,
 }
 
-impl<'m> TensorReader<'m> {
-    fn constant(&mut self, node: &'m NodeProto) -> Result<Tensor> {
+impl TensorReader {
+    pub fn new(model: &Path) -> Self {
+        Self { model: model.into(), external: RefCell::default() }
+    }
+
+    pub fn constant(&self, node: &NodeProto) -> Result<Tensor> {
         let [attribute] = &node.attribute[..] else {
             return Err(invalid!("a Constant takes one attribute, got {}", node.attribute.len()));
         };
@@ -68,7 +73,7 @@ impl<'m> TensorReader<'m> {
         }
     }
 
-    fn read(&mut self, tensor: &'m TensorProto) -> Result<Tensor> {
+    pub fn read(&self, tensor: &TensorProto) -> Result<Tensor> {
         let dtype = dtype(tensor.data_type.into())?;
         let shape: Result<Vec<_>, _> = tensor.dims.iter().map(|&n| usize::try_from(n)).collect();
         let shape = shape.map_err(|_| invalid!("the shape {:?} is negative", tensor.dims))?;
@@ -83,7 +88,7 @@ impl<'m> TensorReader<'m> {
         Tensor::from_bytes(dtype, &shape, bytes)
     }
 
-    fn external_data(&mut self, tensor: &'m TensorProto, size: usize) -> Result<Bytes> {
+    fn external_data(&self, tensor: &TensorProto, size: usize) -> Result<Bytes> {
         let entry = |key| {
             tensor.external_data.iter().find(|entry| entry.key == key).map(|entry| &*entry.value)
         };
@@ -94,12 +99,13 @@ impl<'m> TensorReader<'m> {
         };
         let name = entry("location").ok_or_else(|| invalid!("external data has no location"))?;
         let (offset, length): (usize, usize) = (number("offset", 0)?, number("length", size)?);
-        if !self.external.contains_key(name) {
-            let file = files::beside(self.model, name).and_then(|path| files::map(&path));
+        let mut external = self.external.borrow_mut();
+        if !external.contains_key(name) {
+            let file = files::beside(&self.model, name).and_then(|path| files::map(&path));
             let file = file.map_err(|error| error.context(format!("external data `{name}`")))?;
-            self.external.insert(name, file);
+            external.insert(name.into(), file);
         }
-        let (file, end) = (&self.external[name], offset.saturating_add(length));
+        let (file, end) = (&external[name], offset.saturating_add(length));
         let held = file.len();
         ensure!(end <= held, "external data `{name}`: expected at least {end} bytes, got {held}");
         Ok(file.slice(offset..end))

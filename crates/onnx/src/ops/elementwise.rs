@@ -1,30 +1,37 @@
-//! Arithmetic, comparisons, logic, casts and activations.
+//! Arithmetic, functions, comparisons, logic and casts.
 
-use gradfuse_ir::{Error, Tracer, ensure, invalid};
+use gradfuse_ir::{DType, Op, Result, Tracer};
 
-use super::{Entry, Results, op};
+use super::{Entry, Results, composite, op, unary};
+use crate::lengths::aligned;
 use crate::node::Node;
 use crate::tensor::dtype;
 
 pub(super) const OPS: &[Entry] = &[
     op("Identity", 1, |node| unary(node, |x| x)),
     op("Abs", 6, |node| unary(node, Tracer::abs)),
-    op("Ceil", 6, |node| unary(node, |x| -(-x).floor())),
+    op("Ceil", 6, |node| node.composite("ceil", 1, &[])),
+    op("Cos", 7, |node| unary(node, Tracer::cos)),
+    op("Sin", 7, |node| unary(node, Tracer::sin)),
     op("Erf", 9, |node| unary(node, Tracer::erf)),
     op("Exp", 6, |node| unary(node, Tracer::exp)),
     op("Floor", 6, |node| unary(node, Tracer::floor)),
+    op("IsInf", 10, is_infinite),
     op("IsNaN", 9, |node| unary(node, |x| x.ne(x))),
     op("Log", 6, |node| unary(node, Tracer::log)),
+    op("Log1p", 29, |node| unary(node, Tracer::log1p)),
     op("Neg", 6, |node| unary(node, |x| -x)),
     op("Not", 1, |node| unary(node, |x| !x)),
     op("Reciprocal", 6, |node| unary(node, |x| 1.0 / x)),
-    op("Sigmoid", 6, |node| unary(node, Tracer::sigmoid)),
+    op("Round", 11, |node| node.composite("round", 1, &[])),
+    op("Sign", 9, |node| node.composite("sign", 1, &[])),
     op("Sqrt", 6, |node| unary(node, Tracer::sqrt)),
     op("Tanh", 6, |node| unary(node, Tracer::tanh)),
     op("Add", 7, |node| binary(node, |a, b| a + b)),
     op("Sub", 7, |node| binary(node, |a, b| a - b)),
     op("Mul", 7, |node| binary(node, |a, b| a * b)),
     op("Div", 7, |node| binary(node, |a, b| a / b)),
+    op("Mod", 10, remainder),
     op("Pow", 7, pow),
     op("Equal", 7, |node| binary(node, Tracer::eq)),
     op("Greater", 7, |node| binary(node, Tracer::gt)),
@@ -34,53 +41,85 @@ pub(super) const OPS: &[Entry] = &[
     op("And", 7, |node| binary(node, |a, b| a & b)),
     op("Or", 7, |node| binary(node, |a, b| a | b)),
     op("Xor", 7, |node| binary(node, Tracer::ne)),
-    op("Max", 6, |node| variadic(node, Tracer::max)),
-    op("Min", 6, |node| variadic(node, Tracer::min)),
-    op("Sum", 6, |node| variadic(node, |a, b| a + b)),
-    op("Where", 9, |node| Ok(vec![node.input(1)?.where_true(node.input(0)?, node.input(2)?)])),
+    op("Max", 6, |node| Ok(vec![variadic(node, Tracer::max)?])),
+    op("Min", 6, |node| Ok(vec![variadic(node, Tracer::min)?])),
+    op("Sum", 6, |node| Ok(vec![variadic(node, |a, b| a + b)?])),
+    op("Mean", 6, |node| Ok(vec![variadic(node, |a, b| a + b)? / node.all_inputs()?.len() as f64])),
+    op("Where", 9, select),
+    op("Clip", 6, |node| {
+        let (least, greatest) = (node.float("min", f32::MIN)?, node.float("max", f32::MAX)?);
+        unary(node, |x| x.max(least).min(greatest))
+    }),
     op("Clip", 11, clip),
     op("Cast", 6, |node| cast(node, dtype(node.required_int("to")?)?)),
     op("CastLike", 15, |node| cast(node, node.input(1)?.dtype())),
-    op("Relu", 6, |node| node.composite("relu", 1, &[])),
-    op("Softplus", 1, |node| node.composite("softplus", 1, &[])),
-    op("Gelu", 20, gelu),
-    op("Swish", 24, swish),
 ];
 
 /// Each multiplication rounds, so a much larger power would lose digits.
-const MAX_EXPONENT: f64 = 16.0;
-
-fn unary<'b>(node: &Node<'_, 'b>, apply: fn(Tracer<'b>) -> Tracer<'b>) -> Results<'b> {
-    Ok(vec![apply(node.input(0)?)])
-}
+const MAX_FACTORS: f64 = 16.0;
 
 type Combine<'b> = fn(Tracer<'b>, Tracer<'b>) -> Tracer<'b>;
 
 fn binary<'b>(node: &Node<'_, 'b>, combine: Combine<'b>) -> Results<'b> {
-    Ok(vec![combine(node.input(0)?, node.input(1)?)])
+    let [a, b] = aligned([node.input(0)?, node.input(1)?])?;
+    Ok(vec![combine(a, b)])
 }
 
-fn variadic<'b>(node: &Node<'_, 'b>, combine: Combine<'b>) -> Results<'b> {
-    Ok(node.all_inputs()?.into_iter().reduce(combine).into_iter().collect())
+fn variadic<'b>(node: &Node<'_, 'b>, combine: Combine<'b>) -> Result<Tracer<'b>> {
+    let inputs = node.all_inputs()?;
+    inputs[1..].iter().try_fold(inputs[0], |a, &b| aligned([a, b]).map(|[a, b]| combine(a, b)))
+}
+
+fn select<'b>(node: &Node<'_, 'b>) -> Results<'b> {
+    let [condition, a, b] = aligned([node.input(0)?, node.input(1)?, node.input(2)?])?;
+    Ok(vec![a.where_true(condition, b)])
+}
+
+fn is_infinite<'b>(node: &Node<'_, 'b>) -> Results<'b> {
+    let x = node.input(0)?;
+    Ok(vec![match (node.flag("detect_negative", true)?, node.flag("detect_positive", true)?) {
+        (true, true) => x.abs().eq(f64::INFINITY),
+        (true, false) => x.eq(f64::NEG_INFINITY),
+        (false, true) => x.eq(f64::INFINITY),
+        (false, false) => node.builder().full(false, &x.ty().with_dtype(DType::Bool)),
+    }])
+}
+
+fn remainder<'b>(node: &Node<'_, 'b>) -> Results<'b> {
+    let [a, b] = aligned([node.input(0)?, node.input(1)?])?;
+    Ok(vec![if node.flag("fmod", false)? { a.fmod(b) } else { composite("mod", &[a, b])? }])
 }
 
 fn pow<'b>(node: &Node<'_, 'b>) -> Results<'b> {
-    let (x, given) = (node.input(0)?, node.value(1)?);
-    let exponent = given.values().next().map(|value| value.as_f64()).filter(|exponent| {
-        given.len() == 1 && exponent.abs() <= MAX_EXPONENT && (exponent * 2.0).fract() == 0.0
-    });
-    let exponent = exponent.ok_or_else(|| {
-        Error::Unsupported(format!(
-            "the exponent must be one multiple of 0.5 within ±{MAX_EXPONENT}, got {given:?}"
-        ))
-    })?;
-    let (x, is_whole) = (x.with_rank(given.shape().len()), exponent.fract() == 0.0);
-    let is_defined = x.dtype().is_float() || (is_whole && exponent >= 0.0);
-    ensure!(is_defined, "the exponent {exponent} needs floats, got {}", x.ty());
+    let x = node.input(0)?;
+    if let Some(power) = small_power(node, x)? {
+        return Ok(vec![power]);
+    }
+    let [x, exponent] = aligned([x, node.input(1)?])?;
+    let is_mixed = x.dtype().is_integer() && exponent.dtype().is_float();
+    let common = if is_mixed { DType::F64 } else { x.dtype().arithmetic() };
+    Ok(vec![x.cast(common).pow(exponent.cast(common)).cast(x.dtype())])
+}
+
+/// Products and a root, if the exponent is one small multiple of 0.5 that is known by now.
+fn small_power<'b>(node: &Node<'_, 'b>, x: Tracer<'b>) -> Result<Option<Tracer<'b>>> {
+    let is_scalar_input = |y: Tracer| y.rank() == 0 && matches!(y.op(), Op::Input { .. });
+    let given = match node.known(1)? {
+        None if is_scalar_input(node.input(1)?) => node.folded(1).ok(),
+        known => known,
+    };
+    let Some(given) = given.filter(|given| given.elements.len() == 1) else { return Ok(None) };
+    let exponent = given.elements[0].fixed().map_or(f64::NAN, |value| value.as_f64());
+    let is_whole = exponent.fract() == 0.0;
+    let is_small = exponent.abs() <= MAX_FACTORS && (exponent * 2.0).fract() == 0.0;
+    if !(is_small && (x.dtype().is_float() || (is_whole && exponent >= 0.0))) {
+        return Ok(None);
+    }
+    let x = x.with_rank(given.shape.len());
     let factors = std::iter::repeat_n(x, exponent.abs() as usize);
     let power = factors.chain((!is_whole).then(|| x.sqrt())).reduce(|a, b| a * b);
     let power = power.unwrap_or_else(|| node.builder().full(1.0, &x.ty()));
-    Ok(vec![if exponent < 0.0 { 1.0 / power } else { power }])
+    Ok(Some(if exponent < 0.0 { 1.0 / power } else { power }))
 }
 
 fn clip<'b>(node: &Node<'_, 'b>) -> Results<'b> {
@@ -89,21 +128,8 @@ fn clip<'b>(node: &Node<'_, 'b>) -> Results<'b> {
     Ok(vec![node.optional_input(2)?.map_or(raised, |greatest| raised.min(greatest))])
 }
 
-fn cast<'b>(node: &Node<'_, 'b>, to: gradfuse_ir::DType) -> Results<'b> {
+fn cast<'b>(node: &Node<'_, 'b>, to: DType) -> Results<'b> {
     node.ignore("saturate");
     node.ignore("round_mode");
     Ok(vec![node.input(0)?.cast(to)])
-}
-
-fn gelu<'b>(node: &Node<'_, 'b>) -> Results<'b> {
-    match &*node.text("approximate", "none")? {
-        "none" => node.composite("gelu", 1, &[]),
-        "tanh" => node.composite("gelu_tanh", 1, &[]),
-        other => Err(invalid!("`approximate` must be none or tanh, got {other:?}")),
-    }
-}
-
-fn swish<'b>(node: &Node<'_, 'b>) -> Results<'b> {
-    let x = node.input(0)?;
-    Ok(vec![x * (x * node.float("alpha", 1.0)?).sigmoid()])
 }

@@ -1,9 +1,9 @@
-//! Norms, softmax and CTC.
+//! Norms, softmax, dropout and CTC.
 
-use gradfuse_ir::{Attribute, Dim, Result, ensure, resolve_axis};
+use gradfuse_ir::{DType, Dim, Error, Result, ensure};
 
-use super::{Entry, Results, op};
-use crate::node::Node;
+use super::{Entry, Results, distinct_axes, op};
+use crate::node::{Node, Setting};
 use crate::proto::DataType;
 use crate::tensor::dtype;
 
@@ -14,15 +14,20 @@ pub(super) const OPS: &[Entry] = &[
     op("GroupNormalization", 21, |node| node.composite("group_norm", 3, &grouping(node)?)),
     op("InstanceNormalization", 6, |node| node.composite("instance_norm", 3, &[epsilon(node)?])),
     op("LayerNormalization", 17, layer_norm),
+    op("LpNormalization", 1, lp_norm),
+    op("MeanVarianceNormalization", 9, mean_variance_norm),
     op("RMSNormalization", 23, rms_norm),
     op("Softmax", 1, |node| over_trailing_axes(node, "softmax")),
     op("Softmax", 13, |node| node.composite("softmax", 1, &[axis(node)?])),
     op("LogSoftmax", 1, |node| over_trailing_axes(node, "log_softmax")),
     op("LogSoftmax", 13, |node| node.composite("log_softmax", 1, &[axis(node)?])),
+    op("Dropout", 7, |node| {
+        node.ignore("ratio");
+        keep_everything(node)
+    }),
+    op("Dropout", 12, dropout),
     Entry { domain: "gradfuse", ..op("CTCLoss", 1, ctc_loss) },
 ];
-
-type Setting = (&'static str, Attribute);
 
 fn epsilon(node: &Node) -> Result<Setting> {
     Ok(("epsilon", node.float("epsilon", 1e-5)?.into()))
@@ -72,11 +77,45 @@ fn rms_norm<'b>(node: &Node<'_, 'b>) -> Results<'b> {
     node.composite("rms_norm", 2, &[axis(node)?, epsilon(node)?])
 }
 
+fn lp_norm<'b>(node: &Node<'_, 'b>) -> Results<'b> {
+    let x = node.input(0)?;
+    let (axes, order) = ([node.axis(-1, x.rank())?], node.int("p")?.unwrap_or(2));
+    ensure!(matches!(order, 1 | 2), "`p` must be 1 or 2, got {order}");
+    let total = if order == 1 { x.abs() } else { x * x }.sum(&axes);
+    // Zeros stay zeros, and the root is never taken of 0, where its gradient is infinite.
+    let total = total.unless(total.eq(0.0), 1.0);
+    Ok(vec![x / if order == 1 { total } else { total.sqrt() }])
+}
+
+fn mean_variance_norm<'b>(node: &Node<'_, 'b>) -> Results<'b> {
+    let x = node.input(0)?;
+    let axes = distinct_axes(&node.ints("axes")?.unwrap_or(vec![0, 2, 3]), x.rank())?;
+    let axes = if axes.is_empty() { (0..x.rank()).collect() } else { axes };
+    let wide = x.cast(x.dtype().arithmetic());
+    let centred = wide - wide.sum(&axes) / &x.count(&axes);
+    let deviation = ((centred * centred).sum(&axes) / &x.count(&axes)).sqrt();
+    Ok(vec![(centred / (deviation + node.float("epsilon", 1e-9)?)).cast(x.dtype())])
+}
+
+fn dropout<'b>(node: &Node<'_, 'b>) -> Results<'b> {
+    node.ignore("seed");
+    let is_training = node.has_input(2) && node.number(2)?.is_true();
+    if is_training && (!node.has_input(1) || node.number(1)?.is_true()) {
+        return Err(Error::Unsupported("dropping elements at random is not supported".into()));
+    }
+    keep_everything(node)
+}
+
+fn keep_everything<'b>(node: &Node<'_, 'b>) -> Results<'b> {
+    let x = node.input(0)?;
+    Ok(vec![x, node.builder().full(true, &x.ty().with_dtype(DType::Bool))])
+}
+
 /// Before opset 13, the axes from `axis` on count as one.
 fn over_trailing_axes<'b>(node: &Node<'_, 'b>, composite: &str) -> Results<'b> {
     let x = node.input(0)?;
     let mut rows = x.shape();
-    let trailing = rows.split_off(resolve_axis(node.int("axis")?.unwrap_or(1), x.rank())?);
+    let trailing = rows.split_off(node.axis(1, x.rank())?);
     rows.push(trailing.iter().product::<Dim>());
     let results = node.builder().composite(composite, &[Some(x.reshape(&rows))], &[])?;
     Ok(vec![results[0].reshape(&x.shape())])

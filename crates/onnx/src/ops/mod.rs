@@ -1,20 +1,40 @@
 //! The table of ops. To add one, add a line to a table here; to follow a change in a later opset,
 //! add another line with the same name.
 
+mod activations;
+mod control;
 mod elementwise;
+mod generators;
+mod indexing;
 mod layers;
+mod products;
 mod reduction;
 mod shapes;
+mod slices;
+mod windows;
 
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
-use gradfuse_ir::{Result, Tracer};
+use gradfuse_ir::{DType, Result, Tracer, ensure, resolve_axis};
 use itertools::Itertools;
 
 use crate::node::Node;
+use crate::proto::OperatorSetIdProto;
 
-const TABLES: &[&[Entry]] = &[elementwise::OPS, layers::OPS, reduction::OPS, shapes::OPS];
+const TABLES: &[&[Entry]] = &[
+    activations::OPS,
+    control::OPS,
+    elementwise::OPS,
+    generators::OPS,
+    indexing::OPS,
+    layers::OPS,
+    products::OPS,
+    reduction::OPS,
+    shapes::OPS,
+    slices::OPS,
+    windows::OPS,
+];
 
 type Results<'b> = Result<Vec<Tracer<'b>>>;
 
@@ -37,9 +57,41 @@ pub(crate) fn canonical(domain: &str) -> &str {
     if domain == "ai.onnx" { "" } else { domain }
 }
 
+/// The version of `domain` among those that a model or a function imports.
+pub(crate) fn opset(domain: &str, opsets: &[OperatorSetIdProto]) -> Option<i64> {
+    let opset = opsets.iter().find(|opset| canonical(&opset.domain) == canonical(domain));
+    opset.map(|opset| opset.version)
+}
+
 pub(crate) fn find(domain: &str, name: &str, opset: i64) -> Option<Reader> {
     static BY_NAME: LazyLock<HashMap<&str, Vec<&Entry>>> =
         LazyLock::new(|| TABLES.iter().copied().flatten().into_group_map_by(|entry| entry.name));
     let applies = |entry: &&&Entry| entry.domain == canonical(domain) && entry.since <= opset;
     BY_NAME.get(name)?.iter().filter(applies).max_by_key(|entry| entry.since).map(|e| e.read)
+}
+
+fn distinct_axes(given: &[i64], rank: usize) -> Result<Vec<usize>> {
+    let axes: Vec<_> = given.iter().map(|&axis| resolve_axis(axis, rank)).try_collect()?;
+    ensure!(axes.iter().all_unique(), "an axis is listed twice in {given:?}");
+    Ok(axes)
+}
+
+/// A vector laid along one axis of a tensor of this rank.
+fn along(vector: Tracer, axis: usize, rank: usize) -> Tracer {
+    vector.unsqueeze(&(0..rank).filter(|&other| other != axis).collect_vec())
+}
+
+/// The position of each element of `x` along `axis`, in a form that stretches to `x`.
+fn positions(x: Tracer, axis: usize) -> Tracer {
+    along(x.builder().iota(&x.shape()[axis], DType::I64), axis, x.rank())
+}
+
+fn unary<'b>(node: &Node<'_, 'b>, apply: impl Fn(Tracer<'b>) -> Tracer<'b>) -> Results<'b> {
+    Ok(vec![apply(node.input(0)?)])
+}
+
+/// A composite op with one result.
+fn composite<'b>(name: &str, operands: &[Tracer<'b>]) -> Result<Tracer<'b>> {
+    let given = operands.iter().copied().map(Some).collect_vec();
+    Ok(operands[0].builder().composite(name, &given, &[])?[0])
 }

@@ -1,64 +1,78 @@
-//! Ops that only move elements.
+//! Ops that rearrange or repeat all the elements.
 
 use gradfuse_ir::limits::MAX_ELEMENTS;
-use gradfuse_ir::{Dim, Result, ensure, invalid, resolve_axis};
+use gradfuse_ir::{Dim, Tracer, Type, ensure, invalid, resolve_axis};
 use itertools::Itertools;
 
-use super::{Entry, Results, op};
+use super::{Entry, Results, distinct_axes, op};
+use crate::lengths::aligned;
 use crate::node::Node;
 
 pub(super) const OPS: &[Entry] = &[
-    op("Concat", 4, concat),
+    op("Expand", 8, expand),
+    op("Flatten", 1, flatten),
     op("Reshape", 5, reshape),
-    op("Slice", 10, slice),
     op("Squeeze", 1, |node| squeeze(node, node.ints("axes")?)),
     op("Squeeze", 13, |node| squeeze(node, node.optional_list(1)?)),
+    op("Tile", 6, tile),
     op("Transpose", 1, transpose),
-    op("Unsqueeze", 1, |node| {
-        unsqueeze(node, &node.ints("axes")?.ok_or_else(|| invalid!("`axes` is missing"))?)
-    }),
+    op("Unsqueeze", 1, |node| unsqueeze(node, &node.required_ints("axes")?)),
     op("Unsqueeze", 13, |node| unsqueeze(node, &node.list(1)?)),
 ];
 
-fn distinct_axes(given: &[i64], rank: usize) -> Result<Vec<usize>> {
-    let axes: Vec<_> = given.iter().map(|&axis| resolve_axis(axis, rank)).try_collect()?;
-    ensure!(axes.iter().all_unique(), "an axis is listed twice in {given:?}");
-    Ok(axes)
+/// The operand and the shape stretch to each other.
+fn expand<'b>(node: &Node<'_, 'b>) -> Results<'b> {
+    let x = node.input(0)?;
+    let frame = node.builder().full(0, &Type::new(x.dtype(), node.dims(1)?));
+    let rank = x.rank().max(frame.rank());
+    let [x, frame] = aligned([x, frame])?;
+    let lengths = x.with_rank(rank).shape().into_iter().zip(frame.with_rank(rank).shape());
+    let shape = lengths.map(|(own, wanted)| if own.is(1) { wanted } else { own });
+    Ok(vec![x.broadcast(&shape.collect_vec())])
 }
 
-fn concat<'b>(node: &Node<'_, 'b>) -> Results<'b> {
-    let parts = node.all_inputs()?;
-    let axis = resolve_axis(node.required_int("axis")?, parts[0].rank())?;
-    Ok(vec![node.builder().concat(&parts, axis)?])
+fn flatten<'b>(node: &Node<'_, 'b>) -> Results<'b> {
+    let (x, given) = (node.input(0)?, node.int("axis")?.unwrap_or(1));
+    let axis = if given == x.rank() as i64 { x.rank() } else { resolve_axis(given, x.rank())? };
+    let shape = x.shape();
+    Ok(vec![x.reshape(&[shape[..axis].iter().product(), shape[axis..].iter().product()])])
 }
 
+/// A length that is computed from open dims stands for itself, even where it is 0.
 fn reshape<'b>(node: &Node<'_, 'b>) -> Results<'b> {
-    let (x, given) = (node.input(0)?, node.list(1)?);
+    let (x, given) = (node.input(0)?, node.dims(1)?);
     let (ty, zero_copies) = (x.ty(), !node.flag("allowzero", false)?);
     let unfit = || invalid!("{ty} cannot take the shape {given:?}");
-    let size = given.iter().fold(1i64, |size, &length| size.saturating_mul(length.max(1)));
-    let inferred = given.iter().positions(|&length| length == -1).at_most_one();
+    let fixed = given.iter().filter_map(Dim::as_constant);
+    let size = fixed.fold(1i64, |size, length| size.saturating_mul(length.max(1)));
+    let inferred = given.iter().positions(|length| length.is(-1)).at_most_one();
     let inferred = inferred.ok().filter(|_| size <= MAX_ELEMENTS).ok_or_else(unfit)?;
-    let length = |(axis, &length): (usize, &i64)| match length {
-        -1 => Some(1.into()),
-        0 if zero_copies => ty.shape.get(axis).cloned(),
-        _ => (length >= 0).then(|| length.into()),
+    let length = |(axis, length): (usize, &Dim)| match length.as_constant() {
+        Some(-1) => Some(1.into()),
+        Some(0) if zero_copies => ty.shape.get(axis).cloned(),
+        Some(..0) => None,
+        _ => Some(length.clone()),
     };
     let shape: Option<Vec<Dim>> = given.iter().enumerate().map(length).collect();
     let mut shape = shape.ok_or_else(unfit)?;
     if let Some(axis) = inferred {
         let others: Dim = shape.iter().product();
         ensure!(!others.is(0), "{}", unfit());
-        shape[axis] = ty.elements().floor_div(others);
+        shape[axis] = quotient(ty.elements(), &shape);
     }
     Ok(vec![x.reshape(&shape)])
 }
 
-fn slice<'b>(node: &Node<'_, 'b>) -> Results<'b> {
-    let mut settings = vec![("starts", node.list(1)?.into()), ("ends", node.list(2)?.into())];
-    settings.extend(node.optional_list(3)?.map(|axes| ("axes", axes.into())));
-    settings.extend(node.optional_list(4)?.map(|steps| ("steps", steps.into())));
-    node.composite("strided_slice", 1, &settings)
+/// Cancels the factors that divide exactly, so that only the others round.
+fn quotient(mut elements: Dim, factors: &[Dim]) -> Dim {
+    let mut divisor = Dim::from(1);
+    for factor in factors {
+        match elements.exact_div(factor) {
+            Some(rest) => elements = rest,
+            None => divisor = divisor * factor,
+        }
+    }
+    elements.floor_div(divisor)
 }
 
 fn squeeze<'b>(node: &Node<'_, 'b>, axes: Option<Vec<i64>>) -> Results<'b> {
@@ -84,6 +98,23 @@ fn squeeze<'b>(node: &Node<'_, 'b>, axes: Option<Vec<i64>>) -> Results<'b> {
 fn unsqueeze<'b>(node: &Node<'_, 'b>, axes: &[i64]) -> Results<'b> {
     let x = node.input(0)?;
     Ok(vec![x.unsqueeze(&distinct_axes(axes, x.rank() + axes.len())?)])
+}
+
+fn tile<'b>(node: &Node<'_, 'b>) -> Results<'b> {
+    let (mut x, repeats) = (node.input(0)?, node.dims(1)?);
+    ensure!(repeats.len() == x.rank(), "{} needs a count for each axis, got {repeats:?}", x.ty());
+    for (axis, count) in repeats.iter().enumerate().filter(|(_, count)| !count.is(1)) {
+        x = repeated(x, axis, count);
+        node.builder().status()?;
+    }
+    Ok(vec![x])
+}
+
+fn repeated<'b>(x: Tracer<'b>, axis: usize, count: &Dim) -> Tracer<'b> {
+    let (mut copies, mut joined) = (x.shape(), x.shape());
+    copies.insert(axis, count.clone());
+    joined[axis] = &joined[axis] * count;
+    x.unsqueeze(&[axis]).broadcast(&copies).reshape(&joined)
 }
 
 fn transpose<'b>(node: &Node<'_, 'b>) -> Results<'b> {

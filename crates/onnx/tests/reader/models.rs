@@ -12,10 +12,10 @@ pub fn node(op: &str, inputs: &str, outputs: &str, attribute: &[AttributeProto])
     NodeProto {
         input: names(inputs),
         output: names(outputs),
-        name: String::new(),
         op_type: op.into(),
         attribute: attribute.to_vec(),
         domain: domain.into(),
+        ..Default::default()
     }
 }
 
@@ -73,6 +73,6 @@ pub fn save(graph: &GraphProto, opset: i64, path: &Path) {
     let import =
         |(domain, version): (&str, _)| OperatorSetIdProto { domain: domain.into(), version };
     let opset_import = [("", opset), ("gradfuse", 1)].map(import).into();
-    let model = ModelProto { graph: Some(graph.clone()), opset_import };
+    let model = ModelProto { graph: Some(graph.clone()), opset_import, functions: vec![] };
     std::fs::write(path, model.encode_to_vec()).unwrap();
 }

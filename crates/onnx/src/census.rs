@@ -1,0 +1,100 @@
+//! Counts the ops of a file, in its subgraphs and functions too, before any is imported.
+
+use std::collections::{BTreeMap, HashMap};
+
+use gradfuse_ir::limits::{MAX_NESTING, MAX_NODES};
+use gradfuse_ir::{Error, Result};
+
+use crate::ops;
+use crate::proto::{NodeProto, OperatorSetIdProto};
+use crate::scope::{Callee, Functions};
+
+#[derive(Default)]
+pub(crate) struct Census {
+    /// A function's nodes count once, however often it is called.
+    pub op_counts: BTreeMap<String, usize>,
+    /// For each op that cannot be read, its opset and the first node that uses it.
+    unsupported: BTreeMap<String, String>,
+    functions: HashMap<(String, String), Extent>,
+}
+
+/// The size of some nodes once every call is replaced by its function's body.
+#[derive(Clone, Copy, Default)]
+struct Extent {
+    nodes: usize,
+    depth: usize,
+}
+
+impl Census {
+    pub fn of(
+        nodes: &[NodeProto],
+        opsets: &[OperatorSetIdProto],
+        functions: &Functions,
+    ) -> Result<Self> {
+        let mut census = Self::default();
+        census.count(nodes, opsets, functions, 0).map(|_| census)
+    }
+
+    pub fn unsupported_ops(&self) -> Vec<String> {
+        self.unsupported.iter().map(|(op, place)| format!("{op} ({place})")).collect()
+    }
+
+    fn count(
+        &mut self,
+        nodes: &[NodeProto],
+        opsets: &[OperatorSetIdProto],
+        functions: &Functions,
+        depth: usize,
+    ) -> Result<Extent> {
+        let mut extent = Extent { nodes: nodes.len(), depth: 0 };
+        extent.check(depth)?;
+        for node in nodes {
+            *self.op_counts.entry(node.qualified_op()).or_default() += 1;
+            for graph in node.attribute.iter().filter(|attribute| !attribute.g.is_empty()) {
+                extent.include(self.count(&graph.graph()?.node, opsets, functions, depth + 1)?);
+            }
+            match functions.callee(node, opsets) {
+                Some(Callee::Function(function)) => {
+                    let key = (node.qualified_op(), node.overload.clone());
+                    if !self.functions.contains_key(&key) {
+                        let own_opsets = &function.opset_import;
+                        let body = self.count(&function.node, own_opsets, functions, depth + 1)?;
+                        self.functions.insert(key.clone(), body);
+                    }
+                    extent.include(self.functions[&key]);
+                }
+                None if !node.is_constant() => self.refuse(node, opsets),
+                _ => {}
+            }
+            extent.check(depth)?;
+        }
+        Ok(extent)
+    }
+
+    fn refuse(&mut self, node: &NodeProto, opsets: &[OperatorSetIdProto]) {
+        self.unsupported.entry(node.qualified_op()).or_insert_with(|| {
+            let opset = ops::opset(&node.domain, opsets);
+            let opset = opset.map_or("no opset".into(), |version| format!("opset {version}"));
+            format!("{opset}, first at `{}`", node.label())
+        });
+    }
+}
+
+impl Extent {
+    fn include(&mut self, inner: Self) {
+        self.nodes += inner.nodes;
+        self.depth = self.depth.max(inner.depth + 1);
+    }
+
+    fn check(self, outer_depth: usize) -> Result<()> {
+        let Self { nodes, depth } = self;
+        if nodes > MAX_NODES {
+            return Err(Error::Limit(format!("{nodes} nodes are past the limit of {MAX_NODES}")));
+        }
+        if outer_depth + depth > MAX_NESTING {
+            let what = "subgraphs and calls of functions";
+            return Err(Error::Limit(format!("{what} nest past the limit of {MAX_NESTING}")));
+        }
+        Ok(())
+    }
+}

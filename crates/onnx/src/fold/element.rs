@@ -1,0 +1,241 @@
+//! One element of a value that is known before the run, and what the elementwise ops do to it.
+
+use gradfuse_ir::{BinaryOp, Comparison, DType, Dim, Op, Scalar, UnaryOp};
+
+use crate::lengths::{Lengths, atom_count, when_large};
+
+/// Keeps a chain of products from growing without end.
+const MAX_ATOMS: usize = 256;
+
+/// The finest step of a float that may meet an open dim. A number such as 0.1 is no multiple of
+/// it, and the rounding of its products cannot be told in advance.
+const FLOAT_STEPS: f64 = 4096.0;
+
+/// An f32 holds every integer up to this one.
+const EXACT_IN_F32: i64 = 1 << 24;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Element {
+    Fixed(Scalar),
+    /// A numerator and a positive denominator. The latter is 1 for integers, and bools are 0 or 1.
+    Open(Dim, Dim),
+}
+
+impl Element {
+    pub fn of_dim(dim: Dim) -> Self {
+        dim.as_constant().map_or_else(|| Self::Open(dim, 1.into()), |n| Self::Fixed(n.into()))
+    }
+
+    pub fn fixed(&self) -> Option<Scalar> {
+        match self {
+            Self::Fixed(value) => Some(*value),
+            Self::Open(..) => None,
+        }
+    }
+
+    /// `None` unless this is a whole number.
+    pub fn dim(&self) -> Option<Dim> {
+        self.ratio().filter(|(_, denominator)| denominator.is(1)).map(|(numerator, _)| numerator)
+    }
+
+    fn ratio(&self) -> Option<(Dim, Dim)> {
+        match *self {
+            Self::Open(ref numerator, ref denominator) => {
+                Some((numerator.clone(), denominator.clone()))
+            }
+            Self::Fixed(Scalar::Int(n)) => Some((n.into(), 1.into())),
+            Self::Fixed(Scalar::Float(x)) => {
+                let scales = std::iter::successors(Some(1.0), |scale| Some(scale * 2.0));
+                let mut scales = scales.take_while(|&scale| scale <= FLOAT_STEPS);
+                let scale = scales.find(|scale| (x * scale).fract() == 0.0)?;
+                let fits = (x * scale).abs() <= EXACT_IN_F32 as f64;
+                fits.then(|| (((x * scale) as i64).into(), (scale as i64).into()))
+            }
+        }
+    }
+
+    /// Whether a run would compute this float without rounding.
+    fn is_exact(&self) -> bool {
+        let is_binary = |n: i64| n.unsigned_abs().is_power_of_two();
+        self.ratio().and_then(|(_, denominator)| denominator.as_constant()).is_some_and(is_binary)
+    }
+}
+
+/// Elementwise ops on elements. Each gives `None` for a result that no element can stand for.
+pub(super) struct Arithmetic<'a> {
+    pub lengths: &'a Lengths,
+    /// The results hold only where none of these is negative.
+    pub assumptions: Vec<Dim>,
+}
+
+impl Arithmetic<'_> {
+    /// `dtype` is that of the result.
+    pub fn apply(&mut self, op: &Op, operands: &[&Element], dtype: DType) -> Option<Element> {
+        use Element::Fixed;
+        match (op, operands) {
+            (Op::Unary(op), [Fixed(x)]) => Some(Fixed(op.evaluate(*x, dtype))),
+            (Op::Unary(op), [x]) => self.unary(*op, x, dtype),
+            (Op::Binary(op), [a, b]) => self.binary(*op, a, b, dtype),
+            (Op::Compare(op), [Fixed(a), Fixed(b)]) => Some(Fixed(op.evaluate(*a, *b).into())),
+            (Op::Compare(op), [a, b]) => self.compare(*op, a, b).map(Element::of_dim),
+            (Op::Select, [Fixed(condition), a, b]) => {
+                Some(if condition.is_true() { *a } else { *b }.clone())
+            }
+            (Op::Select, [condition, a, b]) => {
+                let (a, b) = (a.dim()?, b.dim()?);
+                self.number(condition.dim()? * (a - &b) + b, 1.into(), dtype)
+            }
+            (Op::Cast(_), [x]) => self.cast(x, dtype),
+            _ => None,
+        }
+    }
+
+    pub fn cast(&mut self, x: &Element, to: DType) -> Option<Element> {
+        if let Element::Fixed(value) = x {
+            return Some(Element::Fixed(value.cast(to)));
+        }
+        let (numerator, denominator) = x.ratio()?;
+        match to {
+            DType::Bool => Some(Element::of_dim(self.is_nonzero(&numerator))),
+            _ if to.is_float() => self.number(numerator, denominator, to),
+            _ => {
+                let whole = self.truncated(&numerator, &denominator);
+                self.number(whole, 1.into(), to)
+            }
+        }
+    }
+
+    fn unary(&mut self, op: UnaryOp, x: &Element, dtype: DType) -> Option<Element> {
+        let (numerator, denominator) = x.ratio()?;
+        match op {
+            UnaryOp::Neg => self.number(-numerator, denominator, dtype),
+            UnaryOp::Abs => self.number(self.magnitude(&numerator), denominator, dtype),
+            UnaryOp::Floor => self.number(numerator.floor_div(denominator), 1.into(), dtype),
+            UnaryOp::Not => Some(Element::of_dim(-numerator + 1)),
+            _ => None,
+        }
+    }
+
+    pub fn binary(
+        &mut self,
+        op: BinaryOp,
+        left: &Element,
+        right: &Element,
+        dtype: DType,
+    ) -> Option<Element> {
+        if let Some((a, b)) = left.fixed().zip(right.fixed()) {
+            return Some(Element::Fixed(op.evaluate(a, b, dtype)));
+        }
+        let ((a, a_under), (b, b_under)) = (left.ratio()?, right.ratio()?);
+        // A rounded quotient still falls between the right integers, but its multiples may not.
+        let is_shift = matches!(op, BinaryOp::Add | BinaryOp::Sub | BinaryOp::Max | BinaryOp::Min)
+            && (a_under.is(1) || b_under.is(1));
+        if !(is_shift || left.is_exact() && right.is_exact()) {
+            return None;
+        }
+        let under = &a_under * &b_under;
+        let (a_scaled, b_scaled) = (&a * &b_under, &b * &a_under);
+        let (numerator, denominator) = match op {
+            BinaryOp::Add => (a_scaled + b_scaled, under),
+            BinaryOp::Sub => (a_scaled - b_scaled, under),
+            BinaryOp::Mul | BinaryOp::And => (a * b, under),
+            BinaryOp::Max | BinaryOp::Or => (self.lengths.greatest(&a_scaled, &b_scaled), under),
+            BinaryOp::Min => (self.lengths.least(&a_scaled, &b_scaled), under),
+            BinaryOp::Div => {
+                let (over, under) = self.with_positive_divisor(a_scaled, b_scaled)?;
+                if dtype.is_float() {
+                    (over, under)
+                } else {
+                    (self.truncated(&over, &under), 1.into())
+                }
+            }
+            BinaryOp::Fmod => {
+                let (over, divisor) =
+                    self.with_positive_divisor(a_scaled.clone(), b_scaled.clone())?;
+                (a_scaled - self.truncated(&over, &divisor) * b_scaled, under)
+            }
+            BinaryOp::Pow => return None,
+        };
+        self.number(numerator, denominator, dtype)
+    }
+
+    /// The remainder with the sign of the divisor.
+    pub fn modulo(&mut self, a: &Element, b: &Element, dtype: DType) -> Option<Element> {
+        let (a, b) = (a.dim()?, b.dim()?);
+        let (over, under) = self.with_positive_divisor(a.clone(), b.clone())?;
+        self.number(a - over.floor_div(under) * b, 1.into(), dtype)
+    }
+
+    fn compare(&self, op: Comparison, a: &Element, b: &Element) -> Option<Dim> {
+        let ((a, a_under), (b, b_under)) = (a.ratio()?, b.ratio()?);
+        let excess = a * b_under - b * a_under;
+        Some(match op {
+            Comparison::Eq => -self.is_nonzero(&excess) + 1,
+            Comparison::Ne => self.is_nonzero(&excess),
+            Comparison::Gt => self.is_positive(&excess),
+            Comparison::Ge => self.is_positive(&(excess + 1)),
+            Comparison::Lt => self.is_positive(&-excess),
+            Comparison::Le => self.is_positive(&(-excess + 1)),
+        })
+    }
+
+    fn is_positive(&self, x: &Dim) -> Dim {
+        self.lengths.least(&self.lengths.greatest(x, &0.into()), &1.into())
+    }
+
+    fn is_nonzero(&self, x: &Dim) -> Dim {
+        self.is_positive(x) + self.is_positive(&-x.clone())
+    }
+
+    fn magnitude(&self, x: &Dim) -> Dim {
+        self.lengths.greatest(x, &-x.clone())
+    }
+
+    fn with_positive_divisor(&mut self, a: Dim, b: Dim) -> Option<(Dim, Dim)> {
+        let sign = when_large(&b).map(i64::signum).filter(|&sign| sign != 0)?;
+        self.assume(&b * sign - 1);
+        Some((a * sign, b * sign))
+    }
+
+    /// The quotient by a positive divisor, rounded toward 0.
+    fn truncated(&mut self, a: &Dim, b: &Dim) -> Dim {
+        if let Some(quotient) = a.exact_div(b) {
+            return quotient;
+        }
+        // Only tiny inputs make such a dividend negative, and a plain quotient is worth that loss.
+        if when_large(a).is_some_and(|value| value > 0) && !a.is_nonnegative() {
+            self.assume(a.clone());
+            return a.floor_div(b);
+        }
+        let part = |x: Dim| self.lengths.greatest(&x, &0.into()).floor_div(b);
+        part(a.clone()) - part(-a.clone())
+    }
+
+    fn assume(&mut self, nonnegative: Dim) {
+        if !self.lengths.is_nonnegative(&nonnegative) && !self.assumptions.contains(&nonnegative) {
+            self.assumptions.push(nonnegative);
+        }
+    }
+
+    fn number(&mut self, numerator: Dim, denominator: Dim, dtype: DType) -> Option<Element> {
+        let (numerator, denominator) = match numerator.exact_div(&denominator) {
+            Some(quotient) => (quotient, 1.into()),
+            None => (numerator, denominator),
+        };
+        match numerator.as_constant().zip(denominator.as_constant()) {
+            Some((n, 1)) => return Some(Element::Fixed(Scalar::Int(n).cast(dtype))),
+            Some((a, b)) => {
+                return Some(Element::Fixed(Scalar::Float(a as f64 / b as f64).cast(dtype)));
+            }
+            None => {}
+        }
+        let holds_a_length = dtype == DType::Bool || dtype.size() >= 4;
+        if !holds_a_length || atom_count(&numerator) + atom_count(&denominator) > MAX_ATOMS {
+            return None;
+        }
+        if dtype == DType::F32 {
+            self.assume(-self.magnitude(&numerator) + EXACT_IN_F32);
+        }
+        Some(Element::Open(numerator, denominator))
+    }
+}

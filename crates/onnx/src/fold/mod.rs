@@ -1,0 +1,151 @@
+//! Works out small values before the run, in terms of the open dims.
+//!
+//! This reads primitives, not ONNX ops. So every op that is made of them can take part in a
+//! model's shape arithmetic, and none needs a second rule for that.
+
+mod array;
+mod element;
+
+use std::cell::RefCell;
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::rc::Rc;
+
+use gradfuse_ir::{DType, Dim, Op, Result, Tensor, Tensors, Tracer, Type, Value, ensure, invalid};
+use itertools::Itertools;
+
+pub(crate) use array::Array;
+pub(crate) use element::Element;
+
+use crate::lengths::Lengths;
+
+/// What a value may depend on, beside literals and open dims.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Reach {
+    Literals,
+    Weights,
+    /// The inputs that are reached become constants.
+    Inputs,
+}
+
+impl Reach {
+    /// The most elements of any tensor on the way. Most nodes are tried with the shorter reaches.
+    pub fn limit(self) -> usize {
+        if self == Self::Inputs { 4096 } else { 64 }
+    }
+}
+
+pub(crate) struct Folder<'m> {
+    pub lengths: Lengths,
+    values: &'m Tensors,
+    fixed_inputs: RefCell<BTreeSet<String>>,
+    known: RefCell<HashMap<Value, Rc<Array>>>,
+    unknown: RefCell<HashSet<(Value, Reach)>>,
+}
+
+impl<'m> Folder<'m> {
+    pub fn new(values: &'m Tensors) -> Self {
+        let (lengths, fixed_inputs, known, unknown) = Default::default();
+        Self { lengths, values, fixed_inputs, known, unknown }
+    }
+
+    pub fn into_fixed_inputs(self) -> BTreeSet<String> {
+        self.fixed_inputs.into_inner()
+    }
+
+    /// The elements of `root`, or `None` if only a run can tell them.
+    pub fn fold(&self, root: Tracer, reach: Reach) -> Result<Option<Rc<Array>>> {
+        // Each value here waits for the one after it. A chain may be too long for recursion.
+        let mut waiting = vec![root];
+        while let Some(&value) = waiting.last() {
+            if self.known(value).is_some() {
+                waiting.pop();
+                continue;
+            }
+            match self.step(value, reach)? {
+                Step::Done(array) => drop(self.known.borrow_mut().insert(value.value(), array)),
+                Step::Needs(operand) => waiting.push(operand),
+                Step::Unknown => {
+                    self.unknown.borrow_mut().extend(waiting.iter().map(|x| (x.value(), reach)));
+                    return Ok(None);
+                }
+            }
+        }
+        Ok(self.known(root))
+    }
+
+    fn known(&self, value: Tracer) -> Option<Rc<Array>> {
+        self.known.borrow().get(&value.value()).cloned()
+    }
+
+    fn step<'b>(&self, value: Tracer<'b>, reach: Reach) -> Result<Step<'b>> {
+        let (ty, op) = (value.ty(), value.op());
+        if let (Op::Input { name, .. }, Reach::Inputs) = (&op, reach) {
+            return self.fix_input(name, &ty);
+        }
+        let is_out_of_reach = match op {
+            Op::Input { .. } => true,
+            Op::Constant { name: Some(_), .. } => reach < Reach::Weights,
+            _ => self.unknown.borrow().contains(&(value.value(), reach)),
+        };
+        let Some(shape) = small_shape(&ty, reach).filter(|_| !is_out_of_reach) else {
+            return Ok(Step::Unknown);
+        };
+        let mut operands = Vec::new();
+        for operand in value.operands() {
+            let Some(array) = self.known(operand) else { return Ok(Step::Needs(operand)) };
+            operands.push(array);
+        }
+        // The definition of `mod` mends a sign with selects, which would not give a plain dim.
+        let is_open = |x: &Rc<Array>| x.elements.iter().any(|each| each.fixed().is_none());
+        if let Op::Composite(composite) = &op
+            && !(composite.name() == "mod" && operands.iter().any(is_open))
+        {
+            let expanded = composite.expand(value.builder(), &value.operands())?;
+            let expanded = expanded[value.value().result];
+            return Ok(self.known(expanded).map_or(Step::Needs(expanded), Step::Done));
+        }
+        let operands = operands.iter().map(|operand| &**operand).collect_vec();
+        let array = Array::computed(&op, &operands, (ty.dtype, shape), &self.lengths);
+        Ok(array.map_or(Step::Unknown, |array| Step::Done(array.into())))
+    }
+
+    fn fix_input<'b>(&self, name: &str, ty: &Type) -> Result<Step<'b>> {
+        let tensor = self.values.get(name).ok_or_else(|| {
+            invalid!(
+                "the value of input `{name}` is needed to compile, and none was given; \
+                 `grad` and `compile` take it as --const {name}=FILE.npy"
+            )
+        })?;
+        let fits = |(dim, &length): (&Dim, &usize)| {
+            dim.as_constant().is_none_or(|fixed| fixed == length as i64)
+        };
+        let alike = (tensor.dtype(), tensor.shape().len()) == (ty.dtype, ty.rank())
+            && ty.shape.iter().zip_eq(tensor.shape()).all(fits);
+        ensure!(alike, "input `{name}`: expected {ty}, got {}", tensor.ty());
+        let array = of_tensor(tensor, Reach::Inputs);
+        self.fixed_inputs.borrow_mut().extend(array.is_some().then(|| name.to_owned()));
+        Ok(array.map_or(Step::Unknown, Step::Done))
+    }
+}
+
+enum Step<'b> {
+    Done(Rc<Array>),
+    Needs(Tracer<'b>),
+    Unknown,
+}
+
+/// A large tensor is left unread.
+pub(crate) fn of_tensor(tensor: &Tensor, reach: Reach) -> Option<Rc<Array>> {
+    (tensor.len() <= reach.limit()).then(|| Array::of(tensor).into())
+}
+
+/// Whether values of this dtype are worth folding even where no shape depends on them.
+pub(crate) fn is_discrete(dtype: DType) -> bool {
+    !dtype.is_float()
+}
+
+fn small_shape(ty: &Type, reach: Reach) -> Option<Vec<usize>> {
+    let length = |dim: &Dim| usize::try_from(dim.as_constant()?).ok();
+    let shape: Vec<_> = ty.shape.iter().map(length).collect::<Option<_>>()?;
+    (shape.iter().product::<usize>() <= reach.limit()).then_some(shape)
+}

@@ -1,0 +1,67 @@
+//! Activation functions.
+
+use gradfuse_ir::{Tracer, invalid};
+
+use super::{Entry, Results, composite, op, unary};
+use crate::lengths::aligned;
+use crate::node::Node;
+
+pub(super) const OPS: &[Entry] = &[
+    op("Celu", 12, |node| with_alpha(node, 1.0, |x, alpha| elu(x, alpha, 1.0 / alpha))),
+    op("Elu", 6, |node| with_alpha(node, 1.0, |x, alpha| elu(x, alpha, 1.0))),
+    op("Gelu", 20, gelu),
+    op("HardSigmoid", 6, |node| {
+        let beta = node.float("beta", 0.5)?;
+        with_alpha(node, 0.2, |x, alpha| hard_sigmoid(x, alpha, beta))
+    }),
+    op("HardSwish", 14, |node| unary(node, |x| x * hard_sigmoid(x, 1.0 / 6.0, 0.5))),
+    op("LeakyRelu", 6, |node| with_alpha(node, 0.01, |x, a| x.where_true(x.gt(0.0), x * a))),
+    op("Mish", 18, |node| {
+        let x = node.input(0)?;
+        Ok(vec![x * composite("softplus", &[x])?.tanh()])
+    }),
+    op("PRelu", 7, |node| {
+        let [x, slope] = aligned([node.input(0)?, node.input(1)?])?;
+        Ok(vec![x.where_true(x.gt(0.0), x * slope)])
+    }),
+    op("Relu", 6, |node| node.composite("relu", 1, &[])),
+    op("Selu", 6, |node| {
+        let gamma = node.float("gamma", 1.050_701)?;
+        with_alpha(node, 1.673_263_2, |x, alpha| elu(x, alpha, 1.0) * gamma)
+    }),
+    op("Shrink", 9, |node| {
+        let (bias, bound) = (node.float("bias", 0.0)?, node.float("lambd", 0.5)?);
+        unary(node, |x| (x + bias).where_true(x.lt(-bound), (x - bias).where_true(x.gt(bound), 0)))
+    }),
+    op("Sigmoid", 6, |node| unary(node, Tracer::sigmoid)),
+    op("Softplus", 1, |node| node.composite("softplus", 1, &[])),
+    op("Softsign", 1, |node| unary(node, |x| x / (x.abs() + 1.0))),
+    op("Swish", 24, |node| with_alpha(node, 1.0, |x, alpha| x * (x * alpha).sigmoid())),
+    op("ThresholdedRelu", 10, |node| with_alpha(node, 1.0, |x, a| x.where_true(x.gt(a), 0.0))),
+];
+
+fn with_alpha<'b>(
+    node: &Node<'_, 'b>,
+    default: f32,
+    apply: impl Fn(Tracer<'b>, f64) -> Tracer<'b>,
+) -> Results<'b> {
+    Ok(vec![apply(node.input(0)?, node.float("alpha", default)?)])
+}
+
+/// The exponential never sees a positive value, whose overflow would spoil the gradient.
+fn elu(x: Tracer, alpha: f64, rate: f64) -> Tracer {
+    let is_positive = x.gt(0.0);
+    x.where_true(is_positive, ((x.unless(is_positive, 0.0) * rate).exp() - 1.0) * alpha)
+}
+
+fn hard_sigmoid(x: Tracer, alpha: f64, beta: f64) -> Tracer {
+    (x * alpha + beta).max(0.0).min(1.0)
+}
+
+fn gelu<'b>(node: &Node<'_, 'b>) -> Results<'b> {
+    match &*node.text("approximate", "none")?.to_lowercase() {
+        "none" => node.composite("gelu", 1, &[]),
+        "tanh" => node.composite("gelu_tanh", 1, &[]),
+        other => Err(invalid!("`approximate` must be none or tanh, got {other:?}")),
+    }
+}

@@ -1,0 +1,246 @@
+//! Walks the nodes of a graph, a branch or a function in order, and keeps what each name stands for.
+
+use std::borrow::Cow;
+use std::cell::OnceCell;
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use gradfuse_ir::{Builder, Error, Result, Tensor, Tracer, ensure, invalid};
+use itertools::{Itertools, chain};
+
+use crate::fold::{self, Array, Folder, Reach};
+use crate::node::Node;
+use crate::ops::{self, Reader};
+use crate::proto::{AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorSetIdProto};
+use crate::tensor::TensorReader;
+
+/// The functions that a file defines, by name.
+pub(crate) struct Functions(HashMap<String, Vec<FunctionProto>>);
+
+pub(crate) enum Callee<'f> {
+    Op(Reader),
+    Function(&'f FunctionProto),
+}
+
+impl Functions {
+    pub fn new(functions: Vec<FunctionProto>) -> Self {
+        Self(functions.into_iter().into_group_map_by(|function| function.name.clone()))
+    }
+
+    /// What `node` applies, unless that is unknown.
+    pub fn callee(&self, node: &NodeProto, opsets: &[OperatorSetIdProto]) -> Option<Callee<'_>> {
+        let opset = ops::opset(&node.domain, opsets);
+        let reader = opset.and_then(|opset| ops::find(&node.domain, &node.op_type, opset));
+        let is_called = |function: &&FunctionProto| {
+            ops::canonical(&function.domain) == ops::canonical(&node.domain)
+                && function.overload == node.overload
+        };
+        let function = || self.0.get(&node.op_type)?.iter().find(is_called);
+        reader.map(Callee::Op).or_else(|| function().map(Callee::Function))
+    }
+}
+
+/// What all the scopes of one import share.
+pub(crate) struct Context<'m, 'b> {
+    pub builder: &'b Builder,
+    pub folder: Folder<'m>,
+    pub tensors: &'m TensorReader,
+    pub functions: &'m Functions,
+}
+
+#[derive(Clone)]
+enum Binding<'b> {
+    Weight(Rc<Weight<'b>>),
+    Value(Tracer<'b>),
+}
+
+struct Weight<'b> {
+    name: String,
+    /// One that cannot be read is an error only for those who use it.
+    tensor: Result<Tensor>,
+    /// It joins the graph when a node uses it as data, so slice bounds and the like never do.
+    /// It joins only once, since finding its node again would compare all of its bytes.
+    value: OnceCell<Tracer<'b>>,
+}
+
+impl Weight<'_> {
+    fn tensor(&self) -> Result<&Tensor> {
+        let context = |error: &Error| error.clone().context(format!("weight `{}`", self.name));
+        self.tensor.as_ref().map_err(context)
+    }
+}
+
+pub(crate) struct Scope<'a, 'b> {
+    pub context: &'a Context<'a, 'b>,
+    opsets: &'a [OperatorSetIdProto],
+    /// The attributes of the call that this is inside of.
+    arguments: &'a [&'a AttributeProto],
+    /// The scope whose names a branch can see.
+    outer: Option<&'a Scope<'a, 'b>>,
+    /// Sets the names of this scope apart in the graph.
+    prefix: String,
+    names: HashMap<String, Binding<'b>>,
+}
+
+impl<'a, 'b> Scope<'a, 'b> {
+    pub fn new(context: &'a Context<'a, 'b>, opsets: &'a [OperatorSetIdProto]) -> Self {
+        let (prefix, names) = Default::default();
+        Self { context, opsets, arguments: &[], outer: None, prefix, names }
+    }
+
+    pub fn define_value(&mut self, name: &str, value: Tracer<'b>) -> Result<()> {
+        self.context.folder.lengths.note(value.shape());
+        self.define(name, Binding::Value(value))
+    }
+
+    pub fn define_weight(&mut self, name: &str, tensor: Result<Tensor>) -> Result<()> {
+        let weight = Weight { name: self.qualified(name), tensor, value: OnceCell::new() };
+        self.define(name, Binding::Weight(weight.into()))
+    }
+
+    pub fn define_initializers(&mut self, graph: &GraphProto) -> Result<()> {
+        if !graph.sparse_initializer.is_empty() {
+            return Err(Error::Unsupported("sparse initializers are not supported".into()));
+        }
+        let tensors = self.context.tensors;
+        graph.initializer.iter().try_for_each(|it| self.define_weight(&it.name, tensors.read(it)))
+    }
+
+    pub fn add_nodes(&mut self, nodes: &[NodeProto]) -> Result<()> {
+        // Some exporters put a Constant after its users.
+        let (constants, others): (Vec<_>, Vec<_>) = nodes.iter().partition(|it| it.is_constant());
+        chain(constants, others)
+            .try_for_each(|node| self.add_node(node).map_err(|e| e.context(node.describe())))
+    }
+
+    /// Adds the nodes of a subgraph of `owner` that has no inputs, and gives its outputs.
+    pub fn branch(&self, owner: &NodeProto, graph: &GraphProto) -> Result<Vec<Tracer<'b>>> {
+        let (prefix, names) = (self.prefix_within(owner), HashMap::new());
+        let mut inner = Scope { outer: Some(self), prefix, names, ..*self };
+        inner.define_initializers(graph)?;
+        inner.add_nodes(&graph.node)?;
+        graph.output.iter().map(|output| inner.tracer(&output.name)).collect()
+    }
+
+    pub fn tracer(&self, name: &str) -> Result<Tracer<'b>> {
+        let builder = self.context.builder;
+        match self.binding(name)? {
+            Binding::Value(value) => Ok(*value),
+            Binding::Weight(weight) => {
+                let tensor = weight.tensor()?;
+                let is_literal =
+                    fold::is_discrete(tensor.dtype()) && tensor.len() <= Reach::Literals.limit();
+                Ok(*weight.value.get_or_init(|| match is_literal {
+                    true => builder.constant(tensor.clone()),
+                    false => builder.weight(&weight.name, tensor.clone()),
+                }))
+            }
+        }
+    }
+
+    /// The elements of a small value, or `None` if only a run can tell them.
+    pub fn fold(&self, name: &str, reach: Reach) -> Result<Option<Rc<Array>>> {
+        match self.binding(name)? {
+            Binding::Weight(weight) => Ok(fold::of_tensor(weight.tensor()?, reach)),
+            Binding::Value(value) => self.context.folder.fold(*value, reach),
+        }
+    }
+
+    fn add_node(&mut self, node: &NodeProto) -> Result<()> {
+        let node = self.with_arguments(node)?;
+        if node.is_constant() {
+            let name = node.output.first().ok_or_else(|| invalid!("it has no output"))?;
+            return self.define_weight(name, self.context.tensors.constant(&node));
+        }
+        let callee = self.context.functions.callee(&node, self.opsets);
+        let results = match callee.expect("unsupported ops were refused") {
+            Callee::Op(reader) => Node::read(&node, self, reader)?,
+            Callee::Function(function) => self.call(&node, function)?,
+        };
+        for (position, name) in node.output.iter().enumerate().filter(|(_, n)| !n.is_empty()) {
+            let result = results.get(position).ok_or_else(|| {
+                invalid!("expected at most {} outputs, got {}", results.len(), node.output.len())
+            })?;
+            self.define_value(name, self.simplified(*result)?.labelled(&self.qualified(name)))?;
+        }
+        Ok(())
+    }
+
+    /// Replaces shape arithmetic by its result, so that no kernel has to repeat it.
+    fn simplified(&self, value: Tracer<'b>) -> Result<Tracer<'b>> {
+        if !fold::is_discrete(value.dtype()) {
+            return Ok(value);
+        }
+        let Some(array) = self.context.folder.fold(value, Reach::Literals)? else {
+            return Ok(value);
+        };
+        Ok(array.literal(self.context.builder)?.unwrap_or(value))
+    }
+
+    fn call(&self, node: &NodeProto, function: &FunctionProto) -> Result<Vec<Tracer<'b>>> {
+        let (given, most) = (node.input.len(), function.input.len());
+        ensure!(given <= most, "expected at most {most} inputs, got {given}");
+        let arguments = chain(&node.attribute, &function.attribute_proto).collect_vec();
+        let mut inner = Scope {
+            arguments: &arguments,
+            prefix: self.prefix_within(node),
+            ..Scope::new(self.context, &function.opset_import)
+        };
+        let mut absent = Vec::new();
+        for (position, formal) in function.input.iter().enumerate() {
+            match node.input.get(position).filter(|actual| !actual.is_empty()) {
+                Some(actual) => inner.define(formal, self.binding(actual)?.clone())?,
+                None => absent.push(formal),
+            }
+        }
+        let mut body = Cow::from(&function.node);
+        if !absent.is_empty() {
+            let names = body.to_mut().iter_mut().flat_map(|node| &mut node.input);
+            names.filter(|name| absent.contains(&&**name)).for_each(String::clear);
+        }
+        inner.add_nodes(&body)?;
+        function.output.iter().map(|name| inner.tracer(name)).collect()
+    }
+
+    /// Fills in the attributes that refer to those of the call. One that is not given is left out.
+    fn with_arguments<'n>(&self, node: &'n NodeProto) -> Result<Cow<'n, NodeProto>> {
+        if node.attribute.iter().all(|each| each.ref_attr_name.is_empty()) {
+            return Ok(Cow::Borrowed(node));
+        }
+        let mut attribute = Vec::new();
+        for own in &node.attribute {
+            if own.ref_attr_name.is_empty() {
+                attribute.push(own.clone());
+            } else if let Some(&given) =
+                self.arguments.iter().find(|it| it.name == own.ref_attr_name)
+            {
+                if !given.g.is_empty() {
+                    return Err(Error::Unsupported("a function cannot take a subgraph".into()));
+                }
+                attribute.push(AttributeProto { name: own.name.clone(), ..given.clone() });
+            }
+        }
+        Ok(Cow::Owned(NodeProto { attribute, ..node.clone() }))
+    }
+
+    fn qualified(&self, name: &str) -> String {
+        [&self.prefix, name].concat()
+    }
+
+    /// Unlike the names of nodes, those of their outputs are unique.
+    fn prefix_within(&self, node: &NodeProto) -> String {
+        let output = node.output.iter().find(|name| !name.is_empty());
+        self.qualified(output.unwrap_or(&node.name)) + "/"
+    }
+
+    fn binding(&self, name: &str) -> Result<&Binding<'b>> {
+        let mut scopes = std::iter::successors(Some(self), |scope| scope.outer);
+        let binding = scopes.find_map(|scope| scope.names.get(name));
+        binding.ok_or_else(|| invalid!("no input, weight or earlier node gives `{name}`"))
+    }
+
+    fn define(&mut self, name: &str, binding: Binding<'b>) -> Result<()> {
+        ensure!(self.names.insert(name.into(), binding).is_none(), "`{name}` is defined twice");
+        Ok(())
+    }
+}
