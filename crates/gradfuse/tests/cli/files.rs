@@ -26,11 +26,27 @@ fn npy_files_may_have_either_order_of_axes_and_of_bytes() {
 }
 
 #[test]
+fn short_integers_come_from_npy_and_go_to_safetensors() {
+    let folder = Folder::new();
+    for (dtype, descr, data, wanted) in [
+        ("i8", "|i1", &[200][..], -55i64),
+        ("u8", "|u1", &[200], 201),
+        ("i16", ">i2", &[255, 0], -255),
+        ("u16", "<u2", &[0, 255], 65281),
+    ] {
+        folder.write("next.gf", format!("gradfuse 1\ninput x: {dtype}[N]\noutput y = x + 1"));
+        folder.write_npy("x.npy", descr, false, "1,", data);
+        let wanted = gradfuse::Tensor::from_values(dtype.parse().unwrap(), &[1], [wanted]);
+        assert_eq!(folder.outputs("next.gf --input x=x.npy")["y"], wanted.unwrap());
+    }
+}
+
+#[test]
 fn bad_npy_files_are_refused() {
     let folder = Folder::new();
     for (descr, shape, word) in [
         ("<f4", "3, 2", "24 bytes, got 8"),
-        ("|u1", "4, 2", "u1"),
+        ("<u4", "1, 2", "u4"),
         ("<f4", "4294967296, 4294967296, 2", "x.npy"),
         ("<f4", "-1, 2", "x.npy"),
     ] {
@@ -46,11 +62,11 @@ fn an_unsupported_tensor_matters_only_if_it_is_an_input() {
     let folder = Folder::new();
     folder.write_npy("x.npy", "<f4", false, "1, 2", &[0; 8]);
     for name in ["image", "x"] {
-        let view = TensorView::new(Dtype::U8, vec![1], &[0]).unwrap();
+        let view = TensorView::new(Dtype::U32, vec![1], &[0; 4]).unwrap();
         folder.write(&format!("{name}.st"), safetensors::serialize([(name, view)], None).unwrap());
         folder.succeeds(&format!("run model.onnx --inputs {name}.st --input x=x.npy"));
     }
-    folder.fails("run model.onnx --inputs x.st", 1, &["x.st", "`x`", "U8"]);
+    folder.fails("run model.onnx --inputs x.st", 1, &["x.st", "`x`", "U32"]);
 }
 
 #[test]

@@ -31,6 +31,14 @@ fn keywords_are_names_too() {
 }
 
 #[test]
+fn the_short_integer_dtypes_are_names_too() {
+    let graph = graph("input u8: U8[i16]\ni8 = cast(u8, i16) + iota(i16, i16)\noutput y = u8(i8)");
+    let (_, y) = graph.outputs().next().unwrap();
+    assert_eq!(graph.ty(y).to_string(), "u8[i16]");
+    assert_eq!(parse(&print(&graph)), graph);
+}
+
+#[test]
 fn functions_are_inlined_for_each_type() {
     let graph = graph(
         "fn halves(x, scale) {

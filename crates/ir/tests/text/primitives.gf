@@ -40,6 +40,11 @@ total: f32[B], sums: f32[B, T] = scan(carry sum = v22, each e = x, counts=v21, s
   v0: f32[] = sum + power
   return next=v0, sum
 }
+gram: f32[T, T] = contract(x, x, axes="bs,bt->st")
+frames: f32[B, T / 2, 2] = unfold(x, axes=[1], sizes=[2], steps=[2])
+joined: f32[B, T] = overlap_add(frames, axes=[1], lengths=[T], steps=[2])
+cubed: f32[B, T] = pow(x, 3.0)
+bytes: u8[B, T] = cast(x, u8)
 output x
 output again = x
 output one = i32(1)

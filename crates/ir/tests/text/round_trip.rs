@@ -67,7 +67,10 @@ fn every_composite_round_trips() {
         output a = ctc_loss(x, labels, n, n, blank=-1, reduction=\"sum\", zero_infinity=true)
         output b = batch_norm(x, _, c, c, c, epsilon=1e-30)
         output c = group_norm(x, bias=c, groups=2)
-        output d = logaddexp(x, 1)
+        output d = logaddexp(x, 1), f = mod(x, 2), g = matmul(c, c)
+        output h = conv(x, x, strides=2, auto_pad=\"SAME_LOWER\"), i = max_pool(x, [T], ceil_mode=true)
+        output j = conv_transpose(x, transpose(x, [1, 0, 2]), output_shape=[2 * T])
+        output k = average_pool(x, 3, pads=[1, 1]), l = resize(x, scales=[1, 0.7, 2], mode=\"cubic\")
         output e = strided_slice(x, [_, -9223372036854775808, B - 2], [9223372036854775807, _, -1], [1, 3, -2])\n",
     );
     let names =

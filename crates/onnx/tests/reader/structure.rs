@@ -62,7 +62,7 @@ fn mistakes_name_the_node() {
         (node("Relu", "x", "x", &[]), "twice"),
         (node("Relu", "x", "y", &[int("leak", 1)]), "`leak`"),
         (node("Softmax", "x", "y", &[ints("axis", &[0])]), "`axis`"),
-        (node("Cast", "x", "y", &[int("to", DataType::Uint8 as i64)]), "uint8"),
+        (node("Cast", "x", "y", &[int("to", DataType::Uint32 as i64)]), "uint32"),
     ] {
         let nodes = [NodeProto { name: "block/7".into(), ..mistake }];
         let model = graph("3", &nodes, &[floats("w", &[2], &[0.0; 2])]);

@@ -4,8 +4,8 @@ use gradfuse_ir::Attribute;
 use itertools::{Itertools, iproduct};
 
 use crate::support::{
-    Case, Dims, apply, assert_close, assert_refused, check_composite, floats, ints, positive,
-    random, values,
+    Case, Dims, apply, assert_close, assert_refused, check_composite, counting, floats, ints, list,
+    positive, random, values,
 };
 
 const INF: f64 = f64::INFINITY;
@@ -100,4 +100,49 @@ fn infinite_operands_give_no_nan() {
 
     let operands = [floats(&[3], &[INF, INF, -INF]), floats(&[3], &[INF, 800.0, INF])];
     assert_eq!(values(&apply("logaddexp", &operands, &[])[0]), [INF; 3]);
+}
+
+#[test]
+fn ties_give_the_first_position_or_the_last() {
+    let x = [ints(&[5], &[3, 1, 3, 1, 2])];
+    for (name, last, wanted) in [("argmax", true, 2), ("argmin", false, 1), ("argmin", true, 3)] {
+        assert_eq!(apply(name, &x, &[("last", last.into())]), [ints(&[], &[wanted])], "{name}");
+    }
+}
+
+#[test]
+fn a_product_has_a_gradient_at_zeros() {
+    let (x, rows) = ([floats(&[2, 3], &[2., 0., 5., 0., 0., 7.])], [("axes", 1i64.into())]);
+    let case = Case::composite(Dims::Open, "prod", &x, &rows).unwrap();
+    assert_eq!(case.gradient("x0"), [0., 10., 0., 0., 0., 0.]);
+    let options = [("axes", list(&[2, 0])), ("keep_dims", true.into())];
+    assert_eq!(
+        apply("prod", &[counting(&[2, 2, 2])], &options),
+        [floats(&[1, 2, 1], &[60., 672.])]
+    );
+    assert_eq!(apply("prod", &[ints(&[0], &[])], &[]), [ints(&[], &[1])]);
+    check_composite("prod", &[random(&[2, 3, 2], 0)], &options);
+}
+
+#[test]
+fn roundings_and_signs() {
+    let x = [floats(&[7], &[-2.5, -0.5, 0.49999999999999994, 0.5, 1.5, 2.6, 4503599627370497.0])];
+    for (name, wanted) in [
+        ("round", [-2., -0., 0., 0., 2., 3., 4503599627370497.0]),
+        ("ceil", [-2., -0., 1., 1., 2., 3., 4503599627370497.0]),
+        ("sign", [-1., -1., 1., 1., 1., 1., 1.]),
+    ] {
+        assert_eq!(apply(name, &x, &[]), [floats(&[7], &wanted)], "{name}");
+        let at_zero = Case::composite(Dims::Open, name, &[floats(&[2], &[0.0, 0.3])], &[]);
+        assert_eq!(at_zero.unwrap().gradient("x0"), [0.0; 2], "{name}");
+    }
+}
+
+#[test]
+fn mod_takes_the_sign_of_the_divisor() {
+    let x = [ints(&[6], &[7, -7, 7, -7, -6, 5]), ints(&[6], &[3, 3, -3, -3, 3, 0])];
+    assert_eq!(apply("mod", &x, &[]), [ints(&[6], &[1, 2, -2, -1, 0, 0])]);
+    let x = [floats(&[2], &[-7.5, 7.25]), floats(&[], &[2.0])];
+    assert_eq!(values(&apply("mod", &x, &[])[0]), [0.5, 1.25]);
+    check_composite("mod", &x, &[]);
 }

@@ -2,7 +2,7 @@
 
 use gradfuse_ir::{BinaryOp, DType, Dim, Error, ReduceOp, Scalar, Window};
 
-use crate::support::{Case, cast, floats, ints};
+use crate::support::{Case, cast, check_formula, floats, ints, positive, random};
 
 #[test]
 fn integers_wrap_and_divide_by_zero_to_zero() {
@@ -75,4 +75,50 @@ fn a_tensor_larger_than_memory_is_refused() {
     let case =
         Case::new(&[floats(&[], &[1.0])], |x| vec![x[0].broadcast(&[Dim::from(1i64 << 47)])]);
     assert!(matches!(case.run(), Err(Error::Limit(message)) if message.contains("memory")));
+}
+
+#[test]
+fn integer_powers_wrap_and_truncate() {
+    let x = [ints(&[7], &[3, 0, 2, -1, -1, 0, 2]), ints(&[7], &[39, 0, 63, -3, -4, -1, -1])];
+    let case = Case::new(&x, |x| vec![x[0].pow(x[1])]);
+    assert_eq!(case.run().unwrap(), [ints(&[7], &[3i64.pow(39), 1, i64::MIN, -1, 1, 0, 0])]);
+}
+
+#[test]
+fn sines_powers_and_remainders_have_gradients() {
+    check_formula(&[positive(&[2, 3], 0), random(&[3], 1)], |x| {
+        vec![x[0].sin() * x[1].cos(), x[0].pow(x[1]), x[1].pow(3), (x[1] * 9.0).fmod(x[0]).exp()]
+    });
+    check_formula(&[positive(&[2], 0), floats(&[], &[0.0])], |x| vec![x[0].pow(x[1])]);
+    let at_zero = [floats(&[3], &[0.0; 3]), floats(&[3], &[0.0, 1.0, 2.5])];
+    let case = Case::new(&at_zero, |x| vec![x[0].pow(x[1])]);
+    assert_eq!([case.gradient("x0"), case.gradient("x1")], [[0.0, 1.0, 0.0], [0.0; 3]]);
+}
+
+#[test]
+fn short_integers_wrap_after_each_op_but_a_float_saturates() {
+    let x = [cast(&ints(&[2], &[200, 3]), DType::U8), floats(&[3], &[-1e9, 1e9, -2.9])];
+    let case = Case::new(&x, |x| {
+        let mut results = vec![(x[0] + x[0]) / 2, -x[0], x[0].cast(DType::I8), x[0].gt(100)];
+        results.extend([DType::I8, DType::U8, DType::I16, DType::U16].map(|to| x[1].cast(to)));
+        results
+    });
+    let wanted: [&[f64]; 8] = [
+        &[72., 3.],
+        &[56., 253.],
+        &[-56., 3.],
+        &[1., 0.],
+        &[-128., 127., -2.],
+        &[0., 255., 0.],
+        &[-32768., 32767., -2.],
+        &[0., 65535., 0.],
+    ];
+    assert_eq!(std::array::from_fn::<_, 8, _>(|at| case.output(at)), wanted);
+}
+
+#[test]
+fn short_indices_reach_a_long_axis_in_gradients() {
+    let x = [random(&[300], 0), cast(&ints(&[2], &[255, 100]), DType::U8)];
+    let gradient = Case::new(&x, |x| vec![x[0].gather(x[1], 0)]).gradient("x0");
+    assert_eq!([gradient[255], gradient[100], gradient.iter().sum()], [1.0, 1.0, 2.0]);
 }

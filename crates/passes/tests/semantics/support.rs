@@ -16,6 +16,15 @@ pub fn ints(shape: &[usize], values: &[i64]) -> Tensor {
     Tensor::from_values(DType::I64, shape, values.iter().copied()).unwrap()
 }
 
+/// 1, 2, 3 and so on.
+pub fn counting(shape: &[usize]) -> Tensor {
+    Tensor::from_values(DType::F64, shape, 1..=shape.iter().product::<usize>() as i64).unwrap()
+}
+
+pub fn list(items: &[i64]) -> Attribute {
+    items.to_vec().into()
+}
+
 pub fn cast(tensor: &Tensor, dtype: DType) -> Tensor {
     Tensor::from_values(dtype, tensor.shape(), tensor.values()).unwrap()
 }
