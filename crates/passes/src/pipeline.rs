@@ -6,8 +6,11 @@ use gradfuse_ir::kernel::Kernel;
 use gradfuse_ir::plan::Plan;
 use gradfuse_ir::{Graph, Result, Signature, Target, verify};
 
+use crate::fold_scales::fold_scales;
 use crate::fuse::{Machine, fuse, keep_apart};
+use crate::layouts::choose_layouts;
 use crate::loops::from_graph;
+use crate::phases::split_into_phases;
 use crate::planner::Planner;
 use crate::schedule::pack_factors;
 use crate::setup::{Setup, split_off_setup};
@@ -23,7 +26,8 @@ pub struct Lowered {
 /// The graph that is fused: primitives alone, simplified.
 pub fn optimize(graph: &Graph) -> Result<Graph> {
     let mut graph = graph.clone();
-    for pass in [decompose, unify_dims, widen, prune, rewrite, prune] {
+    let simplifying = [decompose, unify_dims, widen, prune, rewrite, prune];
+    for pass in simplifying.into_iter().chain([split_into_phases, choose_layouts, fold_scales]) {
         graph = pass(&graph)?;
         if cfg!(debug_assertions) {
             verify(&graph)?;

@@ -42,7 +42,7 @@ fn conv<'b>(call: &Call<'_, 'b>) -> Result<Vec<Tracer<'b>>> {
     let sliding = Sliding::over(call, x, &w.shape()[LEADING..])?;
     sliding.require_room(x)?;
 
-    let windows = grouped(sliding.pad(x, 0.0), 1, groups, &w.shape()[1]);
+    let windows = sliding.pad(grouped(x, 1, groups, &w.shape()[1]), 0.0);
     let windows = windows.unfold(sliding.slides(LEADING + 1));
     let filters = grouped(w, 0, groups, &members(w, groups)?);
     let y = windows.contract(filters, formula("ngcPT,gmcT->ngmP", &sliding)?);

@@ -14,11 +14,11 @@ use super::refine::refine;
 use super::short_runs::Repeated;
 use super::tiled::{Tiled, Tilings, stored_for, tilings};
 use super::to_product::product;
-use super::typical::Typical;
 use super::{
     Access, Context, Expr, ExprId, Formula, Role, Sequence, Sink, Stage, Step, Work,
     row_major_offset,
 };
+use crate::typical::Typical;
 
 /// Lowers a graph of primitives. The steps are in an order in which they can run.
 pub(crate) fn from_graph(graph: &Graph, target: Target) -> (Context, Vec<Step>) {

@@ -10,7 +10,6 @@ mod refine;
 mod short_runs;
 mod tiled;
 mod to_product;
-mod typical;
 
 use gradfuse_ir::plan::{BufferId, PlannedCheck};
 use gradfuse_ir::{Atom, DType, Dim, Index, ReduceOp, Scalar, Shape, Tensor, strides};
@@ -19,7 +18,7 @@ pub(crate) use formula::{Expr, ExprId, Formula};
 pub(crate) use from_graph::from_graph;
 pub(crate) use product::{Form, Product};
 
-use typical::Typical;
+use crate::typical::Typical;
 
 /// What steps refer to by number.
 #[derive(Clone, Default)]
@@ -150,7 +149,7 @@ impl Context {
 
     /// The likely value of a length.
     pub fn typical(&self, length: &Dim) -> f64 {
-        length_if(length, &|atom| self.typical.of_symbol(atom))
+        self.typical.length(length)
     }
 
     /// The one that is likely to be the longest.

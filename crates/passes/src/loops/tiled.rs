@@ -40,9 +40,17 @@ pub(super) fn tilings(graph: &Graph, target: Target) -> Tilings {
 
 /// The nodes that products read from memory, and those that they write.
 pub(super) fn stored_for(graph: &Graph, tilings: &Tilings, target: Target) -> BTreeSet<NodeId> {
-    let mut stored = BTreeSet::new();
+    let (mut stored, constant) = (BTreeSet::new(), constant_nodes(graph));
     for (&id, tiled) in tilings {
         stored.insert(tiled.outlet);
+        // A folded bias is worked out once.
+        let inputs = tiled.epilogue[1..].iter().flat_map(|&node| graph.operands(node));
+        let inputs = inputs.filter(|&it| constant[it.node.index()] && graph.ty(it).rank() > 0);
+        stored.extend(
+            inputs
+                .map(|it| source(graph, it, false).node)
+                .filter(|&it| graph.op(it).is_elementwise()),
+        );
         for (position, operand) in graph.operands(id).into_iter().enumerate() {
             // The host reads this factor an element at a time, so any work on it would be slow.
             let is_bare = matches!(target, Target::Cpu(_))

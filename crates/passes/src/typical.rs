@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use gradfuse_ir::{Atom, Dim, Graph, Op, Slide};
 use itertools::Itertools;
 
-use super::length_if;
+use crate::loops::length_if;
 
 /// The input with the most open dims is taken to be about this large, since a poor choice costs
 /// the most time on large data.
@@ -25,7 +25,7 @@ const LEAST_WINDOWS: f64 = 128.0;
 const DOUBLINGS: usize = 8;
 
 #[derive(Clone, Default)]
-pub(super) struct Typical(HashMap<Atom, i64>);
+pub(crate) struct Typical(HashMap<Atom, i64>);
 
 impl Typical {
     pub fn of(graph: &Graph) -> Self {
@@ -60,12 +60,12 @@ impl Typical {
         graph.node_ids().all(|id| {
             let Op::Unfold(slides) = graph.op(id) else { return true };
             let windows: Dim = slides.iter().map(Slide::count).product();
-            windows.as_constant().is_some()
-                || length_if(&windows, &|atom| self.of_symbol(atom)) >= LEAST_WINDOWS
+            windows.as_constant().is_some() || self.length(&windows) >= LEAST_WINDOWS
         })
     }
 
-    pub fn of_symbol(&self, symbol: &Atom) -> i64 {
-        *self.0.get(symbol).unwrap_or(&OTHER)
+    /// The likely value of a length.
+    pub fn length(&self, length: &Dim) -> f64 {
+        length_if(length, &|symbol| *self.0.get(symbol).unwrap_or(&OTHER))
     }
 }
