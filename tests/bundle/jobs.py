@@ -95,4 +95,4 @@ def run_case(
         inputs = Path(scratch) / "inputs.safetensors"
         write_arrays(inputs, case.inputs())
         job = [str(case.folder / "model.gf"), "--inputs", str(inputs), "--device", options.device]
-        return execute([*under, str(GRADFUSE), *verb, *job], deadline)
+        return execute([*under, str(GRADFUSE), *verb, *job, "--no-cache"], deadline)

@@ -56,6 +56,10 @@ class Measurement:
         x = self.inputs["x"]
         needed = {**self.inputs, "x": x[:, 1::2] if self.workload == "slice" else x}
         self.save("bytes", sum(it.numel() * it.element_size() for it in [*needed.values(), *got]))
+        if self.workload.startswith(("matmul", "conv")):
+            terms = self.inputs["w"].numel() // self.inputs["b"].numel()
+            # Each of the three products multiplies and adds once for each term.
+            self.save("flop", 6 * got[0].numel() * terms)
 
     def prepare(self, peer: str) -> None:
         """Checks the peer, which also compiles and warms it."""
@@ -102,6 +106,9 @@ def measure(options: Namespace, workload: str, systems: list[str]) -> None:
         if not options.rehearse:
             # A graph cannot be captured on the default stream.
             torch.cuda.set_stream(torch.cuda.Stream(device))
+            # cuDNN gets its fastest algorithm, but multiplies f32 in full, as gradfuse does.
+            torch.backends.cudnn.benchmark = True
+            torch.backends.cudnn.allow_tf32 = False
         ready, failures = [], []
         for case in workload_cases(options.size, options.only):
             if case.folder.parent.name != workload:

@@ -26,6 +26,11 @@ def torch_forward(workload: str, peer: str, inputs: dict[str, Tensor]) -> Callab
             "group_norm_odd": lambda x, w, b: F.silu(F.group_norm(x, 32, w, b)),
             "batch_norm_relu": lambda x, w, b: F.batch_norm(x, None, None, w, b, True).relu(),
             "slice": lambda x: x[:, 1::2, ::3].flip(2),
+            "matmul_gelu": lambda x, w, b: F.gelu(torch.addmm(b, x, w)),
+            "conv_silu": lambda x, w, b: F.silu(F.conv2d(x, w, b, padding=1)),
+            "conv_channels_last": lambda x, w, b: F.conv2d(
+                x.permute(0, 3, 1, 2), w.permute(0, 3, 1, 2), b, padding=1
+            ).permute(0, 2, 3, 1),
         }
         return forwards[workload]
 

@@ -44,10 +44,12 @@ def table_row(figures: dict[str, Any]) -> list[str]:
         return format(value, form) if isinstance(value, float) else str(value or "-")
 
     speed_ups = [over_gradfuse(figures, peer) for peer in PEERS]
+    flop, ms = figures.get("flop"), figures.get("gradfuse")
     return [
         *(cell(figures.get(system), ".4f") for system in ("gradfuse", *PEERS, "copy")),
         cell(min(filter(None, speed_ups), default=None), ".2f"),
         cell(over_gradfuse(figures, "copy"), ".0%"),
+        cell(flop / ms / 1e9 if flop and isinstance(ms, float) else None, ".1f"),
         cell(figures.get("launches"), ""),
         cell(figures.get("error"), ".0e"),
     ]
@@ -55,7 +57,7 @@ def table_row(figures: dict[str, Any]) -> list[str]:
 
 def print_table(results: Results, rate: float | None) -> None:
     rows = [["workload", "dtype", "gradfuse", *PEERS, "copy", "speed-up", "of copy"]]
-    rows[0] += ["launches", "error"]
+    rows[0] += ["TFLOP/s", "launches", "error"]
     rows += [[*key, *table_row(figures)] for key, figures in results.items()]
     widths = [max(map(len, column)) for column in zip(*rows)]
     rows.insert(1, ["-" * width for width in widths])

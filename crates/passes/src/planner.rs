@@ -24,9 +24,11 @@ impl Planner {
         // The first and the last launch of each buffer that has any.
         let mut lives: IndexMap<BufferId, (usize, usize)> = IndexMap::new();
         let mut launches = Vec::new();
-        for (now, mut fused) in fused.into_iter().enumerate() {
-            let Scheduled { kernel, buffers, sizes } =
-                schedule(&mut fused, &mut context, self.target);
+        let scheduled = fused.into_iter().flat_map(|mut fused| {
+            let launches = schedule(&mut fused, &mut context, self.target);
+            launches.into_iter().zip(std::iter::repeat(fused.label))
+        });
+        for (now, (Scheduled { kernel, buffers, sizes, tasks }, label)) in scheduled.enumerate() {
             let renumbered = buffers.into_iter().map(|buffer| {
                 let entry = lives.entry(buffer);
                 let id = BufferId(entry.index() as u32);
@@ -34,10 +36,10 @@ impl Planner {
                 id
             });
             launches.push(Launch {
-                label: fused.label,
+                label,
                 buffers: renumbered.collect(),
                 sizes,
-                tasks: fused.task.extent,
+                tasks,
                 threads: kernel.threads,
                 kernel: self.kernels.insert_full(kernel).0,
             });

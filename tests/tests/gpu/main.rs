@@ -2,3 +2,4 @@
 
 mod extents;
 mod parallelism;
+mod products;

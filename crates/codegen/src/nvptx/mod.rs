@@ -58,6 +58,8 @@ pub fn define<'ctx>(
     code.set_option("nvvm.maxntid", &kernel.threads.to_string());
     // Otherwise ptxas may spill registers to fit one more block on an SM.
     code.set_option("nvvm.minctasm", "1");
+    // A few uniform branches cost less than an indirect one.
+    code.set_option("no-jump-tables", "true");
     let has_barrier = emit::any_statement(&kernel.body, |it| *it == Statement::Barrier);
     for (position, written) in (0..).zip(emit::written_arguments(kernel)) {
         if !written {

@@ -91,7 +91,7 @@ fn tiling(
     let pays = match (target, form) {
         (Target::Cpu(_), Form::Dense) => has_rows || is_constant(right),
         (Target::Cpu(_), Form::Channelwise) => has_rows,
-        (Target::Cuda { .. }, _) => false,
+        (Target::Cuda { .. }, form) => form == Form::Dense && has_rows,
     };
     let right_is_constant = is_constant(right);
     pays.then(|| Tiled { form, right, right_is_constant, epilogue: vec![id], outlet: id })

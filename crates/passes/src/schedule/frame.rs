@@ -17,6 +17,7 @@ pub(super) struct Frame<'c> {
     pub context: &'c Context,
     /// Whether to divide in 32 bits where the ranges allow it.
     pub divides_narrowly: bool,
+    tasks: Dim,
     memories: Vec<Memory>,
     arguments: Vec<BufferId>,
     places: HashMap<BufferId, (MemoryId, Register)>,
@@ -30,25 +31,34 @@ impl<'c> Frame<'c> {
         let nests = [&fused.prologue, &fused.body].into_iter().flat_map(|items| all_nests(items));
         let stages = nests.flat_map(|nest| &nest.stages);
         let written = stages.filter_map(|stage| stage.sink.target()).map(|to| to.buffer);
+        let mut frame = Self::bare(&fused.task, context);
+        frame.written.extend(written);
+        frame
+    }
+
+    /// For a kernel with no nests, which must mark what it writes.
+    pub fn bare(task: &Index, context: &'c Context) -> Self {
         let mut frame = Self {
             code: Code::new(),
             context,
             divides_narrowly: false,
+            tasks: task.extent.clone(),
             memories: Vec::new(),
             arguments: Vec::new(),
             places: HashMap::new(),
             sizes: IndexSet::new(),
             indices: HashMap::new(),
-            written: written.chain(context.failures).collect(),
+            written: context.failures.into_iter().collect(),
         };
-        let task = frame.code.pure(Expression::Task, VectorType::INDEX);
-        frame.bind(&fused.task, task);
+        let number = frame.code.pure(Expression::Task, VectorType::INDEX);
+        frame.bind(task, number);
         frame
     }
 
     pub fn finish(self, threads: u32) -> Scheduled {
         let kernel = self.code.finish(self.memories, self.sizes.len() as u32, threads);
-        Scheduled { kernel, buffers: self.arguments, sizes: self.sizes.into_iter().collect() }
+        let sizes = self.sizes.into_iter().collect();
+        Scheduled { kernel, buffers: self.arguments, sizes, tasks: self.tasks }
     }
 
     /// Gives an index its value, and returns the one that it had.

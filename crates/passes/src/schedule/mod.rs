@@ -25,16 +25,17 @@ pub(crate) struct Scheduled {
     pub kernel: Kernel,
     pub buffers: Vec<BufferId>,
     pub sizes: Vec<Dim>,
+    pub tasks: Dim,
 }
 
-/// A target may add buffers of its own, and the nests that fill them.
-pub(crate) fn schedule(fused: &mut Fused, context: &mut Context, target: Target) -> Scheduled {
+/// The launches, in order. A target may add buffers of its own, and the nests that fill them.
+pub(crate) fn schedule(fused: &mut Fused, context: &mut Context, target: Target) -> Vec<Scheduled> {
     match (target, fused.product.take()) {
-        (Target::Cpu(_), None) => cpu::schedule(fused, context),
+        (Target::Cpu(_), None) => vec![cpu::schedule(fused, context)],
         (Target::Cpu(level), Some(product)) => {
-            cpu::product::schedule(fused, product, context, level)
+            vec![cpu::product::schedule(fused, product, context, level)]
         }
-        (Target::Cuda { .. }, None) => gpu::schedule(fused, context),
-        (Target::Cuda { .. }, Some(_)) => unreachable!("a GPU sums contractions as reductions"),
+        (Target::Cuda { .. }, None) => vec![gpu::schedule(fused, context)],
+        (Target::Cuda { sm }, Some(product)) => gpu::product::schedule(&product, context, sm),
     }
 }

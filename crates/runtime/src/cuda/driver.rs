@@ -44,6 +44,8 @@ pub struct Traffic {
     pub bytes: u64,
     /// Of 32 bytes each.
     pub sectors: u64,
+    /// The further turns that shared memory takes because threads want different words of a bank.
+    pub bank_conflicts: u64,
 }
 
 /// One device and one stream, on which everything takes effect in the order of the calls.

@@ -76,7 +76,8 @@ impl Driver for Simulated {
                     .device
                     .launch_bounded(kernel, blocks, threads, arguments, &lengths)
                     .map_err(fault)?;
-                Ok(Some(Traffic { bytes: counted.bytes, sectors: counted.sectors }))
+                let gradfuse_ptx_sim::Traffic { bytes, sectors, bank_conflicts } = counted;
+                Ok(Some(Traffic { bytes, sectors, bank_conflicts }))
             }
         }
     }

@@ -11,6 +11,7 @@ mod hoist;
 mod nest;
 mod partials;
 mod peel;
+pub(super) mod product;
 mod reduce;
 mod scatter;
 mod scratch;
