@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from huggingface_hub import hf_hub_download
 from safetensors.numpy import load_file, save_file
-from tokenizers import Tokenizer
+from tokenizers import Padding, Tokenizer, Truncation
 
 LONGEST = 512
 
@@ -22,9 +22,9 @@ def fetch(model: str, name: str) -> str:
 
 def similarities(model: str, query: str, sentences: list[str]) -> list[float]:
     tokenizer = Tokenizer.from_file(fetch(model, "tokenizer.json"))
-    tokenizer.enable_padding()
-    tokenizer.enable_truncation(LONGEST)
-    batch = tokenizer.encode_batch([query, *sentences])
+    batch = tokenizer.compile().encode_batch(
+        [query, *sentences], padding=Padding(), truncation=Truncation(LONGEST)
+    )
     inputs = {
         "input_ids": np.array([each.ids for each in batch], np.int64),
         "attention_mask": np.array([each.attention_mask for each in batch], np.int64),
