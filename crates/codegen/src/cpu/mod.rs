@@ -113,6 +113,16 @@ impl<'a> Machine<'a> for Cpu<'a> {
 
     fn barrier(&self) {}
 
+    /// An empty piece of assembly that claims to overwrite the registers.
+    fn vacate(&self) {
+        let count = if self.level == CpuLevel::Avx512 { 32 } else { 16 };
+        let registers: Vec<_> = (0..count).map(|number| format!("~{{xmm{number}}}")).collect();
+        let (context, clobbers) = (self.code.context, registers.join(","));
+        let ty = context.void_type().fn_type(&[], false);
+        let asm = context.create_inline_asm(ty, String::new(), clobbers, true, false, None, false);
+        self.code.builder.build_indirect_call(ty, asm, &[], "").built();
+    }
+
     fn warp_exchange(&self, _: Value<'a>, _: u32) -> Result<Value<'a>> {
         Err(invalid!("a host kernel has no warp to exchange values with"))
     }

@@ -29,6 +29,7 @@ pub trait Machine<'a> {
     fn worker(&self) -> Value<'a>;
     fn thread(&self) -> Value<'a>;
     fn barrier(&self);
+    fn vacate(&self) {}
     fn warp_exchange(&self, value: Value<'a>, mask: u32) -> Result<Value<'a>>;
     fn warp_mul_add(&self, _factors: [Value<'a>; 2], _sums: Value<'a>) -> Result<Value<'a>> {
         Err(invalid!("this target has no tensor cores"))
@@ -140,6 +141,7 @@ impl<'a> Emitter<'a, '_> {
                 code.when(self.get(condition)?, || self.block(body))?;
             }
             Statement::Barrier => self.machine.barrier(),
+            Statement::Vacate => self.machine.vacate(),
         }
         Ok(())
     }

@@ -1,10 +1,10 @@
-//! The f32 exponential and logarithm of AVX-512. A table of 32 entries fits in two registers and
+//! The f32 exponential, logarithm and erf of AVX-512. A table of 32 entries fits in two registers and
 //! shortens the polynomials, and the instructions for exponents settle the special values.
 //!
 //! Scalars and short vectors take a whole register too, so that they get the same bits.
 
 use std::array;
-use std::f64::consts::{LN_2, LOG2_E};
+use std::f64::consts::{LN_2, LOG2_E, PI};
 use std::sync::LazyLock;
 
 use gradfuse_ir::kernel::VectorType;
@@ -23,6 +23,10 @@ const EXP: [f64; 2] = [1.0000147, 0.49999997];
 
 /// `log(1 + r) / r` for `r` between -1/62 and 1/32: 8.5e-9.
 const LOG: [f64; 4] = [1.0, -0.50000125, 0.33337152, -0.24414979];
+
+/// The pieces of erf in each unit of its argument, and the degree of their polynomials.
+const ERF_DENSITY: f64 = 8.0;
+const ERF_DEGREE: usize = 5;
 
 pub fn applies_to(x: Value) -> bool {
     x.code.target == Target::Cpu(CpuLevel::Avx512) && x.ty.dtype == DType::F32
@@ -82,6 +86,46 @@ fn log_entry(entry: usize) -> (f64, f64) {
             entries.min_by(|a, b| rounding(a).total_cmp(&rounding(b))).expect("some are nearby")
         }
     }
+}
+
+/// A polynomial for each piece, in the distance from its start.
+pub fn erf(x: Value) -> Value {
+    static TABLE: LazyLock<[[f64; ERF_DEGREE + 1]; ENTRIES]> =
+        LazyLock::new(|| array::from_fn(erf_entry));
+    x.in_pieces(LANES, |x| {
+        let size = x.abs().at_most((ENTRIES - 1) as f64 / ERF_DENSITY);
+        let piece = (size * ERF_DENSITY).intrinsic("llvm.floor", &[]);
+        let r = piece.mul_add(-ERF_DENSITY.recip(), size);
+        let entry = (piece + (1 << FRACTION_BITS.single) as f64).to_bits();
+        let terms = (0..=ERF_DEGREE).rev().map(|power| look_up(&TABLE.map(|it| it[power]), entry));
+        let sum = terms.reduce(|sum, term| sum.mul_add(r, term)).expect("a polynomial has terms");
+        sum.intrinsic("llvm.copysign", &[x.raw])
+    })
+}
+
+/// Interpolates erf at the piece's start and at its Chebyshev nodes, lowest degree first. The last
+/// piece is within an ulp of 1, which it must give for all that lies beyond.
+fn erf_entry(entry: usize) -> [f64; ERF_DEGREE + 1] {
+    if entry == ENTRIES - 1 {
+        return array::from_fn(|power| if power == 0 { 1.0 } else { 0.0 });
+    }
+    let nodes: [f64; ERF_DEGREE + 1] = array::from_fn(|k| {
+        let angle = PI * (k as f64 - 0.5) / ERF_DEGREE as f64;
+        if k == 0 { 0.0 } else { (1.0 - libm::cos(angle)) / (2.0 * ERF_DENSITY) }
+    });
+    // Newton's divided differences, then multiplied out.
+    let mut terms = nodes.map(|r| libm::erf(entry as f64 / ERF_DENSITY + r));
+    for order in 1..=ERF_DEGREE {
+        for k in (order..=ERF_DEGREE).rev() {
+            terms[k] = (terms[k] - terms[k - 1]) / (nodes[k] - nodes[k - order]);
+        }
+    }
+    for node in (0..ERF_DEGREE).rev() {
+        for k in node..ERF_DEGREE {
+            terms[k] -= nodes[node] * terms[k + 1];
+        }
+    }
+    terms
 }
 
 /// The entries that the last bits of each lane of `index` name.

@@ -3,7 +3,7 @@
 use gradfuse_ir::Comparison;
 
 use super::exp::{exp, one_plus_exp};
-use super::{ByWidth, Coefficients, polynomial};
+use super::{ByWidth, Coefficients, avx512, polynomial};
 use crate::emit::Value;
 
 const TANH_NEAR: f64 = 0.625;
@@ -81,6 +81,9 @@ pub fn tanh(x: Value) -> Value {
 }
 
 pub fn erf(x: Value) -> Value {
+    if avx512::applies_to(x) {
+        return avx512::erf(x);
+    }
     let size = x.abs();
     let near = size.mul_add(polynomial(x * x, ERF.of(x)), size);
     let beyond = size.at_most(ERF_FLAT.of(x)) - ERF_NEAR;

@@ -81,7 +81,7 @@ impl Listing<'_> {
                 | Statement::AtomicMin { offset, value, .. } => (vec![*offset, *value], &[][..]),
                 Statement::For { start, end, body, .. } => (vec![*start, *end], &body[..]),
                 Statement::If { condition, body } => (vec![*condition], &body[..]),
-                Statement::Barrier => (Vec::new(), &[][..]),
+                Statement::Barrier | Statement::Vacate => (Vec::new(), &[][..]),
             };
             used.into_iter().for_each(|used| self.uses.entry(used).or_default().push(depth));
             self.count_uses(inner, depth + 1);
@@ -137,6 +137,7 @@ impl Listing<'_> {
             }
             Statement::If { condition, .. } => format!("if {}", self.text(condition)),
             Statement::Barrier => "barrier".into(),
+            Statement::Vacate => "vacate".into(),
         })
     }
 

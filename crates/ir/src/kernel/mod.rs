@@ -99,6 +99,8 @@ pub enum Statement {
     },
     /// Waits for the other threads of the block, and makes their stores visible.
     Barrier,
+    /// Empties the host's vector registers. Between two of these, a loop has them all to itself.
+    Vacate,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -75,6 +75,25 @@ fn before_reshapes(graph: &Graph, mut value: Value, stored: &[bool]) -> Value {
     value
 }
 
+/// The positions along `axes`, if they are few and lie outside the last axis, as the taps of a pool
+/// do. Written out, their reduction stays in registers.
+fn few_taps(shape: &[Dim], axes: &[usize]) -> Option<Vec<Vec<i64>>> {
+    const MOST_TAPS: i64 = 9;
+    let innermost = shape.iter().rposition(|length| !length.is(1))?;
+    let count = axes.iter().map(|&axis| &shape[axis]).product::<Dim>().as_constant()?;
+    let lengths = (0..shape.len())
+        .map(|axis| 0..shape[axis].as_constant().filter(|_| axes.contains(&axis)).unwrap_or(1));
+    let is_few = (1..=MOST_TAPS).contains(&count) && !axes.contains(&innermost);
+    is_few.then(|| lengths.multi_cartesian_product().collect())
+}
+
+fn is_unfolded(graph: &Graph, mut value: Value) -> bool {
+    while matches!(graph.op(value.node), Op::Reshape(_) | Op::Transpose(_)) {
+        value = graph.operands(value.node)[0];
+    }
+    matches!(graph.op(value.node), Op::Unfold(_))
+}
+
 /// What is decided about the nodes of a graph before they are lowered.
 #[derive(Default)]
 struct Storing {
@@ -174,6 +193,19 @@ impl Lowering<'_> {
         let target = |index: &[Dim]| Access::new(buffers[0], [&scope.sample, index].concat());
         let shape = |value: Value| &graph.ty(value).shape;
         match op {
+            Op::Reduce { op, axes }
+                if is_unfolded(graph, operands[0])
+                    && let Some(taps) = few_taps(shape(operands[0]), axes) =>
+            {
+                self.stage(&label, shape(result), |inliner, at| {
+                    let terms = taps.iter().map(|tap| {
+                        let position = izip!(at, tap).map(|(own, tap)| own + *tap).collect_vec();
+                        inliner.element(scope, operands[0], &position)
+                    });
+                    let terms = terms.collect();
+                    (inliner.combined(op.combiner(), terms), Sink::Store(target(at)))
+                });
+            }
             Op::Reduce { op, axes } => self.stage(&label, shape(operands[0]), |inliner, at| {
                 let mut kept = at.to_vec();
                 axes.iter().for_each(|&axis| kept[axis] = 0.into());

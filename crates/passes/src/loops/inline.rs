@@ -94,6 +94,12 @@ impl<'c> Inliner<'c> {
         self.select_where(conditions, element, zero)
     }
 
+    /// Applies `op` from left to right. There must be a term.
+    pub fn combined(&mut self, op: BinaryOp, terms: Vec<ExprId>) -> ExprId {
+        let join = |a, b| self.formula.push(Expr::Binary(op, a, b), self.formula.dtype(a));
+        terms.into_iter().reduce(join).expect("there is a term")
+    }
+
     pub fn constant(&mut self, value: Scalar, dtype: DType) -> ExprId {
         self.formula.push(Expr::Constant(value.cast(dtype)), dtype)
     }

@@ -37,6 +37,8 @@ impl Price {
     pub fn of(form: Form, class: Class) -> Self {
         let work = |work| Self { work, ..Self::default() };
         match form.op {
+            // As a literal, it can be folded.
+            Op::Constant { tensor, .. } if tensor.len() == 1 => work(ELEMENTWISE),
             Op::Input { .. } | Op::Constant { .. } | Op::Scalar(..) => work(0),
             Op::Dim(..) | Op::Iota(..) => work(VIEW),
             Op::Reshape(_) | Op::Transpose(_) | Op::Broadcast(_) | Op::Slice(_) | Op::Unfold(_) => {

@@ -30,7 +30,7 @@ fn sweep(body: Vec<Statement>, used: &mut HashSet<Register>) -> Vec<Statement> {
             Statement::Assign(_, operand)
             | Statement::Prefetch { offset: operand, .. }
             | Statement::If { condition: operand, .. } => used.extend([operand]),
-            Statement::Barrier => {}
+            Statement::Barrier | Statement::Vacate => {}
         }
         kept.push(statement);
     }

@@ -17,7 +17,9 @@ rules! {
     reuse_product,   // a * b  ->  b * a, if that exists
     divide_by_root,  // x / sqrt(v)  ->  x * (1 / sqrt(v))
     exact_inverse,   // x / 4  ->  x * 0.25, for a power of two
-    small_power,     // pow(x, 3)  ->  x * x * x, for the exponents from -1 to 4
+    scaled_quotient, // x / 6 * 3  ->  x * 0.5
+    erf_of_quotient, // erf(x / 5)  ->  erf(x * 0.2)
+    small_power, // pow(x, 3)  ->  x * x * x, for the exponents from -1 to 4
     cast_round_trip, // cast(cast(x, wider), own)  ->  x
 }
 
@@ -31,10 +33,9 @@ fn hoist_broadcast(at: Class) -> Vec<Expr> {
         .collect()
 }
 
-/// Weights keep their nodes, and so their names.
 fn lone_element(at: Class) -> Vec<Expr> {
     let values = at.forms().filter_map(|form| match form.op {
-        Op::Constant { name: None, tensor } if tensor.len() == 1 => tensor.values().next(),
+        Op::Constant { tensor, .. } if tensor.len() == 1 => tensor.values().next(),
         _ => None,
     });
     values.map(|value| Expr::scalar(value, at.dtype())).collect()
@@ -110,6 +111,27 @@ fn exact_inverse(at: Class) -> Vec<Expr> {
         is_exact.then(|| Expr::binary(Mul, x, Expr::scalar(k.recip(), at.dtype())))
     });
     products.collect()
+}
+
+fn scaled_quotient(at: Class) -> Vec<Expr> {
+    let scaled = at.commuted(Mul).filter_map(|(quotient, c)| Some((quotient, c.constant()?)));
+    scaled.flat_map(|(quotient, c)| as_products(quotient, c.as_f64())).collect()
+}
+
+/// GELU is often written so, and erf hides the second rounding.
+fn erf_of_quotient(at: Class) -> Vec<Expr> {
+    let erfs = at.forms().filter(|form| matches!(form.op, Op::Unary(UnaryOp::Erf)));
+    let products = erfs.flat_map(|form| as_products(form.operand(0), 1.0));
+    products.map(|product| Expr::unary(Op::Unary(UnaryOp::Erf), product)).collect()
+}
+
+/// `scale` times a quotient by a literal, unless the joined factor would be near the end of its range.
+fn as_products(quotient: Class, scale: f64) -> impl Iterator<Item = Expr> {
+    quotient.binary(Div).filter(move |_| quotient.dtype().is_float()).filter_map(move |(x, k)| {
+        let factor = scale / k.constant()?.as_f64();
+        let is_moderate = factor.abs().log2().abs() < 64.0;
+        is_moderate.then(|| Expr::binary(Mul, x, Expr::scalar(factor, quotient.dtype())))
+    })
 }
 
 fn small_power(at: Class) -> Vec<Expr> {

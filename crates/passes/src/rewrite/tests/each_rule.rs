@@ -74,6 +74,8 @@ const FIRING: &[(&str, Case)] = &[
     ("divide_by_root", |b| x(b, "nm") / k(b, "n1").abs().sqrt()),
     ("divide_by_root", |b| x(b, "nm") / wild(b, "n1").sqrt()),
     ("exact_inverse", |b| x(b, "n") / -0.25),
+    ("scaled_quotient", |b| 0.7 * (x(b, "n") / 6.0)),
+    ("erf_of_quotient", |b| (x(b, "n") / 1.4).erf()),
     ("small_power", |b| (0..5).fold(x(b, "n").pow(-1), |total, k| total + y(b, "n").pow(k))),
     ("small_power", |b| input(b, "x", DType::I32, "n").pow(-1)),
     ("cast_round_trip", |b| input(b, "x", DType::BF16, "n").cast(DType::F32).cast(DType::BF16)),

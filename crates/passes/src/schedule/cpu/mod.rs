@@ -17,6 +17,7 @@ use crate::loops::Context;
 use load::Reader;
 use lookahead::Request;
 use streaming::Streamed;
+use width::Width;
 
 pub(super) fn schedule(fused: &Fused, context: &Context) -> Scheduled {
     let (mut frame, streamed) = (Frame::new(fused, context), Streamed::of(fused, context));
@@ -33,7 +34,7 @@ pub(super) fn schedule(fused: &Fused, context: &Context) -> Scheduled {
 
 fn emit_item(frame: &mut Frame, item: &Item, streamed: &Streamed, requests: &[Request]) {
     match item {
-        Item::Nest(nest) => nest::emit(frame, nest, streamed, requests),
+        Item::Nest(nest) => nest::emit(frame, nest, Width::of(nest), streamed, requests),
         Item::Sequence { loops, header, items } => {
             loops.iter().for_each(|index| frame.open_loop(index));
             let epoch = frame.code.epoch();

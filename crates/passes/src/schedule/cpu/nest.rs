@@ -15,10 +15,15 @@ use crate::schedule::evaluate::{evaluate_nest, record_failure};
 use crate::schedule::frame::Frame;
 use crate::schedule::strip::Strip;
 
-pub(super) fn emit(frame: &mut Frame, nest: &Nest, streamed: &Streamed, requests: &[Request]) {
+pub(super) fn emit(
+    frame: &mut Frame,
+    nest: &Nest,
+    width: Width,
+    streamed: &Streamed,
+    requests: &[Request],
+) {
     let (epoch, accumulators) = (frame.code.epoch(), vec![None; nest.stages.len()]);
-    Emitter { frame, nest, streamed, requests, width: Width::of(nest), epoch, accumulators }
-        .loops(0);
+    Emitter { frame, nest, streamed, requests, width, epoch, accumulators }.loops(0);
 }
 
 struct Emitter<'a, 'c> {

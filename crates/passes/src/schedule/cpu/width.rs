@@ -10,6 +10,9 @@ use crate::schedule::strip::{common_multiple, period_of};
 /// One AVX-512 register of f32, or two of AVX2. The same for both, so that sums round alike.
 const LANES: i64 = 16;
 
+/// The most vectors that are worked on side by side.
+const INTERLEAVED: i128 = 4;
+
 /// The longest period of divisions that a loop is unrolled to hold whole.
 const MAX_PERIOD: i64 = 16;
 
@@ -52,6 +55,19 @@ impl Width {
             lanes => {
                 Self { lanes: lanes as u32, period, strips: (period / gcd(period, lanes)) as u32 }
             }
+        }
+    }
+
+    /// For a short loop of stores. The instructions for several registers then alternate, which
+    /// hides how long each takes.
+    pub fn interleaved(nest: &Nest) -> Self {
+        let plain = Self::of(nest);
+        let longest = nest.loops.last().map_or(1, |index| index.extent.range().1);
+        match (longest / i128::from(LANES)).min(INTERLEAVED) as u32 {
+            vectors @ 2.. if plain.period == 1 && plain.lanes > 1 => {
+                Self { lanes: vectors * LANES as u32, ..plain }
+            }
+            _ => plain,
         }
     }
 

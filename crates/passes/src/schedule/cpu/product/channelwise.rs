@@ -92,6 +92,7 @@ impl Channelwise {
             self.tile.lanes.into(),
         ]
         .map(|dim| frame.dim(&dim));
+        frame.code.push(Statement::Vacate);
         let within = frame.code.open_loop(zero, length, lanes);
         let (first, left) = (frame.code.add(start, within), frame.code.subtract(length, within));
         let mut strip = Strip::at(frame, &self.channel, first, lanes, self.tile.lanes);
@@ -106,6 +107,7 @@ impl Channelwise {
             offset = frame.code.add(offset, width);
         }
         frame.code.close();
+        frame.code.push(Statement::Vacate);
         self.epilogue.emit(frame, memory, zero);
     }
 

@@ -161,7 +161,9 @@ impl Dense {
         frame.bind(&self.panels.index, panel);
         let slot = frame.code.index(if has_turns { self.tile.rows * self.tile.width() } else { 0 });
         let origin = frame.code.multiply(own, slot);
+        frame.code.push(Statement::Vacate);
         self.emit_tile(frame, Sums { memory: sums, origin, is_first, ahead });
+        frame.code.push(Statement::Vacate);
         frame.code.open_if(is_last);
         self.epilogue.emit(frame, sums, origin);
         (0..4).for_each(|_| frame.code.close());

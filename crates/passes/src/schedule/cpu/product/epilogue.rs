@@ -9,6 +9,7 @@ use crate::fuse::Nest;
 use crate::loops::{Access, Context, Product, Role};
 use crate::schedule::cpu::nest;
 use crate::schedule::cpu::streaming::Streamed;
+use crate::schedule::cpu::width::Width;
 use crate::schedule::frame::Frame;
 
 pub(super) struct Epilogue {
@@ -48,6 +49,6 @@ impl Epilogue {
 
     pub fn emit(&self, frame: &mut Frame, sums: MemoryId, origin: Register) {
         frame.put(self.sums, sums, origin);
-        nest::emit(frame, &self.nest, &Streamed::default(), &[]);
+        nest::emit(frame, &self.nest, Width::interleaved(&self.nest), &Streamed::default(), &[]);
     }
 }
