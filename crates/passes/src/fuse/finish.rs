@@ -56,9 +56,7 @@ pub(super) fn finish(
         };
         let [prologue, body] =
             [group.prologue, group.steps].map(|steps| nests(steps, &[], context));
-        if product.is_none() {
-            mark_forwarded(&body, &private, context);
-        }
+        mark_forwarded(&body, &private, context);
         Fused { label, task, rows, rows_per_task, prologue, body, product }
     });
     kernels.collect()

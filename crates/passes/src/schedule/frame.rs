@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use gradfuse_ir::kernel::{Expression, Memory, MemoryId, Register, Space, VectorType};
+use gradfuse_ir::kernel::{Expression, Memory, MemoryId, Register, Space, Statement, VectorType};
 use gradfuse_ir::plan::{ALIGNMENT, BufferId};
 use gradfuse_ir::{Atom, BinaryOp, DType, Dim, Index, Term};
 use indexmap::IndexSet;
@@ -111,12 +111,24 @@ impl<'c> Frame<'c> {
         self.bind(outermost, position);
     }
 
-    /// The value of a dim, as an `i64`. What depends on no index is computed before the launch.
+    /// The value of a dim, as an `i64`. What depends on no index is computed before the launch,
+    /// but a constant is added last, so that neighbouring addresses share all the rest.
     pub fn dim(&mut self, dim: &Dim) -> Register {
+        if !dim.has_indices() {
+            return self.size(dim.clone());
+        }
         let (moving, fixed) = dim.partition(|term| term.atoms.iter().any(Atom::has_indices));
-        let fixed = self.size(fixed);
+        let (constant, open) = fixed.partition(|term| term.atoms.is_empty());
+        let (constant, open) = (self.size(constant), self.size(open));
         let terms = moving.terms().iter().map(|term| self.term(term)).collect();
-        self.code.combine(BinaryOp::Add, fixed, terms)
+        let sum = self.code.combine(BinaryOp::Add, open, terms);
+        self.code.add(sum, constant)
+    }
+
+    /// Asks for the cache line of an element, which may lie anywhere.
+    pub fn prefetch(&mut self, buffer: BufferId, offset: Register) {
+        let (memory, offset) = self.address(buffer, offset);
+        self.code.push(Statement::Prefetch { memory, offset });
     }
 
     /// The memory that holds a buffer, and where the buffer begins in it.

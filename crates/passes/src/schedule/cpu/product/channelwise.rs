@@ -100,6 +100,8 @@ impl Channelwise {
             strip.count = Some(frame.code.binary(BinaryOp::Min, left, whole));
         }
 
+        self.epilogue.prefetch(frame, within);
+        self.prefetch_next_tile(frame, strip);
         let mut offset = within;
         for cell in self.emit_sums(frame, strip, &self.product.terms) {
             let value = frame.code.read(cell);
@@ -109,6 +111,27 @@ impl Channelwise {
         frame.code.close();
         frame.code.push(Statement::Vacate);
         self.epilogue.emit(frame, memory, zero);
+    }
+
+    /// The windows of the next tile begin where these end, and only their last line is new.
+    fn prefetch_next_tile(&self, frame: &mut Frame, strip: Strip) {
+        let left = &self.product.left;
+        let strides =
+            [&self.row, &self.term].map(|it| left.index[0].stride_along(it)?.as_constant());
+        let ([Some(step), Some(tap @ 1..)], Some(taps)) = (strides, self.term.extent.as_constant())
+        else {
+            return;
+        };
+        let last_line = self.product.terms.iter().map(|it| (it.clone(), &it.extent - 1));
+        let last = [
+            (self.row.clone(), self.tiles.start() + (self.tile.rows - 1)),
+            (self.term.clone(), (taps - 1).into()),
+        ];
+        let end = substituted(&left.index[0], &chain(last_line, last).collect_vec());
+        for number in 1..=self.tile.rows * (step / tap).min(taps).min(MOST_TAPS) {
+            let offset = strip.first(frame, &(&end + number * tap));
+            frame.prefetch(left.buffer, offset);
+        }
     }
 
     /// Long lines are summed apart, so that rounding errors do not grow with the whole sum.

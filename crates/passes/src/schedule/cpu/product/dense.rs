@@ -5,6 +5,7 @@
 use gradfuse_ir::kernel::{
     Expression, MemoryId, Register, Statement, StoreMode, Variable, VectorType,
 };
+use gradfuse_ir::plan::BufferId;
 use gradfuse_ir::{BinaryOp, Comparison, CpuLevel, Dim, Index};
 use itertools::{Itertools, chain, iproduct, izip};
 
@@ -12,7 +13,7 @@ use super::blocks::Blocks;
 use super::epilogue::Epilogue;
 use super::tile::Tile;
 use crate::fuse::Fused;
-use crate::loops::{Context, Product, points_of};
+use crate::loops::{Context, Product, points_of, position_in, substituted};
 use crate::schedule::Scheduled;
 use crate::schedule::frame::Frame;
 
@@ -150,17 +151,22 @@ impl Dense {
         frame.bind_digits(&self.turns.each_ref().map(|it| it.index.clone()), turn);
         let [is_first, is_last] =
             [zero, last].map(|it| frame.code.compare(Comparison::Eq, turn, it));
-        let ahead = self.lookahead(frame);
+        let next_panels = self.next_panels(frame);
 
         let (own, tile) = self.task_tiles.open_block(frame);
         frame.bind_digits(
             &[&self.product.rows[..], std::slice::from_ref(&self.tiles.index)].concat(),
             tile,
         );
+        let ahead = [next_panels, self.next_rows(frame)];
         let (_, panel) = self.task_panels.open_block(frame);
         frame.bind(&self.panels.index, panel);
         let slot = frame.code.index(if has_turns { self.tile.rows * self.tile.width() } else { 0 });
         let origin = frame.code.multiply(own, slot);
+        for vector in 0..self.tile.vectors {
+            let column = frame.code.index(vector * self.tile.lanes);
+            self.epilogue.prefetch(frame, column);
+        }
         frame.code.push(Statement::Vacate);
         self.emit_tile(frame, Sums { memory: sums, origin, is_first, ahead });
         frame.code.push(Statement::Vacate);
@@ -170,7 +176,7 @@ impl Dense {
     }
 
     /// Packed panels lie in the order of their use, so those of the next turn or task follow these.
-    fn lookahead(&self, frame: &mut Frame) -> Option<Lookahead> {
+    fn next_panels(&self, frame: &mut Frame) -> Option<Lookahead> {
         let has_next = !(self.turn_count() * self.task_panels.count()).is(1);
         if !(has_next && self.product.right_is_constant) {
             return None;
@@ -181,10 +187,37 @@ impl Dense {
             self.task_panels.start() * &terms + outer.start() * &inner.points + inner.start();
         let own = self.task_panels.length() * outer.length() * inner.length();
         let batch = chain(&self.product.batch, &self.product.columns).cloned().collect_vec();
-        let before = crate::loops::position_in(&batch) * self.panels.count() * terms;
+        let before = position_in(&batch) * self.panels.count() * terms;
         let next = frame.dim(&((before + first + own) * self.tile.width()));
         let pace = Dim::from(self.tile.width()).ceil_div(self.task_tiles.size.greatest(1));
-        Some(Lookahead { offset: frame.code.variable(next), pace: frame.dim(&pace) })
+        Some(Lookahead {
+            buffer: self.product.right.buffer,
+            offset: frame.code.variable(next),
+            pace: frame.dim(&pace),
+        })
+    }
+
+    /// What the next tile reads of the left factor and this one does not, if its rows leave no gaps.
+    fn next_rows(&self, frame: &mut Frame) -> Option<Lookahead> {
+        let (left, [outer, inner]) = (&self.product.left, &self.turns);
+        let stride = left.index[0].stride_along(&self.row)?.as_constant()?;
+        let terms = (&inner.points * &outer.points).as_constant()?;
+        if !(self.turn_count().is(1) && (1..=terms).contains(&stride)) {
+            return None;
+        }
+        let last_line = self.product.terms.iter().map(|it| (it.clone(), &it.extent - 1));
+        let next = [
+            (self.row.clone(), self.tiles.start() + self.tile.rows),
+            (self.term.clone(), 0.into()),
+        ];
+        let next = frame.dim(&substituted(&left.index[0], &chain(last_line, next).collect_vec()));
+        let pace =
+            Dim::from(self.tile.rows * stride).ceil_div(self.task_panels.size.greatest(1) * terms);
+        Some(Lookahead {
+            buffer: left.buffer,
+            offset: frame.code.variable(next),
+            pace: frame.dim(&pace),
+        })
     }
 
     /// A tile that the rows cut short runs in halves, whose spare rows repeat the last one.
@@ -229,9 +262,7 @@ impl Dense {
         let (_, term) = self.turns[1].open_block(frame);
         frame.bind(&self.term, term);
         self.emit_term(frame, rows, &cells, ty);
-        if let Some(ahead) = sums.ahead {
-            ahead.advance(frame, &self.product);
-        }
+        sums.ahead.iter().flatten().for_each(|it| it.advance(frame));
         (0..2).for_each(|_| frame.code.close());
 
         for (number, cell) in (0..).zip(cells) {
@@ -283,21 +314,21 @@ struct Sums {
     origin: Register,
     /// In later turns they are added to what is there.
     is_first: Register,
-    ahead: Option<Lookahead>,
+    ahead: [Option<Lookahead>; 2],
 }
 
-/// Fetches the next panels evenly, a few elements for each term of each tile.
+/// Fetches what comes next evenly, a few elements for each term of each tile.
 #[derive(Clone, Copy)]
 struct Lookahead {
+    buffer: BufferId,
     offset: Variable,
     pace: Register,
 }
 
 impl Lookahead {
-    fn advance(self, frame: &mut Frame, product: &Product) {
+    fn advance(self, frame: &mut Frame) {
         let current = frame.code.read(self.offset);
-        let (memory, offset) = frame.address(product.right.buffer, current);
-        frame.code.push(Statement::Prefetch { memory, offset });
+        frame.prefetch(self.buffer, current);
         let next = frame.code.add(current, self.pace);
         frame.code.push(Statement::Assign(self.offset, next));
     }
