@@ -42,7 +42,7 @@ impl Model {
     }
 
     pub fn from_graph(graph: Graph) -> Result<Self> {
-        gradfuse_ir::verify(&graph)?;
+        gradfuse_ir::verify_names(&graph)?;
         Ok(Self { graph, fixed_inputs: BTreeSet::new() })
     }
 

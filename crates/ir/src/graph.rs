@@ -34,6 +34,8 @@ pub struct Graph {
     pub(crate) inputs: Vec<Value>,
     pub(crate) outputs: Vec<(String, Value)>,
     pub(crate) requirements: Vec<Requirement>,
+    /// What the typing of each node needs of the open dims.
+    pub(crate) implied: Vec<(NodeId, Requirement)>,
 }
 
 impl Graph {

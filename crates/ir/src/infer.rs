@@ -252,17 +252,12 @@ impl Inferred {
 impl Graph {
     /// The stated requirements, and those of every op.
     pub fn all_requirements(&self) -> Result<Vec<Requirement>> {
-        let mut all = self.requirements.clone();
-        for id in self.node_ids() {
-            let operands = self.operands(id).iter().map(|&value| self.ty(value)).collect_vec();
-            all.extend(infer(self.op(id), &operands)?.requirements.into_iter().map(|implied| {
-                Requirement {
-                    reason: format!("{}: {}", self.describe(id), implied.reason),
-                    ..implied
-                }
-            }));
-        }
-        Ok(all.into_iter().unique_by(|each| (each.left.clone(), each.right.clone())).collect())
+        let implied = self.implied.iter().map(|(id, each)| Requirement {
+            reason: format!("{}: {}", self.describe(*id), each.reason),
+            ..each.clone()
+        });
+        let all = self.requirements.iter().cloned().chain(implied);
+        Ok(all.unique_by(|each| (each.left.clone(), each.right.clone())).collect())
     }
 }
 

@@ -41,4 +41,4 @@ pub use signature::{Shaped, Signature, Tensors, concrete_shape};
 pub use target::{CpuLevel, Target};
 pub use tensor::{Identity, Tensor};
 pub use types::{Shape, Type, resolve_axis, strides};
-pub use verify::verify;
+pub use verify::{verify, verify_names};

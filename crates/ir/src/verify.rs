@@ -16,16 +16,25 @@ use crate::{Atom, Attribute, Dim, Graph, NodeId, Op, Result, ensure, invalid};
 
 /// Gives the first invariant that `graph` breaks.
 pub fn verify(graph: &Graph) -> Result<()> {
-    let axes = graph.inputs().flat_map(|(_, input)| &graph.ty(input).shape);
-    Verifier { open_dims: axes.filter_map(Dim::as_symbol).map(|name| &**name).collect() }
-        .graph(graph)
+    Verifier::of(graph, true).graph(graph)
+}
+
+/// Like [`verify`], but takes the types as the builder inferred them, which is most of the work.
+pub fn verify_names(graph: &Graph) -> Result<()> {
+    Verifier::of(graph, false).graph(graph)
 }
 
 struct Verifier<'g> {
     open_dims: HashSet<&'g str>,
+    infers: bool,
 }
 
-impl Verifier<'_> {
+impl<'g> Verifier<'g> {
+    fn of(graph: &'g Graph, infers: bool) -> Self {
+        let axes = graph.inputs().flat_map(|(_, input)| &graph.ty(input).shape);
+        Self { open_dims: axes.filter_map(Dim::as_symbol).map(|name| &**name).collect(), infers }
+    }
+
     fn graph(&self, graph: &Graph) -> Result<()> {
         let inputs = graph.inputs().map(|(name, _)| name);
         distinct("inputs or weights", chain!(inputs, graph.weights().map(|(name, ..)| name)))?;
@@ -45,6 +54,9 @@ impl Verifier<'_> {
         dims(&node.op).into_iter().try_for_each(|dim| self.dim(dim))?;
         if let Op::Scan(scan) = &node.op {
             self.graph(&scan.body)?;
+        }
+        if !self.infers {
+            return Ok(());
         }
         let types = infer(&node.op, &operands.iter().map(|&x| graph.ty(x)).collect_vec())?.types;
         ensure!(

@@ -156,6 +156,7 @@ impl Builder {
         let operand_types = operands.iter().map(|&value| graph.ty(value)).collect_vec();
         let inferred = infer(&op, &operand_types).map_err(|error| error.context(op.name()))?;
         let node = graph.push(op.clone(), &operands, inferred.types);
+        graph.implied.extend(inferred.requirements.into_iter().map(|each| (node, each)));
         if matches!(op, Op::Input { .. }) {
             graph.inputs.push(Value { node, result: 0 });
         } else {
