@@ -10,7 +10,7 @@ use memmap2::MmapMut;
 use crate::available::available_bytes;
 
 const PAGE: usize = 4 << 10;
-const HUGE_PAGE: usize = 2 << 20;
+pub const HUGE_PAGE: usize = 2 << 20;
 
 /// Asking the system how much memory is left takes longer than mapping less than this does.
 const WORTH_ASKING: usize = 32 << 20;

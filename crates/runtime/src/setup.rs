@@ -11,7 +11,7 @@ use gradfuse_ir::{Bindings, Result, Tensor};
 use crate::calls::{Calls, readable};
 use crate::layout::Layout;
 use crate::loader::Code;
-use crate::pool::Pool;
+use crate::pool::{HUGE_PAGE, Pool};
 use crate::threads::{Team, Threads};
 
 /// Constants up to this size are copied. In their file they would lie across cache lines, and keep
@@ -43,6 +43,7 @@ pub fn set_up(plan: &mut Plan, code: &Code, threads: &Threads) -> Result<()> {
     let blocks = Arc::<Pool>::default().take(&[layout.workspace_bytes, end + WORKSPACE_MARGIN]);
     let mut blocks = blocks.map_err(|shortage| shortage.error)?;
     let (mut block, mut workspace) = (blocks.remove(1), blocks.remove(0));
+    fault_in(block.as_mut(), threads);
     let addresses = addresses(&setup, &layout, &kept, block.as_mut(), workspace.as_mut());
     let mut team = Team::new(threads, Calls::new(&setup, code, &addresses, &layout));
     for (position, (launch, sized)) in setup.launches.iter().zip(&layout.launches).enumerate() {
@@ -71,6 +72,11 @@ pub fn set_up(plan: &mut Plan, code: &Code, threads: &Threads) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Threads that meet on a fresh huge page would each clear one, so they first take one each.
+fn fault_in(block: &mut [u8], threads: &Threads) {
+    threads.for_each(block.chunks_mut(HUGE_PAGE), |page| page[0] = 0);
 }
 
 fn addresses(

@@ -4,9 +4,9 @@
 //! between the launches of a run, since waking a thread takes longer than a small launch.
 
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
@@ -51,6 +51,23 @@ impl Threads {
 
     pub fn count(&self) -> usize {
         1 + self.helpers.as_ref().map_or(0, ThreadPool::current_num_threads)
+    }
+
+    /// Shares out work that is no kernel.
+    pub(crate) fn for_each<I: ExactSizeIterator + Send>(
+        &self,
+        items: I,
+        work: impl Fn(I::Item) + Sync,
+    ) {
+        let helpers_wanted = items.len().min(self.count()).saturating_sub(1);
+        let items = Mutex::new(items);
+        let next = || items.lock().unwrap_or_else(PoisonError::into_inner).next();
+        let drain = || std::iter::from_fn(next).for_each(&work);
+        let Some(helpers) = &self.helpers else { return drain() };
+        helpers.in_place_scope(|scope| {
+            (0..helpers_wanted).for_each(|_| scope.spawn(|_| drain()));
+            drain();
+        });
     }
 }
 

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use gradfuse::{Bindings, Builder, CpuLevel, DType, Model, Target, Tensor, Tensors, Type};
+use gradfuse::{Bindings, Builder, CpuLevel, DType, Dim, Model, Target, Tensor, Tensors, Type};
 use gradfuse_passes::{Lowered, lower};
 use gradfuse_tests::{Case, compare, compile, compile_for_simulator, run_at_each_thread_count};
 
@@ -41,6 +41,25 @@ fn a_weight_norm_is_no_part_of_a_run() {
 fn steps_that_are_alike_share_their_code() {
     let Lowered { plan, kernels } = checked("output y = x * sum(v, axes=[0]) + sum(w, axes=[0])");
     assert_eq!((plan.setup.unwrap().launches.len(), kernels.len()), (2, 2));
+}
+
+#[test]
+fn a_scaled_weight_is_packed_in_one_pass() {
+    let builder = Builder::new();
+    let weight = |name, shape: &[usize]| {
+        let values = (0..shape.iter().product()).map(|n: usize| (n % 13) as f64 - 6.0);
+        builder.weight(name, Tensor::from_values(DType::F32, shape, values).unwrap())
+    };
+    let x = builder.input("x", Type::new(DType::F32, [Dim::from("N"), 40.into()]));
+    let scaled = weight("w", &[70, 40]) * weight("scale", &[70, 1]);
+    builder.output("y", x.contract(scaled, "mk,nk->mn".parse().unwrap()));
+    let model = Model::from_graph(builder.finish().unwrap()).unwrap();
+
+    let plan = lower(model.graph(), Target::Cpu(CpuLevel::Avx2)).unwrap().plan;
+    assert_eq!(plan.setup.unwrap().launches.len(), 1);
+    let x = Tensor::from_values(DType::F32, &[3, 40], 0..120i64).unwrap();
+    let inputs = Tensors::from([("x".into(), x)]);
+    assert_eq!(compile(&model, CpuLevel::Avx2).unwrap().run(&inputs), model.interpret(&inputs));
 }
 
 #[test]

@@ -1,6 +1,8 @@
 //! Splits off the work that is done once, when a program is loaded: the steps that depend on
 //! constants alone, such as the packing of weights.
 
+mod single_pass;
+
 use std::collections::BTreeSet;
 
 use gradfuse_ir::plan::BufferId;
@@ -8,6 +10,7 @@ use gradfuse_ir::{Atom, Dim, Signature, Type};
 use itertools::{Itertools, chain};
 
 use crate::loops::{Context, Formula, Role, Sink, Step, Work};
+use single_pass::{follow_source, inline_maps};
 
 /// A program of its own with no inputs, whose outputs are the buffers that runs read.
 pub(crate) struct Setup {
@@ -37,7 +40,9 @@ pub(crate) fn split_off_setup(context: &mut Context, steps: &mut Vec<Step>) -> O
         outputs.push((position.to_string(), Type::new(buffer.dtype, [buffer.elements()])));
     }
     let signature = Signature { inputs: Vec::new(), outputs, requirements: Vec::new() };
-    Some(Setup { context: own, steps: once, signature })
+    let mut steps = inline_maps(once, &own);
+    steps.iter_mut().for_each(|step| follow_source(step, &own));
+    Some(Setup { context: own, steps, signature })
 }
 
 /// For each step, whether it and all others that write the same buffers are alike in every run.
