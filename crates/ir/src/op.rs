@@ -63,7 +63,7 @@ pub enum Op {
         axis: usize,
         length: Dim,
     },
-    /// `(left, right)`: sums of products of their elements.
+    /// `(left, right)`: sums of products of their elements, which are rounded to their dtype.
     Contract(Contraction),
     /// A view of sliding windows. Each slide's axis counts its windows, and a new last axis for
     /// each slide, in order, counts the taps of one window.

@@ -6,11 +6,11 @@
 use std::sync::Arc;
 
 use gradfuse_ir::{Builder, DType, Graph, Op, ReduceOp, Result, Scan, Tracer, invalid};
-use itertools::Itertools;
+use itertools::{Itertools, chain};
 
-/// Moves all arithmetic on 16-bit floats to f32, where values stay until a cast or an output
-/// rounds them. Short integers compute in i32, and wrap after each op. Ops that only move stored
-/// values keep their bits. `graph` must be decomposed.
+/// Moves all arithmetic on 16-bit floats to f32, where values stay until a cast, a contraction or
+/// an output rounds them. Short integers compute in i32, and wrap after each op. Ops that only move
+/// stored values keep their bits. `graph` must be decomposed.
 pub fn widen(graph: &Graph) -> Result<Graph> {
     widen_between(graph, |dtype| dtype)
 }
@@ -25,12 +25,13 @@ fn widen_between(graph: &Graph, border: fn(DType) -> DType) -> Result<Graph> {
     let inputs = graph.inputs().map(input).collect_vec();
     let copies = builder.replay(graph, &inputs, |id, operands| {
         let (op, types) = (graph.op(id), &graph.node(id).types);
-        let promoted = |(position, &x)| match computes_with(op, position) {
-            true => converted(x, x.dtype().promoted()),
-            false => x,
+        let prepared = |(position, &x)| match op {
+            Op::Contract(_) if types[0].dtype.is_float() => rounded(x, types[0].dtype),
+            _ if computes_with(op, position) => converted(x, x.dtype().promoted()),
+            _ => x,
         };
         let results =
-            widen_op(&builder, op, &operands.iter().enumerate().map(promoted).collect_vec())?;
+            widen_op(&builder, op, &operands.iter().enumerate().map(prepared).collect_vec())?;
         Ok(results.into_iter().zip(types).map(|(y, ty)| wrapped(y, op, ty.dtype)).collect())
     })?;
     for (name, value) in graph.outputs() {
@@ -110,6 +111,25 @@ fn widen_op<'b>(builder: &'b Builder, op: &Op, operands: &[Tracer<'b>]) -> Resul
         | Op::Check(_) => builder.add(op.clone(), operands),
         Op::Composite(_) => Err(invalid!("a composite op must be decomposed before it is widened")),
     }
+}
+
+/// A cast that goes below the views of `x`, so that no padded or unfolded copy need be stored.
+fn rounded(mut x: Tracer, dtype: DType) -> Tracer {
+    use Op::{Broadcast, Pad, Reshape, Slice, Transpose, Unfold};
+    let mut views = Vec::new();
+    while x.dtype() != dtype
+        && matches!(
+            x.op(),
+            Reshape(_) | Transpose(_) | Broadcast(_) | Slice(_) | Unfold(_) | Pad(_)
+        )
+    {
+        views.push(x);
+        x = x.operands()[0];
+    }
+    views.into_iter().rfold(converted(x, dtype), |source, view| {
+        let fill = view.operands().into_iter().skip(1).map(|fill| converted(fill, dtype));
+        source.builder().apply(view.op(), &chain([source], fill).collect_vec())
+    })
 }
 
 /// A cast, except that a literal stays a literal.

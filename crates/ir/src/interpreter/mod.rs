@@ -68,7 +68,7 @@ impl Interpreter {
         let types = &graph.node(id).types;
         let shapes: Vec<_> =
             types.iter().map(|ty| concrete_shape(&ty.shape, &self.bindings)).try_collect()?;
-        // 16-bit floats are carried in f32, until a cast or an output rounds them.
+        // 16-bit floats are carried in f32, until a cast, a contraction or an output rounds them.
         let (shape, dtype) = (|| &shapes[0][..], || types[0].dtype.arithmetic());
         let result = match graph.op(id) {
             Op::Input { .. } => unreachable!("inputs are given, not computed"),
@@ -101,7 +101,11 @@ impl Interpreter {
                 primitives::scatter_add(&x[0], &x[1], *axis, shape(), dtype())
             }
             Op::Contract(contraction) => {
-                primitives::contract(&x[0], &x[1], contraction, shape(), dtype())
+                let rounded = |x: &Array| {
+                    Array::collect(&x.shape, x.elements.iter().map(|it| it.cast(types[0].dtype)))
+                };
+                let (left, right) = (rounded(&x[0])?, rounded(&x[1])?);
+                primitives::contract(&left, &right, contraction, shape(), dtype())
             }
             Op::Unfold(slides) => primitives::unfold(&x[0], slides, shape()),
             Op::OverlapAdd(slides) => primitives::overlap_add(&x[0], slides, shape(), dtype()),

@@ -1,11 +1,12 @@
 //! Contractions, matrix products and convolutions, against values worked out separately.
 
-use gradfuse_ir::{Attribute, Slide, Tensor};
+use gradfuse_ir::{Attribute, DType, Op, Slide, Tensor, Window};
+use gradfuse_passes::widen;
 use itertools::{Itertools, iproduct};
 
 use crate::support::{
-    Case, Dims, apply, assert_close, assert_fails, assert_refused, check_composite, check_formula,
-    counting, floats, ints, list, random, values,
+    Case, Dims, apply, assert_close, assert_fails, assert_refused, cast, check_composite,
+    check_formula, counting, floats, ints, list, random, values,
 };
 
 #[test]
@@ -19,6 +20,19 @@ fn a_contraction_pairs_axes_by_their_letters() {
     check_formula(&[random(&[2, 3, 4], 0), random(&[4, 5, 2], 1)], |x| {
         vec![x[0].contract(x[1], "bmk,knb->nbm".parse().unwrap()).tanh()]
     });
+}
+
+#[test]
+fn a_contraction_rounds_its_factors_but_not_its_sum() {
+    let case = Case::new(&[cast(&floats(&[2], &[2048.0, 2.0]), DType::F16)], |x| {
+        let factor = (x[0] + 1.0).pad_axis(0, Window::contiguous(1, x[0].count(&[0]) + 1), 1.0);
+        vec![factor.contract(factor, "k,k->".parse().unwrap()).cast(DType::F32)]
+    });
+    let widened = case.with_graph(widen(&case.graph).unwrap());
+    assert_eq!([case.output(0), widened.output(0)], [[1.0 + 2048.0 * 2048.0 + 9.0]; 2]);
+    let graph = &widened.graph;
+    let pad = graph.node_ids().find(|&id| matches!(graph.op(id), Op::Pad(_))).unwrap();
+    assert_eq!(graph.node(pad).types[0].dtype, DType::F16);
 }
 
 #[test]
