@@ -282,7 +282,12 @@ impl<'a, 'b> Node<'a, 'b> {
         Ok(attribute.map_or(default.into(), |found| String::from_utf8_lossy(&found.s).into()))
     }
 
-    /// Accepts an attribute that changes nothing for the dtypes of gradfuse.
+    pub fn texts(&self, name: &'static str) -> Result<Option<Vec<String>>> {
+        let texts = self.attribute(name, AttributeType::Strings)?.map(|found| found.strings.iter());
+        Ok(texts.map(|texts| texts.map(|text| String::from_utf8_lossy(text).into()).collect()))
+    }
+
+    /// Accepts an attribute that changes nothing here.
     pub fn ignore(&self, name: &'static str) {
         self.attributes_read.borrow_mut().push(name);
     }

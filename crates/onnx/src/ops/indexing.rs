@@ -1,19 +1,23 @@
-//! Ops that pick elements by their positions.
+//! Ops that read or write elements by their positions.
 
-use gradfuse_ir::{DType, Dim, Result, Tracer, Window, ensure};
+use gradfuse_ir::{DType, Dim, Error, Result, Tracer, Window, ensure, invalid};
 use itertools::Itertools;
 
 use super::{Entry, Results, along, op, positions};
+use crate::lengths::renamed;
 use crate::node::Node;
 
-pub(super) const OPS: &[Entry] = &[op("Gather", 1, gather), op("Trilu", 14, triangle)];
+pub(super) const OPS: &[Entry] = &[
+    op("Gather", 1, gather),
+    op("GatherElements", 11, gather_elements),
+    op("GatherND", 11, gather_slices),
+    op("ScatterElements", 11, scatter_elements),
+    op("ScatterND", 11, scatter_slices),
+    op("Trilu", 14, triangle),
+];
 
 /// Makes indices that may count from the end count from the start. One out of range is an error.
-pub(super) fn resolved<'b>(
-    node: &Node<'_, 'b>,
-    indices: Tracer<'b>,
-    length: &Dim,
-) -> Result<Tracer<'b>> {
+fn resolved<'b>(node: &Node<'_, 'b>, indices: Tracer<'b>, length: &Dim) -> Result<Tracer<'b>> {
     ensure!(indices.dtype().is_integer(), "the indices must be integers, got {}", indices.ty());
     let given = indices.cast(DType::I64);
     let indices = (given + length).where_true(given.lt(0), given);
@@ -53,6 +57,116 @@ fn only_index(node: &Node, length: &Dim) -> Result<Option<Dim>> {
     let reason = format!("{place}: the index {given} is out of range for a length of {length}");
     node.builder().require(&index, &index.greatest(0).least(length - 1), reason)?;
     Ok(Some(index))
+}
+
+/// The data, the axis and the indices of an op that has an index for each element.
+fn elementwise<'b>(node: &Node<'_, 'b>) -> Result<(Tracer<'b>, usize, Tracer<'b>)> {
+    let (x, indices) = (node.input(0)?, node.input(1)?);
+    ensure!(x.rank() == indices.rank(), "{} and {} must have one rank", x.ty(), indices.ty());
+    let axis = node.axis(0, x.rank())?;
+    let indices = resolved(node, indices, &x.shape()[axis])?;
+    node.builder().status().map(|()| (x, axis, indices))
+}
+
+/// Windows from the start of each axis: as long as `other` is, but along `axis` as `x` is.
+fn corner(x: Tracer, other: Tracer, axis: usize) -> Vec<Window> {
+    let mut shape = other.shape();
+    shape[axis] = x.shape()[axis].clone();
+    shape.into_iter().map(|length| Window::contiguous(0, length)).collect()
+}
+
+fn gather_elements<'b>(node: &Node<'_, 'b>) -> Results<'b> {
+    let (x, axis, indices) = elementwise(node)?;
+    let reached = x.slice(corner(x, indices, axis));
+    node.builder().status()?;
+    Ok(vec![reached.gather(indices, axis)])
+}
+
+fn scatter_elements<'b>(node: &Node<'_, 'b>) -> Results<'b> {
+    let (x, axis, indices) = elementwise(node)?;
+    let updates = node.input(2)?.conform(&indices.shape(), "the updates must fit the indices")?;
+    scatter(node, x, updates, |terms| {
+        let sums = terms.scatter_add(indices, axis, &x.shape()[axis]);
+        sums.pad(corner(x, x, axis), 0)
+    })
+}
+
+/// Data as `[batch.., slices, rest]`, with indices that pick among its slices.
+struct Slices<'b> {
+    view: Tracer<'b>,
+    /// `[batch.., picks, 1]`.
+    indices: Tracer<'b>,
+    /// Of the picked slices, as ONNX has it.
+    shape: Vec<Dim>,
+}
+
+impl<'b> Slices<'b> {
+    /// The last axis of the node's indices holds the coordinates of one slice.
+    fn of(node: &Node<'_, 'b>, batch_rank: usize) -> Result<Self> {
+        let (x, given) = (node.input(0)?, node.input(1)?);
+        let unfit = || invalid!("the indices {} do not fit {}", given.ty(), x.ty());
+        let (lengths, mut shape) = (x.shape(), given.shape());
+        let count = shape.pop().and_then(|count| count.as_constant()).ok_or_else(unfit)? as usize;
+        ensure!(batch_rank <= shape.len() && batch_rank + count <= x.rank(), "{}", unfit());
+        let (batch, (indexed, rest)) =
+            (&lengths[..batch_rank], lengths[batch_rank..].split_at(count));
+        let mut offsets = node.builder().scalar(0, DType::I64).broadcast(&shape);
+        for (at, length) in indexed.iter().enumerate() {
+            let coordinate = given.slice_axis(shape.len(), Window::contiguous(at, 1));
+            offsets = offsets * length + resolved(node, coordinate.reshape(&shape), length)?;
+        }
+        node.builder().status()?;
+        shape[..batch_rank].clone_from_slice(batch);
+        let offsets = renamed(offsets, &shape, || unfit().to_string())?;
+        let in_batch =
+            |a: &[Dim], b: &[Dim]| [batch, &[a.iter().product(), b.iter().product()]].concat();
+        Ok(Self {
+            view: x.reshape(&in_batch(indexed, rest)),
+            indices: offsets.reshape(&in_batch(&shape[batch_rank..], &[])),
+            shape: [&shape, rest].concat(),
+        })
+    }
+}
+
+fn gather_slices<'b>(node: &Node<'_, 'b>) -> Results<'b> {
+    let given = node.int("batch_dims")?.unwrap_or(0);
+    let batch_rank = usize::try_from(given).map_err(|_| invalid!("`batch_dims` is {given}"))?;
+    let Slices { view, indices, shape } = Slices::of(node, batch_rank)?;
+    Ok(vec![view.gather(indices, batch_rank).reshape(&shape)])
+}
+
+fn scatter_slices<'b>(node: &Node<'_, 'b>) -> Results<'b> {
+    let (x, Slices { view, indices, shape }) = (node.input(0)?, Slices::of(node, 0)?);
+    let updates = node.input(2)?.conform(&shape, "the updates must fit the indices")?;
+    node.builder().status()?;
+    let updates = updates.reshape(&[indices.shape()[0].clone(), view.shape()[1].clone()]);
+    scatter(node, x, updates, |terms| {
+        terms.scatter_add(indices, 0, &view.shape()[0]).reshape(&x.shape())
+    })
+}
+
+/// `spread` sums values of the shape of `updates` into zeros of the shape of `x`.
+fn scatter<'b>(
+    node: &Node<'_, 'b>,
+    x: Tracer<'b>,
+    updates: Tracer<'b>,
+    spread: impl Fn(Tracer<'b>) -> Tracer<'b>,
+) -> Results<'b> {
+    ensure!(x.dtype() == updates.dtype(), "{} cannot be updated with {}", x.ty(), updates.ty());
+    let wide = if x.dtype().is_float() { x.dtype().arithmetic() } else { DType::I64 };
+    let sums = spread(updates.cast(wide));
+    let result = match &*node.text("reduction", "none")?.to_lowercase() {
+        "add" => x.cast(wide) + sums,
+        // ONNX leaves open which of several updates wins. Their mean is right where they agree.
+        "none" => {
+            let hits = spread(node.builder().full(1, &updates.ty().with_dtype(wide)));
+            (sums / hits.max(1)).where_true(hits.gt(0), x.cast(wide))
+        }
+        other => {
+            return Err(Error::Unsupported(format!("the reduction {other:?} is not supported")));
+        }
+    };
+    Ok(vec![result.cast(x.dtype())])
 }
 
 fn triangle<'b>(node: &Node<'_, 'b>) -> Results<'b> {

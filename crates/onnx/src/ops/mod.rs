@@ -3,11 +3,13 @@
 
 mod activations;
 mod control;
+mod einsum;
 mod elementwise;
 mod generators;
 mod indexing;
 mod layers;
 mod products;
+mod recurrent;
 mod reduction;
 mod shapes;
 mod slices;
@@ -25,11 +27,13 @@ use crate::proto::OperatorSetIdProto;
 const TABLES: &[&[Entry]] = &[
     activations::OPS,
     control::OPS,
+    einsum::OPS,
     elementwise::OPS,
     generators::OPS,
     indexing::OPS,
     layers::OPS,
     products::OPS,
+    recurrent::OPS,
     reduction::OPS,
     shapes::OPS,
     slices::OPS,

@@ -1,7 +1,7 @@
 //! Ops that rearrange or repeat all the elements.
 
 use gradfuse_ir::limits::MAX_ELEMENTS;
-use gradfuse_ir::{Dim, Tracer, Type, ensure, invalid, resolve_axis};
+use gradfuse_ir::{Dim, Result, Tracer, Type, ensure, invalid, resolve_axis};
 use itertools::Itertools;
 
 use super::{Entry, Results, distinct_axes, op};
@@ -9,9 +9,11 @@ use crate::lengths::aligned;
 use crate::node::Node;
 
 pub(super) const OPS: &[Entry] = &[
+    op("DepthToSpace", 1, depth_to_space),
     op("Expand", 8, expand),
     op("Flatten", 1, flatten),
     op("Reshape", 5, reshape),
+    op("SpaceToDepth", 1, space_to_depth),
     op("Squeeze", 1, |node| squeeze(node, node.ints("axes")?)),
     op("Squeeze", 13, |node| squeeze(node, node.optional_list(1)?)),
     op("Tile", 6, tile),
@@ -121,4 +123,34 @@ fn transpose<'b>(node: &Node<'_, 'b>) -> Results<'b> {
     let x = node.input(0)?;
     let order = node.ints("perm")?.unwrap_or_else(|| (0..x.rank() as i64).rev().collect());
     Ok(vec![x.transpose(&distinct_axes(&order, x.rank())?)])
+}
+
+/// The side of a block, the shape of the image, and whether a block's elements are the outer part
+/// of a channel's number.
+fn blocking(node: &Node) -> Result<(Dim, [Dim; 4], bool)> {
+    let (ty, side) = (node.input(0)?.ty(), node.required_int("blocksize")?);
+    ensure!(side > 0, "`blocksize` must be positive, got {side}");
+    let shape = ty.shape.clone().try_into().map_err(|_| invalid!("expected rank 4, got {ty}"))?;
+    let mode = node.text("mode", "DCR")?.to_uppercase();
+    ensure!(mode == "DCR" || mode == "CRD", "`mode` must be DCR or CRD, got {mode:?}");
+    Ok((side.into(), shape, mode == "DCR"))
+}
+
+fn depth_to_space<'b>(node: &Node<'_, 'b>) -> Results<'b> {
+    let (side, [n, depth, h, w], blocks_first) = blocking(node)?;
+    let c = depth.floor_div(&side * &side);
+    let (parts, order) = match blocks_first {
+        true => ([&n, &side, &side, &c, &h, &w], [0, 3, 4, 1, 5, 2]),
+        false => ([&n, &c, &side, &side, &h, &w], [0, 1, 4, 2, 5, 3]),
+    };
+    let blocks = node.input(0)?.reshape(&parts.map(Dim::clone)).transpose(&order);
+    Ok(vec![blocks.reshape(&[n, c, h * &side, w * &side])])
+}
+
+fn space_to_depth<'b>(node: &Node<'_, 'b>) -> Results<'b> {
+    let (side, [n, c, h, w], blocks_first) = blocking(node)?;
+    let (h, w) = (h.floor_div(&side), w.floor_div(&side));
+    let order = if blocks_first { [0, 3, 5, 1, 2, 4] } else { [0, 1, 3, 5, 2, 4] };
+    let blocks = node.input(0)?.reshape(&[&n, &c, &h, &side, &w, &side].map(Dim::clone));
+    Ok(vec![blocks.transpose(&order).reshape(&[n, c * &side * &side, h, w])])
 }

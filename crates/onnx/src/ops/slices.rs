@@ -143,8 +143,11 @@ fn pad<'b>(
     for (&axis, before, after) in izip!(&axes, pads, &pads[axes.len()..]) {
         let cut = |pad: &Dim| node.lengths().greatest(&-pad.clone(), &0.into());
         let length = &whole[axis].length;
-        kept[axis] = Window::contiguous(cut(before), length - cut(before) - cut(after));
-        placed[axis] = Window::contiguous(before + cut(before), length + before + after);
+        let (left, total) = (length - cut(before) - cut(after), length + before + after);
+        // A crop may reach past the elements, into the padding of the other side.
+        let left = if left == total { left } else { node.lengths().greatest(&left, &0.into()) };
+        kept[axis] = Window::contiguous(cut(before), left);
+        placed[axis] = Window::contiguous(before + cut(before), total);
     }
     let mut x = x.slice(kept);
     node.builder().status()?;

@@ -1,0 +1,225 @@
+//! Ops that carry a state along an axis, as scans.
+
+use gradfuse_ir::{
+    Contraction, DType, Dim, Error, Result, ScanOperands, Tracer, Window, ensure, invalid,
+    resolve_axis,
+};
+use itertools::{Itertools, chain};
+
+use super::{Entry, Results, composite, op};
+use crate::lengths::renamed;
+use crate::node::Node;
+
+pub(super) const OPS: &[Entry] = &[
+    op("CumSum", 11, running_sum),
+    op("GRU", 7, |node| {
+        let resets_last = node.flag("linear_before_reset", false)?;
+        layer(node, Cell::Gru { resets_last })
+    }),
+    op("LSTM", 7, |node| {
+        if node.flag("input_forget", false)? {
+            return Err(Error::Unsupported("`input_forget` is not supported".into()));
+        }
+        layer(node, Cell::Lstm)
+    }),
+    op("RNN", 7, |node| layer(node, Cell::Plain)),
+];
+
+fn running_sum<'b>(node: &Node<'_, 'b>) -> Results<'b> {
+    let (x, builder) = (node.input(0)?, node.builder());
+    let axis = resolve_axis(node.number(1)?.as_i64(), x.rank())?;
+    let order = chain((0..x.rank()).filter(|&other| other != axis), [axis]).collect_vec();
+    let terms = x.cast(x.dtype().arithmetic()).transpose(&order);
+    let (steps, batch) = (x.shape()[axis].clone(), &terms.shape()[..x.rank() - 1]);
+    let operands = ScanOperands {
+        counts: builder.dim(&steps, DType::I64).broadcast(batch),
+        carries: &[builder.scalar(0, terms.dtype()).broadcast(batch)],
+        sequences: &[terms],
+        captured: &[],
+        reverse: node.flag("reverse", false)?,
+        steps,
+    };
+    let is_exclusive = node.flag("exclusive", false)?;
+    let sums = builder.scan(operands, |_, step| {
+        let sum = step[0] + step[1];
+        Ok(vec![sum, if is_exclusive { step[0] } else { sum }])
+    })?;
+    let back = (0..x.rank()).sorted_by_key(|&at| order[at]).collect_vec();
+    Ok(vec![sums[1].transpose(&back).cast(x.dtype())])
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Cell {
+    Plain,
+    /// `resets_last` applies the reset gate after the product, as PyTorch does.
+    Gru {
+        resets_last: bool,
+    },
+    Lstm,
+}
+
+type Activation = for<'s> fn(Tracer<'s>) -> Result<Tracer<'s>>;
+
+impl Cell {
+    fn gates(self) -> usize {
+        match self {
+            Self::Plain => 1,
+            Self::Gru { .. } => 3,
+            Self::Lstm => 4,
+        }
+    }
+
+    fn states(self) -> usize {
+        if self == Self::Lstm { 2 } else { 1 }
+    }
+
+    fn default_activations(self) -> &'static [&'static str] {
+        match self {
+            Self::Plain => &["tanh"],
+            Self::Gru { .. } => &["sigmoid", "tanh"],
+            Self::Lstm => &["sigmoid", "tanh", "tanh"],
+        }
+    }
+
+    /// The next states of one sample. `x` is `[gates, hidden]`: what the input adds to each gate.
+    fn step<'s>(
+        self,
+        states: &[Tracer<'s>],
+        [x, weights, bias]: [Tracer<'s>; 3],
+        activations: &[Activation],
+    ) -> Result<Vec<Tracer<'s>>> {
+        let (h, activate) = (states[0], |which: usize, x| activations[which](x));
+        let formula: Contraction = "nk,k->n".parse()?;
+        let recurrent =
+            |gate, h| entry(weights, gate).contract(h, formula.clone()) + entry(bias, gate);
+        let gate = |gate, which| activate(which, entry(x, gate) + recurrent(gate, h));
+        Ok(match self {
+            Self::Plain => vec![gate(0, 0)?],
+            Self::Gru { resets_last } => {
+                let (update, reset) = (gate(0, 0)?, gate(1, 0)?);
+                let old =
+                    if resets_last { reset * recurrent(2, h) } else { recurrent(2, reset * h) };
+                vec![(1.0 - update) * activate(1, entry(x, 2) + old)? + update * h]
+            }
+            Self::Lstm => {
+                let (input, output, forget) = (gate(0, 0)?, gate(1, 0)?, gate(2, 0)?);
+                let memory = forget * states[1] + input * gate(3, 1)?;
+                vec![output * activate(2, memory)?, memory]
+            }
+        })
+    }
+}
+
+/// One entry of the first axis.
+fn entry(x: Tracer, index: usize) -> Tracer {
+    x.slice_axis(0, Window::contiguous(index, 1)).squeeze(&[0])
+}
+
+/// The activations of each direction in turn.
+fn activations(node: &Node, cell: Cell, directions: usize) -> Result<Vec<Activation>> {
+    let defaults = cell.default_activations().repeat(directions);
+    let given = node.texts("activations")?;
+    let names = given.unwrap_or_else(|| defaults.iter().map(ToString::to_string).collect());
+    ensure!(
+        names.len() >= defaults.len(),
+        "expected {} activations, got {names:?}",
+        defaults.len()
+    );
+    let activation = |name: &String| -> Result<Activation> {
+        match &*name.to_lowercase() {
+            "relu" => Ok(|x| composite("relu", &[x])),
+            "sigmoid" => Ok(|x| Ok(x.sigmoid())),
+            "tanh" => Ok(|x| Ok(x.tanh())),
+            _ => Err(Error::Unsupported(format!("the activation {name:?} is not supported"))),
+        }
+    };
+    names.iter().map(activation).collect()
+}
+
+/// An input that must have this shape, in the dtype of arithmetic. One that is left out is zero.
+fn shaped<'b>(node: &Node<'_, 'b>, position: usize, shape: &[Dim]) -> Result<Tracer<'b>> {
+    let dtype = node.input(0)?.dtype().arithmetic();
+    let Some(given) = node.optional_input(position)? else {
+        return Ok(node.builder().scalar(0, dtype).broadcast(shape));
+    };
+    let reason =
+        || format!("input {position} must have the shape {shape:?}, but is {}", given.ty());
+    ensure!(given.rank() == shape.len(), "{}", reason());
+    Ok(renamed(given, shape, reason)?.cast(dtype))
+}
+
+fn layer<'b>(node: &Node<'_, 'b>, cell: Cell) -> Results<'b> {
+    let (given, recurrent, builder) = (node.input(0)?, node.input(2)?.ty(), node.builder());
+    let is_valid = given.dtype().is_float() && given.rank() == 3 && recurrent.rank() == 3;
+    ensure!(is_valid, "expected floats of rank 3, got {} and {recurrent}", given.ty());
+    if cell == Cell::Lstm && node.has_input(7) {
+        return Err(Error::Unsupported("peepholes are not supported".into()));
+    }
+    let reversals: &[bool] = match &*node.text("direction", "forward")?.to_lowercase() {
+        "forward" => &[false],
+        "reverse" => &[true],
+        "bidirectional" => &[false, true],
+        other => return Err(invalid!("`direction` cannot be {other:?}")),
+    };
+    let is_batch_first = node.flag("layout", false)?;
+    let x = given.transpose(if is_batch_first { &[0, 1, 2] } else { &[1, 0, 2] });
+    let x = x.cast(x.dtype().arithmetic());
+    let [batch, steps, features] = &x.shape()[..] else { unreachable!("the rank is 3") };
+    let hidden = node.int("hidden_size")?.map_or_else(|| recurrent.shape[2].clone(), Dim::from);
+    let (directions, gates) = (Dim::from(reversals.len()), Dim::from(cell.gates()));
+    let dims = |lengths: &[&Dim]| lengths.iter().copied().cloned().collect_vec();
+
+    node.input(1)?;
+    let weights = shaped(node, 1, &dims(&[&directions, &(&gates * &hidden), features]))?;
+    let recurrent = shaped(node, 2, &dims(&[&directions, &(&gates * &hidden), &hidden]))?;
+    let biases = shaped(node, 3, &dims(&[&directions, &(&gates * &hidden * 2)]))?;
+    let counts = node.optional_input(4)?.unwrap_or_else(|| builder.dim(steps, DType::I64));
+    let counts = counts.broadcast(&dims(&[batch]));
+    let starts = (5..5 + cell.states()).map(|position| match is_batch_first {
+        true => {
+            Ok(shaped(node, position, &dims(&[batch, &directions, &hidden]))?.transpose(&[1, 0, 2]))
+        }
+        false => shaped(node, position, &dims(&[&directions, batch, &hidden])),
+    });
+    let starts: Vec<_> = starts.collect::<Result<_>>()?;
+    let activations = activations(node, cell, reversals.len())?;
+    builder.status()?;
+
+    let mut results = vec![Vec::new(); 1 + cell.states()];
+    for (direction, &reverse) in reversals.iter().enumerate() {
+        let biases = entry(biases, direction).reshape(&dims(&[&2.into(), &gates, &hidden]));
+        let projected = x.contract(entry(weights, direction), "btk,nk->btn".parse()?);
+        let recurrent = entry(recurrent, direction).reshape(&dims(&[&gates, &hidden, &hidden]));
+        let for_each_sample = |x: Tracer<'b>| x.broadcast(&[dims(&[batch]), x.shape()].concat());
+        let operands = ScanOperands {
+            counts,
+            steps: steps.clone(),
+            reverse,
+            carries: &starts.iter().map(|&start| entry(start, direction)).collect_vec(),
+            sequences: &[
+                projected.reshape(&dims(&[batch, steps, &gates, &hidden])) + entry(biases, 0)
+            ],
+            captured: &[recurrent, entry(biases, 1)].map(for_each_sample),
+        };
+        let own = &activations[direction * cell.default_activations().len()..];
+        let mut scanned = builder.scan(operands, |_, inputs| {
+            let (states, others) = inputs.split_at(cell.states());
+            let next = cell.step(states, [others[0], others[1], others[2]], own)?;
+            Ok([&next[..], &next[..1]].concat())
+        })?;
+        // ONNX gives the sequence before the last states, each with an axis for the direction.
+        scanned.rotate_right(1);
+        for (parts, part) in results.iter_mut().zip(scanned) {
+            parts.push(part.unsqueeze(&[part.rank() - 1]));
+        }
+    }
+    let joined = |parts: &Vec<Tracer<'b>>| {
+        let whole = builder.concat(parts, parts[0].rank() - 2)?.cast(given.dtype());
+        Ok(match (is_batch_first, whole.rank()) {
+            (true, _) => whole,
+            (false, 4) => whole.transpose(&[1, 2, 0, 3]),
+            (false, _) => whole.transpose(&[1, 0, 2]),
+        })
+    };
+    results.iter().map(joined).collect()
+}
