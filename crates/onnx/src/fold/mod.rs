@@ -87,14 +87,20 @@ impl<'m> Folder<'m> {
             Op::Constant { name: Some(_), .. } => reach < Reach::Weights,
             _ => self.unknown.borrow().contains(&(value.value(), reach)),
         };
-        let Some(shape) = small_shape(&ty, reach).filter(|_| !is_out_of_reach) else {
+        let shape = small_shape(&ty, reach);
+        // Open integers, such as a batch of lengths, get a fixed shape once their input is fixed.
+        let may_shrink = reach == Reach::Inputs
+            && is_discrete(ty.dtype)
+            && ty.elements().as_constant().is_none();
+        if is_out_of_reach || !(shape.is_some() || may_shrink) {
             return Ok(Step::Unknown);
-        };
+        }
         let mut operands = Vec::new();
         for operand in value.operands() {
             let Some(array) = self.known(operand) else { return Ok(Step::Needs(operand)) };
             operands.push(array);
         }
+        let Some(shape) = shape else { return Ok(Step::Unknown) };
         // The definition of `mod` mends a sign with selects, which would not give a plain dim.
         let is_open = |x: &Rc<Array>| x.elements.iter().any(|each| each.fixed().is_none());
         if let Op::Composite(composite) = &op

@@ -15,7 +15,8 @@ fn choose<'b>(node: &Node<'_, 'b>) -> Results<'b> {
     let taken = when_large(&condition).ok_or_else(|| invalid!("{condition} overflows"))?;
     let (branch, other) =
         if taken == 0 { ("else_branch", "then_branch") } else { ("then_branch", "else_branch") };
-    let reason = format!("an If was compiled for its {branch}, but these sizes take the other");
+    let reason =
+        format!("{} was compiled for its {branch}, but these sizes take the other", node.place());
     node.builder().require(&condition, &Dim::from(taken), reason)?;
     node.ignore(other);
     node.branch(branch)

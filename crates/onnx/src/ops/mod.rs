@@ -99,3 +99,22 @@ fn composite<'b>(name: &str, operands: &[Tracer<'b>]) -> Result<Tracer<'b>> {
     let given = operands.iter().copied().map(Some).collect_vec();
     Ok(operands[0].builder().composite(name, &given, &[])?[0])
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    #[test]
+    fn the_manual_lists_exactly_the_ops_of_the_table() {
+        let manual = include_str!("../../../../docs/onnx.md");
+        let section = manual.split("\n## ").find(|section| section.starts_with("Ops\n")).unwrap();
+        let cells = section.lines().filter_map(|row| row.split('|').nth(2)).skip(2);
+        let listed: BTreeSet<_> = cells.flat_map(|cell| cell.trim().split(", ")).collect();
+        let names = super::TABLES.iter().copied().flatten().map(|entry| match entry.domain {
+            "" => entry.name.to_owned(),
+            domain => format!("{domain}::{}", entry.name),
+        });
+        let read: Vec<_> = names.chain(["Constant".to_owned()]).collect();
+        assert_eq!(listed, read.iter().map(String::as_str).collect());
+    }
+}

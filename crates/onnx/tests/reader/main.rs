@@ -1,6 +1,12 @@
 //! Tests of the ONNX reader, on files that they write.
 
+mod attributes;
+mod folding;
+mod functions;
+mod indexing;
+mod layers;
 mod models;
+mod nonsense;
 mod ops;
 mod structure;
 mod weights;
@@ -21,8 +27,18 @@ fn import(graph: &GraphProto, opset: i64) -> Result<Graph> {
 }
 
 fn run(graph: &GraphProto, opset: i64, shape: &[usize], x: &[f64]) -> Tensors {
+    try_run(graph, opset, shape, x).unwrap()
+}
+
+fn try_run(graph: &GraphProto, opset: i64, shape: &[usize], x: &[f64]) -> Result<Tensors> {
     let x = Tensor::from_values(DType::F32, shape, x.iter().copied()).unwrap();
-    interpret(&import(graph, opset).unwrap(), &[("x".into(), x)].into()).unwrap()
+    interpret(&import(graph, opset)?, &[("x".into(), x)].into())
+}
+
+/// The output `y` for an input that counts up from 0.
+fn run_on_ramp(graph: &GraphProto, shape: &[usize]) -> Result<Tensor> {
+    let ramp: Vec<_> = (0..shape.iter().product::<usize>()).map(|n| n as f64).collect();
+    Ok(try_run(graph, 23, shape, &ramp)?.remove("y").unwrap())
 }
 
 #[track_caller]

@@ -1,10 +1,11 @@
 //! What each family of ops computes, across the opsets in which it changed.
 
 use gradfuse_ir::{DType, Tensor, Tensors, interpret};
-use gradfuse_onnx::proto::DataType;
+use gradfuse_onnx::proto::{AttributeProto, DataType};
 
+use crate::attributes::{float, text};
 use crate::models::*;
-use crate::{assert_close, assert_refused, import, run};
+use crate::{assert_close, assert_refused, import, run, run_on_ramp};
 
 const SIX: [f64; 6] = [1.0, 2.0, 3.0, 4.0, 6.0, 8.0];
 
@@ -102,7 +103,8 @@ fn powers_become_products_and_roots() {
     for (exponent, wanted) in [(0.0, 1.0), (3.0, 64.0), (-0.5, 0.5), (1.5, 8.0), (-2.0, 0.0625)] {
         assert_close(&run(&model(exponent), 15, &[1], &[4.0])["y"], "f32[1]", &[wanted]);
     }
-    assert_refused(import(&model(0.3), 15), &["Pow `y`", "exponent", "0.3"]);
+    assert_close(&run(&model(0.3), 15, &[1], &[4.0])["y"], "f32[1]", &[1.515_717]);
+    assert_eq!(import(&model(2.0), 15).unwrap().weights().count(), 0);
 }
 
 #[test]
@@ -147,4 +149,77 @@ fn a_squeeze_without_axes_fails_where_an_open_dim_is_1() {
     assert_close(&run(&model, 13, &[2, 1], &[1.0, 2.0])["y"], "f32[2]", &[1.0, 2.0]);
     let x = Tensor::from_values(DType::F32, &[1, 1], [1.0]).unwrap();
     assert_refused(interpret(&import(&model, 13).unwrap(), &[("x".into(), x)].into()), &["axes"]);
+}
+
+#[test]
+fn activations_follow_their_formulas() {
+    let half = [float("alpha", 0.5)];
+    let cases: [(_, &[AttributeProto], _); _] = [
+        ("Celu", &half, [-0.490_842, 0.25, 4.0]),
+        ("Elu", &half, [-0.432_332, 0.25, 4.0]),
+        ("HardSigmoid", &[], [0.1, 0.55, 1.0]),
+        ("HardSwish", &[], [-1.0 / 3.0, 0.135_417, 4.0]),
+        ("LeakyRelu", &[], [-0.02, 0.25, 4.0]),
+        ("Mish", &[], [-0.252_501, 0.169_572, 3.997_413]),
+        ("Selu", &[], [-1.520_167, 0.262_675, 4.202_804]),
+        ("Shrink", &[float("bias", 1.0)], [-1.0, 0.0, 3.0]),
+        ("Softsign", &[], [-2.0 / 3.0, 0.2, 0.8]),
+        ("ThresholdedRelu", &[], [0.0, 0.0, 4.0]),
+    ];
+    for (op, attributes, wanted) in cases {
+        let model = graph("3", &[node(op, "x", "y", attributes)], &[]);
+        assert_close(&run(&model, 22, &[3], &[-2.0, 0.25, 4.0])["y"], "f32[3]", &wanted);
+    }
+}
+
+#[test]
+fn pads_crop_first_and_may_be_longer_than_the_axis() {
+    for (mode, pads, wanted) in [
+        ("constant", [1, -1], &[0.0, 0.0, 1.0][..]),
+        ("constant", [-4, 2], &[0.0]),
+        ("edge", [-1, 2], &[1.0, 2.0, 2.0, 2.0]),
+        ("Reflect", [4, 1], &[0.0, 1.0, 2.0, 1.0, 0.0, 1.0, 2.0, 1.0]),
+        ("wrap", [2, -1], &[0.0, 1.0, 0.0, 1.0]),
+    ] {
+        let nodes = [node("Pad", "x pads", "y", &[text("mode", mode)])];
+        let y = run_on_ramp(&graph("T", &nodes, &[list("pads", &pads)]), &[3]).unwrap();
+        assert_close(&y, &format!("f32[{}]", wanted.len()), wanted);
+    }
+}
+
+#[test]
+fn a_split_is_even_unless_it_says_otherwise() {
+    let model = |attributes: &[_]| graph("T", &[node("Split", "x", "a y", attributes)], &[]);
+    assert_close(&run_on_ramp(&model(&[]), &[4]).unwrap(), "f32[2]", &[2.0, 3.0]);
+    assert_refused(run_on_ramp(&model(&[]), &[5]), &["must fill axis 0"]);
+    let uneven = model(&[int("num_outputs", 2)]);
+    assert_close(&run_on_ramp(&uneven, &[5]).unwrap(), "f32[2]", &[3.0, 4.0]);
+}
+
+#[test]
+fn blocks_move_between_depth_and_space_in_both_orders() {
+    for (mode, wanted) in [("DCR", [0, 2, 4, 6, 1, 3, 5, 7]), ("CRD", [0, 1, 2, 3, 4, 5, 6, 7])] {
+        let attributes = [int("blocksize", 2), text("mode", mode)];
+        let there = node("DepthToSpace", "x", "y", &attributes);
+        let y = run_on_ramp(&graph("N 8 H W", std::slice::from_ref(&there), &[]), &[1, 8, 1, 1]);
+        assert_close(&y.unwrap(), "f32[1, 2, 2, 2]", &wanted.map(f64::from));
+        let back = graph("N 8 H W", &[there, node("SpaceToDepth", "y", "z", &attributes)], &[]);
+        let ramp: Vec<_> = (0..16).map(f64::from).collect();
+        assert_close(&run(&back, 28, &[1, 8, 2, 1], &ramp)["z"], "f32[1, 8, 2, 1]", &ramp);
+    }
+}
+
+#[test]
+fn dropout_does_nothing_unless_it_trains() {
+    let model = |ratio, training| {
+        let nodes = [
+            node("Cast", "flag", "training", &[int("to", DataType::Bool as i64)]),
+            node("Dropout", "x ratio training", "y", &[]),
+        ];
+        graph("2", &nodes, &[floats("ratio", &[], &[ratio]), list("flag", &[training])])
+    };
+    for harmless in [model(0.5, 0), model(0.0, 1)] {
+        assert_close(&run_on_ramp(&harmless, &[2]).unwrap(), "f32[2]", &[0.0, 1.0]);
+    }
+    assert_refused(import(&model(0.5, 1), 22), &["Dropout `y`", "random"]);
 }
