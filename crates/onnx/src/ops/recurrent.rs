@@ -169,12 +169,14 @@ fn layer<'b>(node: &Node<'_, 'b>, cell: Cell) -> Results<'b> {
     let (directions, gates) = (Dim::from(reversals.len()), Dim::from(cell.gates()));
     let dims = |lengths: &[&Dim]| lengths.iter().copied().cloned().collect_vec();
 
-    node.input(1)?;
+    ensure!(node.has_input(1), "the input at position 1 is missing");
     let weights = shaped(node, 1, &dims(&[&directions, &(&gates * &hidden), features]))?;
     let recurrent = shaped(node, 2, &dims(&[&directions, &(&gates * &hidden), &hidden]))?;
     let biases = shaped(node, 3, &dims(&[&directions, &(&gates * &hidden * 2)]))?;
-    let counts = node.optional_input(4)?.unwrap_or_else(|| builder.dim(steps, DType::I64));
-    let counts = counts.broadcast(&dims(&[batch]));
+    let counts = match node.optional_input(4)? {
+        Some(given) => given.conform(&dims(&[batch]), "each sample must have one length")?,
+        None => builder.dim(steps, DType::I64).broadcast(&dims(&[batch])),
+    };
     let starts = (5..5 + cell.states()).map(|position| match is_batch_first {
         true => {
             Ok(shaped(node, position, &dims(&[batch, &directions, &hidden]))?.transpose(&[1, 0, 2]))
