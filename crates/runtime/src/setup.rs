@@ -18,6 +18,30 @@ use crate::threads::{Team, Threads};
 /// the pages around them resident.
 const LARGEST_COPY: usize = 1 << 20;
 
+/// Releasing pages interrupts every other core, so it waits until this many bytes are spent.
+const RELEASED_AT_ONCE: usize = 8 << 20;
+
+/// Constants that have been read, and may still be resident.
+#[derive(Default)]
+struct Spent<'t> {
+    constants: Vec<&'t [u8]>,
+    bytes: usize,
+}
+
+impl<'t> Spent<'t> {
+    fn add(&mut self, constant: &'t [u8]) {
+        self.constants.push(constant);
+        self.bytes += constant.len();
+        if self.bytes >= RELEASED_AT_ONCE {
+            self.release();
+        }
+    }
+
+    fn release(&mut self) {
+        std::mem::take(self).constants.into_iter().for_each(release);
+    }
+}
+
 /// Runs the plan's setup, whose results become constants. They and the small constants share one
 /// block, so that they can have huge pages.
 pub fn set_up(plan: &mut Plan, code: &Code, threads: &Threads) -> Result<()> {
@@ -46,23 +70,22 @@ pub fn set_up(plan: &mut Plan, code: &Code, threads: &Threads) -> Result<()> {
     fault_in(block.as_mut(), threads);
     let addresses = addresses(&setup, &layout, &kept, block.as_mut(), workspace.as_mut());
     let mut team = Team::new(threads, Calls::new(&setup, code, &addresses, &layout));
+    let mut spent = Spent::default();
     for (position, (launch, sized)) in setup.launches.iter().zip(&layout.launches).enumerate() {
         team.launch(position, sized.tasks);
-        // Even if a later launch reads it too: mapping it again is cheap, and rare.
-        for buffer in &launch.buffers {
-            if let Storage::Constant(tensor) = &setup.buffers[buffer.0 as usize].storage {
-                release(tensor.bytes());
-            }
-        }
+        // Even if a later launch reads one too: mapping it again is cheap, and rare.
+        let buffers = launch.buffers.iter().map(|buffer| &setup.buffers[buffer.0 as usize]);
+        buffers.filter_map(constant_bytes).for_each(|bytes| spent.add(bytes));
     }
     drop(team);
 
     for (buffer, place) in plan.buffers.iter().zip(&places) {
-        if let (Storage::Constant(tensor), Some(place)) = (&buffer.storage, place) {
-            block.as_mut()[place.clone()].copy_from_slice(tensor.bytes());
-            release(tensor.bytes());
+        if let Some((bytes, place)) = constant_bytes(buffer).zip(place.clone()) {
+            block.as_mut()[place].copy_from_slice(bytes);
+            spent.add(bytes);
         }
     }
+    spent.release();
     let block = Bytes::from_owner(block);
     for (buffer, place) in plan.buffers.iter_mut().zip(places) {
         if let Some(place) = place {
@@ -72,6 +95,10 @@ pub fn set_up(plan: &mut Plan, code: &Code, threads: &Threads) -> Result<()> {
         }
     }
     Ok(())
+}
+
+fn constant_bytes(buffer: &Buffer) -> Option<&[u8]> {
+    if let Storage::Constant(tensor) = &buffer.storage { Some(tensor.bytes()) } else { None }
 }
 
 /// Threads that meet on a fresh huge page would each clear one, so they first take one each.
