@@ -1,6 +1,7 @@
 """Ranks sentences by how close their meaning is to a query, with MiniLM run by gradfuse."""
 
 import argparse
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -53,6 +54,8 @@ def main() -> None:
         help="a name on Hugging Face, or a folder with tokenizer.json and onnx/model.onnx",
     )
     args = parser.parse_args()
+    if not shutil.which("gradfuse"):
+        sys.exit("error: there is no `gradfuse` on PATH")
     scores = similarities(args.model, args.query, args.sentences)
     for score, sentence in sorted(zip(scores, args.sentences), reverse=True):
         print(f"{score:5.2f}  {sentence}")
