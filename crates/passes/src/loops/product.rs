@@ -37,6 +37,9 @@ pub(crate) enum Form {
     Dense,
     /// The last of the batch, such as the channels of a depthwise convolution.
     Channelwise,
+    /// As `Dense`, for a convolution whose filters the host has transformed. Its first two terms
+    /// span the 4x4 patch from which 2x2 results come.
+    Winograd,
 }
 
 impl Product {

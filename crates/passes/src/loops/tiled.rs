@@ -89,7 +89,7 @@ fn tiling(
     };
     let has_rows = own_axes(1 - right) > 0;
     let pays = match (target, form) {
-        (Target::Cpu(_), Form::Dense) => has_rows || is_constant(right),
+        (Target::Cpu(_), Form::Dense | Form::Winograd) => has_rows || is_constant(right),
         (Target::Cpu(_), Form::Channelwise) => has_rows,
         (Target::Cuda { .. }, form) => form == Form::Dense && has_rows,
     };

@@ -1,16 +1,14 @@
-//! A matrix product or a convolution. Each term multiplies a row of the right factor, in vectors,
-//! by one element of the left factor for each row of the tile. The left factor is read where it
-//! lies, so a convolution copies no windows.
+//! A matrix product or a convolution. The left factor is read where it lies, so a convolution
+//! copies no windows.
 
-use gradfuse_ir::kernel::{
-    Expression, MemoryId, Register, Statement, StoreMode, Variable, VectorType,
-};
-use gradfuse_ir::plan::BufferId;
-use gradfuse_ir::{BinaryOp, Comparison, CpuLevel, Dim, Index};
-use itertools::{Itertools, chain, iproduct, izip};
+use gradfuse_ir::kernel::Statement;
+use gradfuse_ir::{Comparison, CpuLevel, Dim, Index};
+use itertools::{Itertools, chain, izip};
 
 use super::blocks::Blocks;
 use super::epilogue::Epilogue;
+use super::multiply::{Lookahead, Multiply, Sums};
+use super::task_for_each;
 use super::tile::Tile;
 use crate::fuse::Fused;
 use crate::loops::{Context, Product, points_of, position_in, substituted};
@@ -38,19 +36,16 @@ const SHORT_LINE: i64 = 64;
 const MOST_SCATTERED_ROWS: i64 = 8;
 
 struct Dense {
-    product: Product,
-    tile: Tile,
-    row: Index,
-    column: Index,
-    term: Index,
-    /// The tiles along `row`, and the panels along `column`.
-    tiles: Blocks,
+    /// The loops that only choose a task.
+    batch: Vec<Index>,
+    /// The rows around those that are tiled.
+    lines: Vec<Index>,
+    multiply: Multiply,
+    right_is_constant: bool,
     panels: Blocks,
-    /// The tiles, at all points of the other rows, and the panels that one task takes.
+    /// The tiles, of all lines, and the panels that one task takes.
     task_tiles: Blocks,
     task_panels: Blocks,
-    /// The points of the other terms, and of `term`, that registers sum in one go.
-    turns: [Blocks; 2],
     epilogue: Epilogue,
 }
 
@@ -61,19 +56,8 @@ pub(super) fn schedule(
     level: CpuLevel,
 ) -> Scheduled {
     let dense = Dense::new(product, context, level);
-    let Dense { product, task_tiles, task_panels, .. } = &dense;
-    let blocks = [&task_tiles.index, &task_panels.index];
-    let digits = chain!(&product.batch, &product.columns, blocks).cloned().collect_vec();
-    fused.task = context.index(points_of(&digits).greatest(1));
-
-    let mut frame = Frame::new(fused, context);
-    let [task, tasks] = [Dim::from(&fused.task), points_of(&digits)].map(|dim| frame.dim(&dim));
-    let has_work = frame.code.compare(Comparison::Lt, task, tasks);
-    frame.code.open_if(has_work);
-    frame.bind_digits(&digits, task);
-    dense.emit_task(&mut frame);
-    frame.code.close();
-    frame.finish(1)
+    let digits = chain(&dense.batch, [&dense.task_tiles.index, &dense.task_panels.index]);
+    task_for_each(digits.cloned().collect(), fused, context, |frame| dense.emit_task(frame))
 }
 
 /// Runs short lines of rows as one loop, so that tiles are not cut short. Tells whether it did.
@@ -113,7 +97,8 @@ impl Dense {
         let cached = panel_bytes.map_or(1, |bytes| (CACHED_BYTES / bytes.max(1)).max(1));
         let task_panels = Blocks::even(panels.count(), cached, context);
 
-        let others = points_of(&product.batch) * points_of(&product.columns) * task_panels.count();
+        let batch = [&product.batch[..], &product.columns].concat();
+        let others = points_of(&batch) * task_panels.count();
         let all_tiles = points_of(&product.rows) * tiles.count();
         let share =
             all_tiles.ceil_div(Dim::from(WANTED_TASKS).ceil_div(others.greatest(1)).greatest(1));
@@ -121,54 +106,52 @@ impl Dense {
             Blocks::even(&all_tiles, share.least(MOST_TILES).greatest(LEAST_TILES), context);
 
         let epilogue = Epilogue::new(&mut product, [(&row, &tiles), (&column, &panels)], context);
+        let Product { rows: lines, terms, left, mut right, right_is_constant, dtype, .. } = product;
+        right.map_dims(&|dim| dim.with_index(&column, &panels.start()));
         let turns = [outer, inner];
+        let multiply = Multiply { dtype, tile, left, right, row, tiles, lines: terms, term, turns };
         Self {
-            product,
-            tile,
-            row,
-            column,
-            term,
-            tiles,
+            batch,
+            lines,
+            multiply,
+            right_is_constant,
             panels,
             task_tiles,
             task_panels,
-            turns,
             epilogue,
         }
     }
 
     fn turn_count(&self) -> Dim {
-        self.turns.iter().map(Blocks::count).product()
+        self.multiply.turns.iter().map(Blocks::count).product()
     }
 
     /// With several turns, a task has one panel, and the sums of all its tiles wait on the stack.
     fn emit_task(&self, frame: &mut Frame) {
+        let Multiply { tile, tiles, turns, .. } = &self.multiply;
         let has_turns = !self.turn_count().is(1);
         let sums = self.epilogue.prepare(frame, if has_turns { MOST_TILES } else { 1 });
-        let [zero, turns, last] =
+        let [zero, count, last] =
             [0.into(), self.turn_count(), self.turn_count() - 1].map(|it| frame.dim(&it));
-        let turn = frame.code.open_loop(zero, turns, 1);
-        frame.bind_digits(&self.turns.each_ref().map(|it| it.index.clone()), turn);
+        let turn = frame.code.open_loop(zero, count, 1);
+        frame.bind_digits(&turns.each_ref().map(|it| it.index.clone()), turn);
         let [is_first, is_last] =
             [zero, last].map(|it| frame.code.compare(Comparison::Eq, turn, it));
         let next_panels = self.next_panels(frame);
 
-        let (own, tile) = self.task_tiles.open_block(frame);
-        frame.bind_digits(
-            &[&self.product.rows[..], std::slice::from_ref(&self.tiles.index)].concat(),
-            tile,
-        );
+        let (own, position) = self.task_tiles.open_block(frame);
+        frame.bind_digits(&chain(&self.lines, [&tiles.index]).cloned().collect_vec(), position);
         let ahead = [next_panels, self.next_rows(frame)];
         let (_, panel) = self.task_panels.open_block(frame);
         frame.bind(&self.panels.index, panel);
-        let slot = frame.code.index(if has_turns { self.tile.rows * self.tile.width() } else { 0 });
+        let slot = frame.code.index(if has_turns { tile.rows * tile.width() } else { 0 });
         let origin = frame.code.multiply(own, slot);
-        for vector in 0..self.tile.vectors {
-            let column = frame.code.index(vector * self.tile.lanes);
+        for vector in 0..tile.vectors {
+            let column = frame.code.index(vector * tile.lanes);
             self.epilogue.prefetch(frame, column);
         }
         frame.code.push(Statement::Vacate);
-        self.emit_tile(frame, Sums { memory: sums, origin, is_first, ahead });
+        self.multiply.emit(frame, Sums { memory: sums, origin, is_first, ahead });
         frame.code.push(Statement::Vacate);
         frame.code.open_if(is_last);
         self.epilogue.emit(frame, sums, origin);
@@ -178,158 +161,28 @@ impl Dense {
     /// Packed panels lie in the order of their use, so those of the next turn or task follow these.
     fn next_panels(&self, frame: &mut Frame) -> Option<Lookahead> {
         let has_next = !(self.turn_count() * self.task_panels.count()).is(1);
-        if !(has_next && self.product.right_is_constant) {
-            return None;
-        }
-        let [outer, inner] = &self.turns;
+        let Multiply { tile, right, turns: [outer, inner], .. } = &self.multiply;
         let terms = &inner.points * &outer.points;
-        let first =
-            self.task_panels.start() * &terms + outer.start() * &inner.points + inner.start();
-        let own = self.task_panels.length() * outer.length() * inner.length();
-        let batch = chain(&self.product.batch, &self.product.columns).cloned().collect_vec();
-        let before = position_in(&batch) * self.panels.count() * terms;
-        let next = frame.dim(&((before + first + own) * self.tile.width()));
-        let pace = Dim::from(self.tile.width()).ceil_div(self.task_tiles.size.greatest(1));
-        Some(Lookahead {
-            buffer: self.product.right.buffer,
-            offset: frame.code.variable(next),
-            pace: frame.dim(&pace),
-        })
+        let panel = position_in(&self.batch) * self.panels.count() + self.task_panels.start();
+        let first = panel * terms + outer.start() * &inner.points + inner.start();
+        let next =
+            (first + self.task_panels.length() * outer.length() * inner.length()) * tile.width();
+        let pace = Dim::from(tile.width()).ceil_div(self.task_tiles.size.greatest(1));
+        (has_next && self.right_is_constant)
+            .then(|| Lookahead::new(frame, right.buffer, &next, &pace))
     }
 
     /// What the next tile reads of the left factor and this one does not, if its rows leave no gaps.
     fn next_rows(&self, frame: &mut Frame) -> Option<Lookahead> {
-        let (left, [outer, inner]) = (&self.product.left, &self.turns);
-        let stride = left.index[0].stride_along(&self.row)?.as_constant()?;
-        let terms = (&inner.points * &outer.points).as_constant()?;
-        if !(self.turn_count().is(1) && (1..=terms).contains(&stride)) {
-            return None;
-        }
-        let last_line = self.product.terms.iter().map(|it| (it.clone(), &it.extent - 1));
-        let next = [
-            (self.row.clone(), self.tiles.start() + self.tile.rows),
-            (self.term.clone(), 0.into()),
-        ];
-        let next = frame.dim(&substituted(&left.index[0], &chain(last_line, next).collect_vec()));
+        let Multiply { tile, left, row, tiles, lines, term, .. } = &self.multiply;
+        let stride = left.index[0].stride_along(row)?.as_constant()?;
+        let terms = (points_of(lines) * &term.extent).as_constant()?;
+        let last_line = lines.iter().map(|it| (it.clone(), &it.extent - 1));
+        let next = [(row.clone(), tiles.start() + tile.rows), (term.clone(), 0.into())];
+        let next = substituted(&left.index[0], &chain(last_line, next).collect_vec());
         let pace =
-            Dim::from(self.tile.rows * stride).ceil_div(self.task_panels.size.greatest(1) * terms);
-        Some(Lookahead {
-            buffer: left.buffer,
-            offset: frame.code.variable(next),
-            pace: frame.dim(&pace),
-        })
-    }
-
-    /// A tile that the rows cut short runs in halves, whose spare rows repeat the last one.
-    fn emit_tile(&self, frame: &mut Frame, sums: Sums) {
-        let [start, count, whole, last] =
-            [self.tiles.start(), self.tiles.length(), self.tile.rows.into(), &self.row.extent - 1]
-                .map(|dim| frame.dim(&dim));
-        let rows_from = |frame: &mut Frame, start, rows: i64| {
-            let numbers = (0..rows).map(|number| frame.code.index(number)).collect_vec();
-            numbers.into_iter().map(|number| frame.code.add(start, number)).collect_vec()
-        };
-        let is_whole = frame.code.compare(Comparison::Eq, count, whole);
-        frame.code.open_if(is_whole);
-        let rows = rows_from(frame, start, self.tile.rows);
-        self.emit_sums(frame, &rows, sums);
-        frame.code.close();
-        if self.tiles.are_whole() {
-            return;
-        }
-
-        let half = (self.tile.rows + 1) / 2;
-        let [zero, width] = [0, self.tile.width()].map(|it| frame.code.index(it));
-        let left = frame.code.select(is_whole, zero, count);
-        let done = frame.code.open_loop(zero, left, half as u32);
-        let (start, skipped) = (frame.code.add(start, done), frame.code.multiply(done, width));
-        let rows = rows_from(frame, start, half).into_iter();
-        let rows = rows.map(|row| frame.code.binary(BinaryOp::Min, row, last)).collect_vec();
-        let origin = frame.code.add(sums.origin, skipped);
-        self.emit_sums(frame, &rows, Sums { origin, ..sums });
-        frame.code.close();
-    }
-
-    fn emit_sums(&self, frame: &mut Frame, rows: &[Register], sums: Sums) {
-        let ty = VectorType { dtype: self.product.dtype, lanes: self.tile.lanes as u32 };
-        let zero = frame.code.constant(0.into(), ty.dtype);
-        let zeros = frame.code.splat(zero, ty.lanes);
-        let cells = iproduct!(rows, 0..self.tile.vectors);
-        let cells = cells.map(|_| frame.code.variable(zeros)).collect_vec();
-
-        let (_, outer) = self.turns[0].open_block(frame);
-        frame.bind_digits(&self.product.terms, outer);
-        let (_, term) = self.turns[1].open_block(frame);
-        frame.bind(&self.term, term);
-        self.emit_term(frame, rows, &cells, ty);
-        sums.ahead.iter().flatten().for_each(|it| it.advance(frame));
-        (0..2).for_each(|_| frame.code.close());
-
-        for (number, cell) in (0..).zip(cells) {
-            let code = &mut frame.code;
-            let (memory, within) = (sums.memory, code.index(number * self.tile.lanes));
-            let offset = code.add(sums.origin, within);
-            let (sum, held) =
-                (code.read(cell), code.pinned(Expression::Load { memory, offset }, ty));
-            let both = code.add(held, sum);
-            let value = code.select(sums.is_first, sum, both);
-            code.push(Statement::Store { memory, offset, value, mode: StoreMode::Whole });
-        }
-    }
-
-    fn emit_term(&self, frame: &mut Frame, rows: &[Register], cells: &[Variable], ty: VectorType) {
-        let Product { left, right, .. } = &self.product;
-        let load = |frame: &mut Frame, buffer, parts: [Register; 2], ty| {
-            let offset = frame.code.add(parts[0], parts[1]);
-            let (memory, offset) = frame.address(buffer, offset);
-            frame.code.pinned(Expression::Load { memory, offset }, ty)
-        };
-        let first = frame.dim(&right.index[0].with_index(&self.column, &self.panels.start()));
-        let vectors = (0..self.tile.vectors).map(|number| {
-            let within = frame.code.index(number * self.tile.lanes);
-            load(frame, right.buffer, [first, within], ty)
-        });
-        let vectors = vectors.collect_vec();
-
-        let (own, shared) =
-            left.index[0].partition(|term| Dim::from(term.clone()).depends_on(&self.row));
-        let shared = frame.dim(&shared);
-        for (&row, cells) in izip!(rows, cells.chunks(vectors.len())) {
-            frame.bind(&self.row, row);
-            let own = frame.dim(&own);
-            let element = load(frame, left.buffer, [own, shared], VectorType::scalar(ty.dtype));
-            for (&cell, &vector) in izip!(cells, &vectors) {
-                let held = frame.code.read(cell);
-                let sum = frame.code.mul_add(element, vector, held);
-                frame.code.push(Statement::Assign(cell, sum));
-            }
-        }
-    }
-}
-
-/// Where a tile's sums go.
-#[derive(Clone, Copy)]
-struct Sums {
-    memory: MemoryId,
-    origin: Register,
-    /// In later turns they are added to what is there.
-    is_first: Register,
-    ahead: [Option<Lookahead>; 2],
-}
-
-/// Fetches what comes next evenly, a few elements for each term of each tile.
-#[derive(Clone, Copy)]
-struct Lookahead {
-    buffer: BufferId,
-    offset: Variable,
-    pace: Register,
-}
-
-impl Lookahead {
-    fn advance(self, frame: &mut Frame) {
-        let current = frame.code.read(self.offset);
-        frame.prefetch(self.buffer, current);
-        let next = frame.code.add(current, self.pace);
-        frame.code.push(Statement::Assign(self.offset, next));
+            Dim::from(tile.rows * stride).ceil_div(self.task_panels.size.greatest(1) * terms);
+        let is_dense = self.turn_count().is(1) && (1..=terms).contains(&stride);
+        is_dense.then(|| Lookahead::new(frame, left.buffer, &next, &pace))
     }
 }

@@ -4,9 +4,8 @@ use gradfuse_ir::{CpuLevel, Dim, Index};
 use itertools::{Itertools, chain};
 
 use super::tile::{Tile, lane_loop};
-use crate::loops::{
-    Access, Context, Form, Product, Role, Sink, Stage, Step, Work, points_of, substituted,
-};
+use super::winograd_filters::transform_filters;
+use crate::loops::{Access, Context, Form, Product, Role, Sink, Stage, Step, Work, points_of};
 
 /// Rows that lie a multiple of this many bytes apart fall into too few of a cache's sets.
 const CRITICAL_STRIDE: i64 = 2048;
@@ -14,20 +13,28 @@ const CRITICAL_STRIDE: i64 = 2048;
 /// With fewer rows to use it, a copy costs more than those conflicts do.
 const LEAST_ROWS: f64 = 64.0;
 
+/// Transformed filters are larger. Those of a program may take this many bytes more.
+const MOST_GROWTH: i64 = 64 << 20;
+
 /// Puts a step that packs before each product that needs one.
 pub(crate) fn pack_factors(steps: Vec<Step>, context: &mut Context, level: CpuLevel) -> Vec<Step> {
-    let with_packing = steps.into_iter().flat_map(|mut step| {
-        let packing = match &mut step.work {
-            Work::Product(product) => {
-                let width = Tile::of(product, level).width();
-                let is_needed = !is_usable(product, width, context);
-                is_needed.then(|| pack(product, width, &step.label, context))
-            }
-            Work::Stage(_) | Work::Sequence(_) => None,
-        };
-        chain(packing, [step])
-    });
-    with_packing.collect()
+    let (mut all, mut spare_bytes) = (Vec::new(), MOST_GROWTH);
+    for mut step in steps {
+        if let Work::Product(product) = &mut step.work {
+            let (width, label) = (Tile::of(product, level).width(), format!("pack {}", step.label));
+            let packing =
+                (!is_usable(product, width, context)).then(|| pack(product, width, context));
+            let transforming = transform_filters(product, width, &mut spare_bytes, context);
+            let stages = chain(packing, transforming);
+            all.extend(stages.map(|(loops, it)| Step {
+                label: label.clone(),
+                loops,
+                work: Work::Stage(it),
+            }));
+        }
+        all.push(step);
+    }
+    all
 }
 
 fn is_usable(product: &Product, width: i64, context: &Context) -> bool {
@@ -50,26 +57,48 @@ fn is_usable(product: &Product, width: i64, context: &Context) -> bool {
         && !(may_conflict || product.right_is_constant)
 }
 
-fn pack(product: &mut Product, width: i64, label: &str, context: &mut Context) -> Step {
-    let column = lane_loop(product).clone();
-    let outer = chain(&product.batch, &product.columns).filter(|&index| *index != column);
-    let outer = outer.cloned().collect_vec();
-    let [panel, lane] = [column.extent.ceil_div(width), width.into()].map(|n| context.index(n));
-    let loops = chain!(&outer, [&panel], &product.terms, [&lane]).cloned().collect_vec();
-    let shape = loops.iter().map(|index: &Index| index.extent.clone()).collect();
-    let buffer = context.add_buffer(product.dtype, shape, Role::Temporary);
-    let to = Access::new(buffer, loops.iter().map(Dim::from).collect());
+fn pack(product: &mut Product, width: i64, context: &mut Context) -> (Vec<Index>, Stage) {
+    let terms = product.terms.clone();
+    let panels = Panels::new(product, width, &terms, context);
+    let mut from = std::mem::replace(&mut product.right, panels.at_column());
+    from.map_dims(&|dim| dim.with_index(&panels.column, &panels.position));
+    let room = &panels.column.extent - &panels.position - 1;
+    from.guards.extend(Some(room).filter(|room| !room.is_nonnegative()));
+    (panels.loops, Stage::zero_padded(from, product.dtype, Sink::Store(panels.element), context))
+}
 
-    let position = Dim::from(&column);
-    let digits =
-        [(panel.clone(), position.floor_div(width)), (lane.clone(), position.modulo(width))];
-    let mut packed = to.clone();
-    packed.map_dims(&|dim| substituted(dim, &digits));
-    let mut from = std::mem::replace(&mut product.right, packed);
+/// A buffer for the right factor, with `terms` between each panel and its lanes.
+pub(super) struct Panels {
+    pub loops: Vec<Index>,
+    pub element: Access,
+    pub column: Index,
+    /// The column that `loops` are at.
+    pub position: Dim,
+}
 
-    let position = Dim::from(&panel) * width + &lane;
-    from.map_dims(&|dim| dim.with_index(&column, &position));
-    from.guards.extend(Some(&column.extent - position - 1).filter(|room| !room.is_nonnegative()));
-    let stage = Stage::zero_padded(from, product.dtype, Sink::Store(to), context);
-    Step { label: format!("pack {label}"), loops, work: Work::Stage(stage) }
+impl Panels {
+    pub fn new(product: &Product, width: i64, terms: &[Index], context: &mut Context) -> Self {
+        let column = lane_loop(product).clone();
+        let outer = chain(&product.batch, &product.columns).filter(|&index| *index != column);
+        let [panel, lane] = [column.extent.ceil_div(width), width.into()].map(|n| context.index(n));
+        let loops = chain!(outer, [&panel], terms, [&lane]).cloned().collect_vec();
+        let shape = loops.iter().map(|index| index.extent.clone()).collect();
+        let buffer = context.add_buffer(product.dtype, shape, Role::Temporary);
+        let element = Access::new(buffer, loops.iter().map(Dim::from).collect());
+        Self { loops, element, column, position: Dim::from(&panel) * width + &lane }
+    }
+
+    /// The element in terms of the product's own loops.
+    pub fn at_column(&self) -> Access {
+        let mut access = self.element.clone();
+        let lane = self.loops.last().expect("the lanes are a loop");
+        for (index, own) in self.loops.iter().zip(&mut access.index) {
+            if index == lane {
+                *own = Dim::from(&self.column).modulo(&lane.extent);
+            } else if self.position.depends_on(index) {
+                *own = Dim::from(&self.column).floor_div(&lane.extent);
+            }
+        }
+        access
+    }
 }

@@ -57,7 +57,7 @@ impl Tile {
 /// The loop whose points lie in the lanes of vectors.
 pub(super) fn lane_loop(product: &Product) -> &Index {
     let loops = match product.form {
-        Form::Dense => &product.columns,
+        Form::Dense | Form::Winograd => &product.columns,
         Form::Channelwise => &product.batch,
     };
     loops.last().expect("a product's form names a loop that it has")
