@@ -2,12 +2,17 @@
 
 use std::cmp::Reverse;
 
+use gradfuse_ir::limits::MAX_RANK;
 use gradfuse_ir::{Contraction, Dim, Op, Tracer};
 use itertools::{Itertools, chain, izip};
 
 use super::laid::Laid;
 use crate::letters::aligned;
 use crate::typical::Typical;
+
+/// A part of a sum has at least this many terms, and for each at most so many results.
+const LONG_SUM: f64 = 2048.0;
+const RESULTS_PER_TERM: f64 = 16.0;
 
 pub(super) struct Factor<'b> {
     stored: Tracer<'b>,
@@ -61,15 +66,31 @@ pub(super) fn contract<'b>(
     let result = letters.sorted_by_key(|&letter| Some(letter) == last).collect_vec();
     let order = result.iter().filter_map(|it| written.iter().position(|own| own == it)).collect();
 
+    let split = long_sum(&factors, &result, typical);
     let [left, right] = factors;
     let stored = if left.long_axes().all(|(letter, _)| written.contains(&letter)) {
         aligned(left.stored, &left.letters, &result)
             * aligned(right.stored, &right.letters, &result)
     } else {
+        let result = chain(split, result).collect();
         let contraction = Contraction { left: left.letters, right: right.letters, result };
-        left.stored.contract(right.stored, contraction)
+        let parts = left.stored.contract(right.stored, contraction);
+        if split.is_some() { parts.sum(&[0]).squeeze(&[0]) } else { parts }
     };
     Laid { stored, order }
+}
+
+/// The outermost summed axis, if the sum is so long for its few results, as a filter's gradient is,
+/// that each point of that axis should have a sum of its own.
+fn long_sum(factors: &[Factor; 2], result: &[u8], typical: &Typical) -> Option<u8> {
+    let axes = factors.iter().flat_map(Factor::long_axes).unique_by(|&(letter, _)| letter);
+    let (kept, summed): (Vec<_>, Vec<_>) = axes.partition(|(letter, _)| result.contains(letter));
+    let ((outermost, _), inner) = summed.split_first()?;
+    let [results, terms] =
+        [&kept[..], inner].map(|axes| typical.length(&axes.iter().map(|(_, it)| it).product()));
+    let is_long = terms >= LONG_SUM && results <= RESULTS_PER_TERM * terms;
+    let has_weights = factors.iter().any(|factor| factor.is_constant);
+    (is_long && !has_weights && result.len() < MAX_RANK).then_some(*outermost)
 }
 
 /// The factor whose order the result follows, and the axis that then goes last.

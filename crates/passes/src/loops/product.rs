@@ -1,7 +1,7 @@
 //! A contraction that runs in tiles, with the elementwise work that follows it.
 
 use gradfuse_ir::{DType, Dim, Index};
-use itertools::chain;
+use itertools::{Itertools, chain};
 
 use super::refine::divided_loop;
 use super::{Access, Context, Stage, joins, points_of, substituted};
@@ -86,6 +86,17 @@ impl Product {
                 loops(self).splice(position - 1..=position, [joined]);
             }
         }
+    }
+
+    /// Runs the last two of the chosen `loops` as one, dividing where it must.
+    pub fn join_last(&mut self, loops: fn(&mut Self) -> &mut Vec<Index>, context: &mut Context) {
+        let kept = loops(self).len() - 2;
+        let parts = loops(self).split_off(kept);
+        let joined = context.index(points_of(&parts));
+        let (position, run) = (Dim::from(&joined), &parts[1].extent);
+        let digits = [position.floor_div(run), position.modulo(run)];
+        self.substitute(&parts.into_iter().zip(digits).collect_vec());
+        loops(self).push(joined);
     }
 
     /// Fits the loops to the memory that they touch.

@@ -41,8 +41,10 @@ pub(super) fn tilings(graph: &Graph, target: Target) -> Tilings {
 /// The nodes that products read from memory, and those that they write.
 pub(super) fn stored_for(graph: &Graph, tilings: &Tilings, target: Target) -> BTreeSet<NodeId> {
     let (mut stored, constant) = (BTreeSet::new(), constant_nodes(graph));
+    let outputs: BTreeSet<_> = graph.outputs().map(|(_, value)| value.node).collect();
     for (&id, tiled) in tilings {
         stored.insert(tiled.outlet);
+        stored.extend(tiled.epilogue.iter().filter(|node| outputs.contains(node)));
         // A folded bias is worked out once.
         let inputs = tiled.epilogue[1..].iter().flat_map(|&node| graph.operands(node));
         let inputs = inputs.filter(|&it| constant[it.node.index()] && graph.ty(it).rank() > 0);

@@ -3,7 +3,7 @@
 
 use gradfuse_ir::kernel::Statement;
 use gradfuse_ir::{Comparison, CpuLevel, Dim, Index};
-use itertools::{Itertools, chain, izip};
+use itertools::{Itertools, chain};
 
 use super::blocks::Blocks;
 use super::epilogue::Epilogue;
@@ -63,15 +63,10 @@ pub(super) fn schedule(
 /// Runs short lines of rows as one loop, so that tiles are not cut short. Tells whether it did.
 fn join_short_lines(product: &mut Product, context: &mut Context) -> bool {
     let before = product.rows.len();
-    while let [.., outer, inner] = &product.rows[..]
+    while let [_, .., inner] = &product.rows[..]
         && inner.extent.as_constant().is_some_and(|length| length < SHORT_LINE)
     {
-        let joined = context.index(&outer.extent * &inner.extent);
-        let position = Dim::from(&joined);
-        let digits = [position.floor_div(&inner.extent), position.modulo(&inner.extent)];
-        let parts = product.rows.split_off(product.rows.len() - 2);
-        product.substitute(&izip!(parts, digits).collect_vec());
-        product.rows.push(joined);
+        product.join_last(|product| &mut product.rows, context);
     }
     product.rows.len() < before
 }

@@ -96,7 +96,9 @@ impl Multiply {
         let first = frame.dim(&right.index[0]);
         let vectors = (0..self.tile.vectors).map(|number| {
             let within = frame.code.index(number * self.tile.lanes);
-            load(frame, right.buffer, [first, within], ty)
+            let stored = ty.with_dtype(frame.context.buffer(right.buffer).dtype);
+            let vector = load(frame, right.buffer, [first, within], stored);
+            frame.code.cast(vector, ty.dtype)
         });
         let vectors = vectors.collect_vec();
 

@@ -1,6 +1,6 @@
 //! Copies the right factor of a product into panels, each one tile wide, in the order of its use.
 
-use gradfuse_ir::{CpuLevel, Dim, Index};
+use gradfuse_ir::{CpuLevel, DType, Dim, Index};
 use itertools::{Itertools, chain};
 
 use super::tile::{Tile, lane_loop};
@@ -13,6 +13,8 @@ const CRITICAL_STRIDE: i64 = 2048;
 /// With fewer rows to use it, a copy costs more than those conflicts do.
 const LEAST_ROWS: f64 = 64.0;
 
+const NARROW: i64 = 48;
+
 /// Transformed filters are larger. Those of a program may take this many bytes more.
 const MOST_GROWTH: i64 = 64 << 20;
 
@@ -21,6 +23,7 @@ pub(crate) fn pack_factors(steps: Vec<Step>, context: &mut Context, level: CpuLe
     let (mut all, mut spare_bytes) = (Vec::new(), MOST_GROWTH);
     for mut step in steps {
         if let Work::Product(product) = &mut step.work {
+            join_narrow_columns(product, context);
             let (width, label) = (Tile::of(product, level).width(), format!("pack {}", step.label));
             let packing =
                 (!is_usable(product, width, context)).then(|| pack(product, width, context));
@@ -35,6 +38,18 @@ pub(crate) fn pack_factors(steps: Vec<Step>, context: &mut Context, level: CpuLe
         all.push(step);
     }
     all
+}
+
+/// Packing lines up columns that lie apart, such as the few channels of each phase of a transposed
+/// convolution, so that they can fill a tile together.
+fn join_narrow_columns(product: &mut Product, context: &mut Context) {
+    while let [.., outer, inner] = &product.columns[..]
+        && product.form == Form::Dense
+        && inner.extent.as_constant().is_some_and(|length| length < NARROW)
+        && product.epilogue.iter().all(|stage| stage.can_join(outer, inner, context))
+    {
+        product.join_last(|product| &mut product.columns, context);
+    }
 }
 
 fn is_usable(product: &Product, width: i64, context: &Context) -> bool {
@@ -59,12 +74,15 @@ fn is_usable(product: &Product, width: i64, context: &Context) -> bool {
 
 fn pack(product: &mut Product, width: i64, context: &mut Context) -> (Vec<Index>, Stage) {
     let terms = product.terms.clone();
-    let panels = Panels::new(product, width, &terms, context);
+    // Weights stay in 16 bits if that is how they came.
+    let stored = context.buffer(product.right.buffer).dtype;
+    let dtype = if product.right_is_constant { stored } else { product.dtype };
+    let panels = Panels::new(product, dtype, width, &terms, context);
     let mut from = std::mem::replace(&mut product.right, panels.at_column());
     from.map_dims(&|dim| dim.with_index(&panels.column, &panels.position));
     let room = &panels.column.extent - &panels.position - 1;
     from.guards.extend(Some(room).filter(|room| !room.is_nonnegative()));
-    (panels.loops, Stage::zero_padded(from, product.dtype, Sink::Store(panels.element), context))
+    (panels.loops, Stage::zero_padded(from, dtype, Sink::Store(panels.element), context))
 }
 
 /// A buffer for the right factor, with `terms` between each panel and its lanes.
@@ -77,13 +95,19 @@ pub(super) struct Panels {
 }
 
 impl Panels {
-    pub fn new(product: &Product, width: i64, terms: &[Index], context: &mut Context) -> Self {
+    pub fn new(
+        product: &Product,
+        dtype: DType,
+        width: i64,
+        terms: &[Index],
+        context: &mut Context,
+    ) -> Self {
         let column = lane_loop(product).clone();
         let outer = chain(&product.batch, &product.columns).filter(|&index| *index != column);
         let [panel, lane] = [column.extent.ceil_div(width), width.into()].map(|n| context.index(n));
         let loops = chain!(outer, [&panel], terms, [&lane]).cloned().collect_vec();
         let shape = loops.iter().map(|index| index.extent.clone()).collect();
-        let buffer = context.add_buffer(product.dtype, shape, Role::Temporary);
+        let buffer = context.add_buffer(dtype, shape, Role::Temporary);
         let element = Access::new(buffer, loops.iter().map(Dim::from).collect());
         Self { loops, element, column, position: Dim::from(&panel) * width + &lane }
     }

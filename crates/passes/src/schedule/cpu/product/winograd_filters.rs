@@ -34,7 +34,7 @@ pub(super) fn transform_filters(
 
     let lengths = [channel.extent.floor_div(chunk), PATCH.into(), PATCH.into(), chunk.into()];
     let terms @ [chunks, a, b, within] = &lengths.map(|length| context.index(length));
-    let panels = Panels::new(product, width, terms, context);
+    let panels = Panels::new(product, product.dtype, width, terms, context);
     let mut formula = Formula::default();
     let lines = [0, 1, 2].map(|i| {
         let taps = [0, 1, 2].map(|j| {
@@ -81,6 +81,7 @@ fn suits(product: &Product, context: &Context) -> bool {
     let plain = points_of(&[y, x, down, across].into_iter().cloned().collect_vec());
     product.form == Form::Dense
         && product.right_is_constant
+        && context.buffer(product.right.buffer).dtype == product.dtype
         && slides(y, down)
         && slides(x, across)
         && offset.stride_along(channel).is_some_and(|stride| stride.is(1))
