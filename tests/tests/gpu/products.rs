@@ -86,7 +86,7 @@ fn no_tile_or_width_has_bank_conflicts() {
 #[test]
 fn sixteen_bit_products_and_their_gradients_use_tensor_cores_where_there_are_any() {
     let header = "#! grad y: x w\n#! run M=33";
-    for case in cases("f16 bf16", ["M, 24", "24, 40"], "matmul(x, w)", header) {
+    for case in cases("f16 bf16", ["M, 24", "24, 40"], "silu(matmul(x, w))", header) {
         let with_cores = |sm| {
             let kernels = lowered(&case.fullest().unwrap(), sm).kernels;
             kernels.iter().filter(|kernel| kernel.to_string().contains("warp_mma")).count()
