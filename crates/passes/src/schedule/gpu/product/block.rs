@@ -37,7 +37,7 @@ impl Block<'_> {
         // Blocks that run together then share the panels of the larger factor, in the cache.
         let mut order = grid.clone();
         order.sort_by(|a, b| context.typical(&b.extent).total_cmp(&context.typical(&a.extent)));
-        let tasks = chain!([self.part.clone()], self.batch.to_vec(), order).collect_vec();
+        let tasks = chain!([self.part], self.batch, &order).cloned().collect_vec();
 
         launch(&tasks, &self.threads, &self.epilogue, context, |frame| {
             let (panels, slab) = (self.cores.panels(&self.factors), self.cores.slab());
