@@ -21,6 +21,21 @@ fn a_single_run_is_right_and_records_no_graph() {
 }
 
 #[test]
+fn work_on_weights_alone_is_launched_once_and_its_operands_freed() {
+    let source = "gradfuse 1
+input x: f32[N, 4]
+weight w: f32[2, 4] = [1, 2, 3, 4, 5, 6, 7, 8]
+output y = x * sum(w, axes=[0])";
+    let machine = Machine::new();
+    fs::write(machine.path("model.gf"), source).unwrap();
+    let calls = machine.succeeds(RUN).calls;
+    let wanted = gradfuse::Model::from_text(source).unwrap().interpret(&inputs(5));
+    assert_eq!(gradfuse::read_safetensors(machine.path("out.safetensors")), wanted);
+    let launches = calls.spanned_by("cuLaunchKernel");
+    assert_eq!((launches.count("cuLaunchKernel"), launches.count("cuMemFree")), (2, 1));
+}
+
+#[test]
 fn repeated_runs_replay_one_graph_and_keep_their_bits() {
     let machine = Machine::new();
     let calls = machine.succeeds(&format!("{RUN} --repeat 6")).calls;
