@@ -90,17 +90,22 @@ pub(crate) fn aligned<'b, const N: usize>(operands: [Tracer<'b>; N]) -> Result<[
     let shapes = operands.map(Tracer::shape);
     let reason =
         || format!("the shapes of {} must match", operands.map(Tracer::ty).iter().join(" and "));
-    let common = |from_end: usize| {
+    let is_at_most_one = |length: &Dim| (-length.clone() + 1).is_nonnegative();
+    let wanted = |own: &Dim, from_end: usize| {
         let lengths = shapes.iter().filter_map(|shape| shape.iter().nth_back(from_end));
-        plainest(lengths.filter(|length| !length.is(1)))
+        let lengths = lengths.filter(|length| !length.is(1));
+        if own.is(1) || lengths.clone().all_equal() {
+            return own.clone();
+        }
+        // The length of a slice such as `[-1:]` is 1 unless its axis is empty, and is to stretch.
+        let stretches = |length: &Dim| length.as_constant().is_none() && is_at_most_one(length);
+        let common = plainest(lengths.filter(|length| !stretches(length)));
+        common.filter(|_| !stretches(own)).cloned().unwrap_or(1.into())
     };
     let mut results = operands;
     for (result, shape) in results.iter_mut().zip(&shapes) {
-        let wanted = shape
-            .iter()
-            .zip((0..shape.len()).rev())
-            .map(|(own, from_end)| common(from_end).filter(|_| !own.is(1)).unwrap_or(own).clone());
-        let wanted = wanted.collect_vec();
+        let axes = shape.iter().zip((0..shape.len()).rev());
+        let wanted = axes.map(|(own, from_end)| wanted(own, from_end)).collect_vec();
         if wanted != *shape {
             *result = renamed(*result, &wanted, reason)?;
         }

@@ -123,6 +123,10 @@ impl<'a, 'b> Node<'a, 'b> {
         (0..self.proto.input.len().max(1)).map(|position| self.input(position)).collect()
     }
 
+    pub fn sequence(&self, position: usize) -> Result<Rc<[Tracer<'b>]>> {
+        self.scope.sequence(required(self.input_name(position), position)?)
+    }
+
     pub fn has_input(&self, position: usize) -> bool {
         self.input_name(position).is_some()
     }
@@ -274,7 +278,11 @@ impl<'a, 'b> Node<'a, 'b> {
     }
 
     pub fn float(&self, name: &'static str, default: f32) -> Result<f64> {
-        Ok(self.attribute(name, AttributeType::Float)?.map_or(default, |found| found.f).into())
+        Ok(self.optional_float(name)?.unwrap_or(default.into()))
+    }
+
+    pub fn optional_float(&self, name: &'static str) -> Result<Option<f64>> {
+        Ok(self.attribute(name, AttributeType::Float)?.map(|found| found.f.into()))
     }
 
     pub fn text(&self, name: &'static str, default: &str) -> Result<String> {

@@ -10,7 +10,7 @@ use itertools::{Itertools, chain};
 
 use crate::fold::{self, Array, Folder, Reach};
 use crate::node::Node;
-use crate::ops::{self, Reader};
+use crate::ops::{self, Entry};
 use crate::proto::{AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorSetIdProto};
 use crate::tensor::TensorReader;
 
@@ -18,7 +18,7 @@ use crate::tensor::TensorReader;
 pub(crate) struct Functions(HashMap<String, Vec<FunctionProto>>);
 
 pub(crate) enum Callee<'f> {
-    Op(Reader),
+    Op(&'static Entry),
     Function(&'f FunctionProto),
 }
 
@@ -30,13 +30,13 @@ impl Functions {
     /// What `node` applies, unless that is unknown.
     pub fn callee(&self, node: &NodeProto, opsets: &[OperatorSetIdProto]) -> Option<Callee<'_>> {
         let opset = ops::opset(&node.domain, opsets);
-        let reader = opset.and_then(|opset| ops::find(&node.domain, &node.op_type, opset));
+        let entry = opset.and_then(|opset| ops::find(&node.domain, &node.op_type, opset));
         let is_called = |function: &&FunctionProto| {
             ops::canonical(&function.domain) == ops::canonical(&node.domain)
                 && function.overload == node.overload
         };
         let function = || self.0.get(&node.op_type)?.iter().find(is_called);
-        reader.map(Callee::Op).or_else(|| function().map(Callee::Function))
+        entry.map(Callee::Op).or_else(|| function().map(Callee::Function))
     }
 }
 
@@ -52,6 +52,7 @@ pub(crate) struct Context<'m, 'b> {
 enum Binding<'b> {
     Weight(Rc<Weight<'b>>),
     Value(Tracer<'b>),
+    Sequence(Rc<[Tracer<'b>]>),
 }
 
 struct Weight<'b> {
@@ -126,6 +127,7 @@ impl<'a, 'b> Scope<'a, 'b> {
         let builder = self.context.builder;
         match self.binding(name)? {
             Binding::Value(value) => Ok(*value),
+            Binding::Sequence(_) => Err(invalid!("`{name}` must be a tensor, but is a sequence")),
             Binding::Weight(weight) => {
                 let tensor = weight.tensor()?;
                 let is_literal =
@@ -138,23 +140,37 @@ impl<'a, 'b> Scope<'a, 'b> {
         }
     }
 
+    pub fn sequence(&self, name: &str) -> Result<Rc<[Tracer<'b>]>> {
+        match self.binding(name)? {
+            Binding::Sequence(tensors) => Ok(tensors.clone()),
+            _ => Err(invalid!("`{name}` must be a sequence, but is a tensor")),
+        }
+    }
+
     /// The elements of a small value, or `None` if only a run can tell them.
     pub fn fold(&self, name: &str, reach: Reach) -> Result<Option<Rc<Array>>> {
         match self.binding(name)? {
             Binding::Weight(weight) => Ok(fold::of_tensor(weight.tensor()?, reach)),
-            Binding::Value(value) => self.context.folder.fold(*value, reach),
+            _ => self.context.folder.fold(self.tracer(name)?, reach),
         }
     }
 
     fn add_node(&mut self, node: &NodeProto) -> Result<()> {
         let node = self.with_arguments(node)?;
+        let only_output = || match &node.output[..] {
+            [name] => Ok(name),
+            names => Err(invalid!("expected 1 output, got {}", names.len())),
+        };
         if node.is_constant() {
-            let name = node.output.first().ok_or_else(|| invalid!("it has no output"))?;
-            return self.define_weight(name, self.context.tensors.constant(&node));
+            return self.define_weight(only_output()?, self.context.tensors.constant(&node));
         }
         let callee = self.context.functions.callee(&node, self.opsets);
         let results = match callee.expect("unsupported ops were refused") {
-            Callee::Op(reader) => Node::read(&node, self, reader)?,
+            Callee::Op(entry) if entry.gives_sequence => {
+                let tensors = Node::read(&node, self, entry.read)?;
+                return self.define(only_output()?, Binding::Sequence(tensors.into()));
+            }
+            Callee::Op(entry) => Node::read(&node, self, entry.read)?,
             Callee::Function(function) => self.call(&node, function)?,
         };
         for (position, name) in node.output.iter().enumerate().filter(|(_, n)| !n.is_empty()) {

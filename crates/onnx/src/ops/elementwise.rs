@@ -15,6 +15,7 @@ pub(super) const OPS: &[Entry] = &[
     op("Sin", 7, |node| unary(node, Tracer::sin)),
     op("Erf", 9, |node| unary(node, Tracer::erf)),
     op("Exp", 6, |node| unary(node, Tracer::exp)),
+    op("Expm1", 29, |node| unary(node, expm1)),
     op("Floor", 6, |node| unary(node, Tracer::floor)),
     op("IsInf", 10, is_infinite),
     op("IsNaN", 9, |node| unary(node, |x| x.ne(x))),
@@ -83,6 +84,13 @@ fn is_infinite<'b>(node: &Node<'_, 'b>) -> Results<'b> {
         (false, true) => x.eq(f64::INFINITY),
         (false, false) => node.builder().full(false, &x.ty().with_dtype(DType::Bool)),
     }])
+}
+
+/// Near 0, where a difference would cancel, this is `2 tanh(x / 2) / (1 - tanh(x / 2))`.
+fn expm1(x: Tracer) -> Tracer {
+    let is_small = x.abs().lt(1.0);
+    let half = (x.where_true(is_small, 0.0) * 0.5).tanh();
+    (half * 2.0 / (1.0 - half)).where_true(is_small, x.exp() - 1.0)
 }
 
 fn remainder<'b>(node: &Node<'_, 'b>) -> Results<'b> {

@@ -1,7 +1,6 @@
 //! Ops that read or write elements by their positions.
 
 use gradfuse_ir::{DType, Dim, Error, Result, Tracer, Window, ensure, invalid};
-use itertools::Itertools;
 
 use super::{Entry, Results, along, op, positions};
 use crate::lengths::renamed;
@@ -32,16 +31,26 @@ fn resolved<'b>(node: &Node<'_, 'b>, indices: Tracer<'b>, length: &Dim) -> Resul
 fn gather<'b>(node: &Node<'_, 'b>) -> Results<'b> {
     let (x, indices) = (node.input(0)?, node.input(1)?);
     let axis = node.axis(0, x.rank())?;
-    let mut shape = x.shape();
-    let length = shape.splice(axis..=axis, indices.shape()).collect_vec().remove(0);
-    let picked = match only_index(node, &length)? {
-        Some(index) => x.slice_axis(axis, Window::contiguous(index, 1)),
-        None => {
-            let listed = resolved(node, indices, &length)?.reshape(&[indices.ty().elements()]);
-            x.gather(along(listed, axis, x.rank()), axis)
-        }
+    let Some(index) = only_index(node, &x.shape()[axis])? else {
+        return Ok(vec![picked(node, x, indices, axis)?]);
     };
-    Ok(vec![picked.reshape(&shape)])
+    let slice = x.slice_axis(axis, Window::contiguous(index, 1));
+    Ok(vec![slice.reshape(&picked_shape(x, indices, axis))])
+}
+
+/// The entries of `x` along `axis`, whose place the axes of `indices` take.
+pub(super) fn picked<'b>(
+    node: &Node<'_, 'b>,
+    x: Tracer<'b>,
+    indices: Tracer<'b>,
+    axis: usize,
+) -> Result<Tracer<'b>> {
+    let listed = resolved(node, indices, &x.shape()[axis])?.reshape(&[indices.ty().elements()]);
+    Ok(x.gather(along(listed, axis, x.rank()), axis).reshape(&picked_shape(x, indices, axis)))
+}
+
+fn picked_shape(x: Tracer, indices: Tracer, axis: usize) -> Vec<Dim> {
+    [&x.shape()[..axis], &indices.shape(), &x.shape()[axis + 1..]].concat()
 }
 
 /// The index of a Gather, from the start of the axis, if it has just one and that is known.

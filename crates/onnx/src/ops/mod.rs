@@ -2,6 +2,7 @@
 //! add another line with the same name.
 
 mod activations;
+mod attention;
 mod control;
 mod einsum;
 mod elementwise;
@@ -11,6 +12,7 @@ mod layers;
 mod products;
 mod recurrent;
 mod reduction;
+mod sequences;
 mod shapes;
 mod slices;
 mod windows;
@@ -26,6 +28,7 @@ use crate::proto::OperatorSetIdProto;
 
 const TABLES: &[&[Entry]] = &[
     activations::OPS,
+    attention::OPS,
     control::OPS,
     einsum::OPS,
     elementwise::OPS,
@@ -35,6 +38,7 @@ const TABLES: &[&[Entry]] = &[
     products::OPS,
     recurrent::OPS,
     reduction::OPS,
+    sequences::OPS,
     shapes::OPS,
     slices::OPS,
     windows::OPS,
@@ -45,15 +49,17 @@ type Results<'b> = Result<Vec<Tracer<'b>>>;
 pub(crate) type Reader = for<'a, 'b> fn(&Node<'a, 'b>) -> Results<'b>;
 
 /// One op, from the opset `since` until that of its next entry.
-struct Entry {
+pub(crate) struct Entry {
     domain: &'static str,
     name: &'static str,
     since: i64,
-    read: Reader,
+    pub read: Reader,
+    /// Whether the reader's results together make one output.
+    pub gives_sequence: bool,
 }
 
 const fn op(name: &'static str, since: i64, read: Reader) -> Entry {
-    Entry { domain: "", name, since, read }
+    Entry { domain: "", name, since, read, gives_sequence: false }
 }
 
 /// The standard domain has two names.
@@ -67,11 +73,11 @@ pub(crate) fn opset(domain: &str, opsets: &[OperatorSetIdProto]) -> Option<i64> 
     opset.map(|opset| opset.version)
 }
 
-pub(crate) fn find(domain: &str, name: &str, opset: i64) -> Option<Reader> {
+pub(crate) fn find(domain: &str, name: &str, opset: i64) -> Option<&'static Entry> {
     static BY_NAME: LazyLock<HashMap<&str, Vec<&Entry>>> =
         LazyLock::new(|| TABLES.iter().copied().flatten().into_group_map_by(|entry| entry.name));
     let applies = |entry: &&&Entry| entry.domain == canonical(domain) && entry.since <= opset;
-    BY_NAME.get(name)?.iter().filter(applies).max_by_key(|entry| entry.since).map(|e| e.read)
+    BY_NAME.get(name)?.iter().filter(applies).max_by_key(|entry| entry.since).copied()
 }
 
 fn distinct_axes(given: &[i64], rank: usize) -> Result<Vec<usize>> {

@@ -96,9 +96,14 @@ fn plain_windows(
             }
             _ => None,
         };
-        let start = resolve(start)?;
-        let count = lengths.greatest(&(resolve(end)? - &start), &zero);
-        windows[axis] = Window::contiguous(if count.is(0) { zero } else { start }, count);
+        let (first, past) = (resolve(start)?, resolve(end)?);
+        let count = match start.as_constant() {
+            Some(back @ ..0) if past == *length && first != zero => {
+                lengths.least(length, &back.saturating_neg().into())
+            }
+            _ => lengths.greatest(&(past - &first), &zero),
+        };
+        windows[axis] = Window::contiguous(if count.is(0) { zero } else { first }, count);
     }
     Some(windows)
 }
@@ -118,8 +123,13 @@ fn split<'b>(node: &Node<'_, 'b>, given: Option<Vec<Dim>>) -> Results<'b> {
         }
     });
     ensure!(lengths.len() == count, "{count} outputs cannot have the lengths {lengths:?}");
+    cut(x, axis, &lengths)
+}
+
+/// Consecutive parts of `x` along `axis`.
+pub(super) fn cut<'b>(x: Tracer<'b>, axis: usize, lengths: &[Dim]) -> Results<'b> {
     let reason = format!("parts of {lengths:?} must fill axis {axis} of {}", x.ty());
-    node.builder().require(&lengths.iter().sum(), length, reason)?;
+    x.builder().require(&lengths.iter().sum(), &x.shape()[axis], reason)?;
     let parts = lengths.iter().scan(Dim::from(0), |start, length| {
         let window = Window::contiguous(&*start, length);
         *start = &*start + length;

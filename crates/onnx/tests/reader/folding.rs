@@ -212,3 +212,28 @@ fn an_if_takes_the_branch_that_shapes_choose() {
     model.input = vec![declared("x", DataType::Float, "B 1")];
     assert_close(&run_on_ramp(&model, &[2, 1]).unwrap(), "f32[2]", &[0.0, 1.0]);
 }
+
+#[test]
+fn the_last_element_of_an_open_axis_stretches() {
+    let model = sized(&[
+        node("Slice", "x -1 9223372036854775807 1", "last", &[]),
+        node("Sub", "x last", "y", &[]),
+    ]);
+    assert_eq!(output_type(&model).unwrap(), "f32[B, T]");
+    assert_close(&run_on_ramp(&model, &[1, 3]).unwrap(), "f32[1, 3]", &[-2.0, -1.0, 0.0]);
+}
+
+#[test]
+fn a_sequence_has_a_fixed_number_of_parts() {
+    let halves = |size| {
+        let split = [
+            node("Squeeze", size, "size", &[]),
+            node("SplitToSequence", "x size", "parts", &[int("axis", 1)]),
+            node("SequenceAt", "parts -1", "y", &[]),
+        ];
+        sized(&[chain(&[("Add", "t 1"), ("Div", "n 2")]), split.into()].concat())
+    };
+    assert_close(&run_on_ramp(&halves("n2"), &[1, 5]).unwrap(), "f32[1, 2]", &[3.0, 4.0]);
+    assert_refused(run_on_ramp(&halves("n2"), &[1, 1]), &["2 parts"]);
+    assert_refused(import(&halves("8"), 23), &["SplitToSequence `parts`", "a fixed number"]);
+}

@@ -112,3 +112,35 @@ fn gates_come_in_onnx_s_order() {
         assert_close(&gru, "f32[1, 1, 1]", &[(1.0 - update) * new.tanh() + update * f64::from(h)]);
     }
 }
+
+#[test]
+fn attention_shares_keys_between_heads_and_hides_what_it_is_told_to() {
+    let weights = [
+        floats("k", &[1, 2, 1], &[0.0, 1.0]),
+        floats("v", &[1, 2, 1], &[10.0, 20.0]),
+        floats("mask", &[2, 2], &[f32::NEG_INFINITY, 0.0, 0.0, 0.0]),
+    ];
+    let mean = |query: f64| 10.0 + 10.0 / (1.0 + (-query).exp());
+    for (inputs, is_causal, wanted) in [
+        ("x k v", 0, [15.0, mean(1.0), mean(2.0), mean(3.0)]),
+        ("x k v", 1, [10.0, 10.0, mean(2.0), mean(3.0)]),
+        ("x k v mask", 1, [0.0, 0.0, mean(2.0), mean(3.0)]),
+    ] {
+        let heads = [int("q_num_heads", 2), int("kv_num_heads", 1), int("is_causal", is_causal)];
+        let model = graph("1 T 2", &[node("Attention", inputs, "y", &heads)], &weights);
+        assert_close(&run_on_ramp(&model, &[1, 2, 2]).unwrap(), "f32[1, 2, 2]", &wanted);
+    }
+}
+
+#[test]
+fn a_quarter_turn_swaps_halves_or_neighbours() {
+    let weights = [floats("cos", &[1, 1, 2], &[0.0; 2]), floats("sin", &[1, 1, 2], &[1.0; 2])];
+    for (interleaved, wanted) in
+        [(0, [-2.0, -3.0, 0.0, 1.0, 4.0]), (1, [-1.0, 0.0, -3.0, 2.0, 4.0])]
+    {
+        let attributes = [int("interleaved", interleaved), int("rotary_embedding_dim", 4)];
+        let model =
+            graph("B 1 1 5", &[node("RotaryEmbedding", "x cos sin", "y", &attributes)], &weights);
+        assert_close(&run_on_ramp(&model, &[1, 1, 1, 5]).unwrap(), "f32[1, 1, 1, 5]", &wanted);
+    }
+}

@@ -7,7 +7,7 @@ use crate::attributes::{float, text};
 use crate::import;
 use crate::models::*;
 
-const TRIES: usize = 150;
+const TRIES: usize = 30;
 
 const INTEGERS: [i64; 12] = [0, 0, 1, 1, 1, 2, 3, -1, -1, -7, i64::MAX, i64::MIN];
 

@@ -1,0 +1,52 @@
+//! Sequences whose number of tensors is known before the run, as PyTorch's splits give them.
+
+use gradfuse_ir::{Dim, Error, Result, ensure, invalid};
+
+use super::slices::cut;
+use super::{Entry, Results, op};
+use crate::lengths::when_large;
+use crate::node::Node;
+
+pub(super) const OPS: &[Entry] = &[
+    op("SequenceAt", 11, element),
+    Entry { gives_sequence: true, ..op("SplitToSequence", 11, split) },
+];
+
+/// Each part is a node, so a split along time would flood the graph.
+const MAX_PARTS: i64 = 4096;
+
+fn element<'b>(node: &Node<'_, 'b>) -> Results<'b> {
+    let (sequence, given) = (node.sequence(0)?, node.number(1)?.as_i64());
+    let count = sequence.len() as i64;
+    ensure!((-count..count).contains(&given), "{given} is out of range for {count} tensors");
+    Ok(vec![sequence[given.rem_euclid(count) as usize]])
+}
+
+fn split<'b>(node: &Node<'_, 'b>) -> Results<'b> {
+    let (x, keeps_axis) = (node.input(0)?, node.flag("keepdims", true)?);
+    let axis = node.axis(0, x.rank())?;
+    let length = &x.shape()[axis];
+    let Some(given) = node.optional_input(1)? else {
+        let parts = cut(x, axis, &pieces(node, length, &1.into())?)?.into_iter();
+        return Ok(parts
+            .map(|part| if keeps_axis { part } else { part.squeeze(&[axis]) })
+            .collect());
+    };
+    let lengths = node.many_dims(1)?;
+    cut(x, axis, &if given.rank() == 0 { pieces(node, length, &lengths[0])? } else { lengths })
+}
+
+/// Lengths of `size`, but for a shorter last one, that add up to `length`.
+fn pieces(node: &Node, length: &Dim, size: &Dim) -> Result<Vec<Dim>> {
+    ensure!(when_large(size).is_some_and(|size| size > 0), "a part cannot have the length {size}");
+    let count = length.ceil_div(size);
+    let fixed = when_large(&count).ok_or_else(|| invalid!("{count} overflows"))?;
+    if fixed > MAX_PARTS || (size.as_constant().is_some() && count.as_constant().is_none()) {
+        let limit = format!("a fixed number of at most {MAX_PARTS} tensors");
+        return Err(Error::Unsupported(format!("a sequence must have {limit}, got {count}")));
+    }
+    let reason = format!("{} was compiled for {fixed} parts", node.place());
+    node.builder().require(&count, &fixed.into(), reason)?;
+    let piece = |at| if at + 1 < fixed { size.clone() } else { length - size * at };
+    Ok((0..fixed).map(piece).collect())
+}
