@@ -23,7 +23,7 @@ pub(super) const OPS: &[Entry] = reductions!(
     "ReduceMax" 18 |x, over| in_numbers(x, |x| over.apply("amax", x)),
     "ReduceMean" 18 |x, over| over.apply("mean", x),
     "ReduceMin" 18 |x, over| in_numbers(x, |x| over.apply("amin", x)),
-    "ReduceProd" 18 |x, over| product(x, over),
+    "ReduceProd" 18 product,
     "ReduceSum" 13 |x, over| over.apply("sum", x),
     "ReduceSumSquare" 18 |x, over| over.apply("sum", x * x);
     op("ArgMax", 1, |node| position_of(node, "argmax")),
