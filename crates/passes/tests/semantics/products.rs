@@ -168,6 +168,8 @@ fn bad_convolutions_are_refused() {
     assert_refused("conv", &[x.clone(), w.clone(), random(&[5], 2)], &[], &["bias", "channel"]);
     assert_refused("conv", &[x.clone(), random(&[6, 4], 1)], &[], &["the rank of"]);
     assert_refused("conv", &[random(&[1, 4], 0), w.clone()], &[], &["spatial axes"]);
+    let vast = [("pads", list(&[1 << 48, 0]))];
+    assert_fails(Case::composite(Dims::Fixed, "conv", &[x.clone(), w.clone()], &vast), &["limit"]);
     let odd = [x.clone(), random(&[3, 2, 3], 1)];
     assert_refused("conv", &odd, &[("group", 2i64.into())], &["2 groups must divide"]);
     assert_refused("conv_transpose", &[x, w], &[], &["channels", "first axis"]);
