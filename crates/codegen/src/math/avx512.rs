@@ -1,5 +1,5 @@
-//! The f32 exponential, logarithm and erf of AVX-512. A table of 32 entries fits in two registers and
-//! shortens the polynomials, and the instructions for exponents settle the special values.
+//! The f32 exponential, logarithm and erf of AVX-512. A table of 32 entries fits in two registers
+//! and shortens the polynomials, and the instructions for exponents settle the special values.
 //!
 //! Scalars and short vectors take a whole register too, so that they get the same bits.
 
@@ -8,7 +8,7 @@ use std::f64::consts::{LN_2, LOG2_E, PI};
 use std::sync::LazyLock;
 
 use gradfuse_ir::kernel::VectorType;
-use gradfuse_ir::{CpuLevel, DType, Target};
+use gradfuse_ir::{Comparison, CpuLevel, DType, Target};
 
 use super::exp::LN_2_REST;
 use super::{FRACTION_BITS, horner};
@@ -88,7 +88,8 @@ fn log_entry(entry: usize) -> (f64, f64) {
     }
 }
 
-/// A polynomial for each piece, in the distance from its start.
+/// A polynomial for each piece, in the distance `r` from its start. The first piece has `r`
+/// itself for a constant term, since that is exact and is most of the result.
 pub fn erf(x: Value) -> Value {
     static TABLE: LazyLock<[[f64; ERF_DEGREE + 1]; ENTRIES]> =
         LazyLock::new(|| array::from_fn(erf_entry));
@@ -97,13 +98,15 @@ pub fn erf(x: Value) -> Value {
         let piece = (size * ERF_DENSITY).intrinsic("llvm.floor", &[]);
         let r = piece.mul_add(-ERF_DENSITY.recip(), size);
         let entry = (piece + (1 << FRACTION_BITS.single) as f64).to_bits();
-        let terms = (0..=ERF_DEGREE).rev().map(|power| look_up(&TABLE.map(|it| it[power]), entry));
-        let sum = terms.reduce(|sum, term| sum.mul_add(r, term)).expect("a polynomial has terms");
-        sum.intrinsic("llvm.copysign", &[x.raw])
+        let mut terms: [_; ERF_DEGREE + 1] =
+            array::from_fn(|power| look_up(&TABLE.map(|it| it[power]), entry));
+        terms[0] = terms[0].unless(piece.compare(Comparison::Eq, 0.0), r);
+        let sum = terms.into_iter().rev().reduce(|sum, term| sum.mul_add(r, term));
+        sum.expect("a polynomial has terms").intrinsic("llvm.copysign", &[x.raw])
     })
 }
 
-/// Interpolates erf at the piece's start and at its Chebyshev nodes, lowest degree first. The last
+/// Interpolates at the piece's start and at its Chebyshev nodes, lowest degree first. The last
 /// piece is within an ulp of 1, which it must give for all that lies beyond.
 fn erf_entry(entry: usize) -> [f64; ERF_DEGREE + 1] {
     if entry == ENTRIES - 1 {
@@ -124,6 +127,9 @@ fn erf_entry(entry: usize) -> [f64; ERF_DEGREE + 1] {
         for k in node..ERF_DEGREE {
             terms[k] -= nodes[node] * terms[k + 1];
         }
+    }
+    if entry == 0 {
+        terms[1] -= 1.0;
     }
     terms
 }
