@@ -45,6 +45,8 @@ pub(crate) struct Machine {
     has_row_partials: bool,
     /// Whether a scan loads for its next step. The host runs ahead by itself.
     pub(super) stages_scans: bool,
+    /// Whether a tile is transposed by shuffles, since reading down its columns would be slow.
+    pub(super) shuffles_tiles: bool,
 }
 
 impl Machine {
@@ -52,6 +54,7 @@ impl Machine {
         match target {
             Target::Cpu(_) => Self {
                 stages_scans: false,
+                shuffles_tiles: true,
                 launch_bytes: 256e3,
                 bytes_per_instruction: 0.25,
                 cache_bytes: 4e6,
@@ -66,6 +69,7 @@ impl Machine {
             },
             Target::Cuda { .. } => Self {
                 stages_scans: true,
+                shuffles_tiles: false,
                 launch_bytes: 8e6,
                 bytes_per_instruction: 0.1,
                 cache_bytes: 256e3,

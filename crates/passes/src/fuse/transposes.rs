@@ -1,14 +1,18 @@
 //! Runs an elementwise kernel that reads across its operand's rows in square tiles. A tile is read
 //! along the operand's rows into scratch memory, and then used along the result's.
 
+use gradfuse_ir::plan::BufferId;
 use gradfuse_ir::{Dim, Index};
-use itertools::Itertools;
+use itertools::{Itertools, chain};
 
 use super::cost::Machine;
 use super::{Fused, Item, Nest};
-use crate::loops::{Access, Context, Role, Sink, Stage, longest, points_of, substituted};
+use crate::loops::{Access, Buffer, Context, Role, Sink, Stage, longest, points_of, substituted};
 
 const SIDE: i64 = 32;
+
+/// Their product is the side.
+const PILES: [i64; 3] = [4, 4, 2];
 
 /// One more than the side, so that a column lies in different banks of a GPU's shared memory.
 const PITCH: i64 = SIDE + 1;
@@ -38,19 +42,30 @@ pub(super) fn tile_transposes(fused: &mut Fused, context: &mut Context, machine:
 
     let [(tile_across, within_across), (tile_along, within_along)] =
         [&across, &along].map(|index| split(index, context));
-    let cell = Dim::from(&within_along) * PITCH + Dim::from(&within_across);
-    let mut copies: Vec<(Access, Access)> = Vec::new();
+    let pitch = if machine.shuffles_tiles { SIDE } else { PITCH };
+    let cell = Dim::from(&within_along) * pitch + Dim::from(&within_across);
+    let turned_cell = Dim::from(&within_across) * pitch + Dim::from(&within_along);
+    let mut shuffles = Vec::new();
+    // Each load, where it is copied to, and where it is then read.
+    let mut copies: Vec<[Access; 3]> = Vec::new();
     let loads = nest.stages.iter_mut().flat_map(|stage| stage.formula.loads_mut());
     for load in loads.filter(|load| is_transposed(load, &across, &along)) {
-        let known = copies.iter().position(|(from, _)| from == load).unwrap_or_else(|| {
+        let known = copies.iter().position(|[from, ..]| from == load).unwrap_or_else(|| {
             let dtype = context.buffer(load.buffer).dtype;
-            let tile = context.add_buffer(dtype, vec![(SIDE * PITCH).into()], Role::Scratch);
-            copies.push((load.clone(), Access::new(tile, vec![cell.clone()])));
+            let tile = context.add_buffer(dtype, vec![(SIDE * pitch).into()], Role::Scratch);
+            let written = Access::new(tile, vec![cell.clone()]);
+            let read = match machine.shuffles_tiles {
+                true => {
+                    Access::new(shuffled(tile, &mut shuffles, context), vec![turned_cell.clone()])
+                }
+                false => written.clone(),
+            };
+            copies.push([load.clone(), written, read]);
             copies.len() - 1
         });
-        *load = copies[known].1.clone();
+        *load = copies[known][2].clone();
     }
-    let copy = |(from, to): (Access, Access)| {
+    let copy = |[from, to, _]: [Access; 3]| {
         let dtype = context.buffer(from.buffer).dtype;
         Stage::moving(from, dtype, Sink::Store(to))
     };
@@ -66,10 +81,27 @@ pub(super) fn tile_transposes(fused: &mut Fused, context: &mut Context, machine:
         stage.map_dims(&|dim| substituted(dim, &values));
     }
     nest.loops = vec![within_across, within_along];
-    fused.body.insert(0, Item::Nest(reading));
+    fused.body.splice(0..0, chain([Item::Nest(reading)], shuffles));
 
     fused.rows = [loops, vec![tile_across, tile_along]].concat();
     fused.divide_rows(&(points_of(&fused.rows) * (SIDE * SIDE)), context, machine);
+}
+
+/// Adds the nests that transpose a tile, and gives the buffer of the result. Each deals the elements
+/// into a few piles, which takes whole vectors and a shuffle.
+fn shuffled(tile: BufferId, items: &mut Vec<Item>, context: &mut Context) -> BufferId {
+    PILES.into_iter().fold(tile, |from, piles| {
+        let Buffer { dtype, shape, role } = context.buffer(from).clone();
+        let to = context.add_buffer(dtype, shape, role);
+        let (height, dealt) = (SIDE * SIDE / piles, context.index((SIDE * SIDE / piles).into()));
+        let stages = (0..piles).map(|pile| {
+            let source = Access::new(from, vec![Dim::from(&dealt) * piles + pile]);
+            let sink = Sink::Store(Access::new(to, vec![Dim::from(&dealt) + pile * height]));
+            Stage::moving(source, dtype, sink)
+        });
+        items.push(Item::Nest(Nest { stages: stages.collect(), loops: vec![dealt] }));
+        to
+    })
 }
 
 fn is_transposed(load: &Access, across: &Index, along: &Index) -> bool {

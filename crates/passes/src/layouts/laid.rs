@@ -30,6 +30,12 @@ impl<'b> Laid<'b> {
         rearranged(self.stored, &order.iter().map(|&axis| self.place_of(axis)).collect_vec())
     }
 
+    /// The same value, with this written axis moved to the end.
+    pub fn with_last(&self, axis: Option<usize>) -> Self {
+        let order = self.order.iter().copied().sorted_by_key(|&it| Some(it) == axis).collect_vec();
+        Self { stored: self.in_order(&order), order }
+    }
+
     pub fn transposed(&self, order: &[usize]) -> Self {
         Self { stored: self.stored, order: self.permuted(&inverse(order)) }
     }

@@ -4,6 +4,7 @@
 //! The transposition that restores the order as written then sinks through the ops that follow,
 //! until another contraction absorbs it or it reaches an output.
 
+mod channels;
 mod contract;
 mod laid;
 mod reshape;
@@ -30,6 +31,10 @@ pub fn choose_layouts(graph: &Graph) -> Result<Graph> {
                     Factor::new(Laid::of(operands[k]), contraction.operands()[k], is_constant)
                 });
                 Some(contract::contract(factors, &contraction.result, &typical))
+            }
+            Op::Pad(windows) if let Some(last) = channels::summed_axis(graph, id) => {
+                let x = Laid::of(operands[0]).with_last(Some(last));
+                Some(Laid { stored: x.stored.pad(x.permuted(windows), operands[1]), ..x })
             }
             op => following_operands(builder, op, operands),
         };
@@ -80,8 +85,7 @@ fn unfold<'b>(x: &Laid<'b>, slides: &[Slide]) -> Laid<'b> {
     let order = chain(x.order.clone(), rank..rank + slides.len()).collect_vec();
     let windows = Laid { stored: x.stored.unfold(x.placed(slides)), order };
     let last = x.innermost().filter(|&axis| slides.iter().all(|slide| slide.axis != axis));
-    let order = windows.order.iter().copied().sorted_by_key(|&it| Some(it) == last).collect_vec();
-    Laid { stored: windows.in_order(&order), order }
+    windows.with_last(last)
 }
 
 fn overlap_add<'b>(windows: &Laid<'b>, slides: &[Slide]) -> Laid<'b> {

@@ -12,11 +12,11 @@ use super::inline::{Home, Inliner, Scope};
 use super::materialize::{StoreCost, stored_nodes};
 use super::refine::refine;
 use super::short_runs::Repeated;
+use super::taps::few_taps;
 use super::tiled::{Tiled, Tilings, stored_for, tilings};
 use super::to_product::product;
 use super::{
-    Access, Context, Expr, ExprId, Formula, Role, Sequence, Sink, Stage, Step, Work,
-    row_major_offset,
+    Access, Context, ExprId, Formula, Role, Sequence, Sink, Stage, Step, Work, row_major_offset,
 };
 use crate::typical::Typical;
 
@@ -73,25 +73,6 @@ fn before_reshapes(graph: &Graph, mut value: Value, stored: &[bool]) -> Value {
         value = graph.operands(value.node)[0];
     }
     value
-}
-
-/// The positions along `axes`, if they are few and lie outside the last axis, as the taps of a pool
-/// do. Written out, their reduction stays in registers.
-fn few_taps(shape: &[Dim], axes: &[usize]) -> Option<Vec<Vec<i64>>> {
-    const MOST_TAPS: i64 = 9;
-    let innermost = shape.iter().rposition(|length| !length.is(1))?;
-    let count = axes.iter().map(|&axis| &shape[axis]).product::<Dim>().as_constant()?;
-    let lengths = (0..shape.len())
-        .map(|axis| 0..shape[axis].as_constant().filter(|_| axes.contains(&axis)).unwrap_or(1));
-    let is_few = (1..=MOST_TAPS).contains(&count) && !axes.contains(&innermost);
-    is_few.then(|| lengths.multi_cartesian_product().collect())
-}
-
-fn is_unfolded(graph: &Graph, mut value: Value) -> bool {
-    while matches!(graph.op(value.node), Op::Reshape(_) | Op::Transpose(_)) {
-        value = graph.operands(value.node)[0];
-    }
-    matches!(graph.op(value.node), Op::Unfold(_))
 }
 
 /// What is decided about the nodes of a graph before they are lowered.
@@ -194,13 +175,17 @@ impl Lowering<'_> {
         let shape = |value: Value| &graph.ty(value).shape;
         match op {
             Op::Reduce { op, axes }
-                if is_unfolded(graph, operands[0])
-                    && let Some(taps) = few_taps(shape(operands[0]), axes) =>
+                if let Some(taps) = few_taps(
+                    graph,
+                    operands[0],
+                    &axes.iter().map(|&it| shape(operands[0])[it].clone()).collect_vec(),
+                ) =>
             {
                 self.stage(&label, shape(result), |inliner, at| {
                     let terms = taps.iter().map(|tap| {
-                        let position = izip!(at, tap).map(|(own, tap)| own + *tap).collect_vec();
-                        inliner.element(scope, operands[0], &position)
+                        let mut at = at.to_vec();
+                        izip!(axes, tap).for_each(|(&axis, tap)| at[axis] = tap.clone());
+                        inliner.element(scope, operands[0], &at)
                     });
                     let terms = terms.collect();
                     (inliner.combined(op.combiner(), terms), Sink::Store(target(at)))
@@ -230,15 +215,22 @@ impl Lowering<'_> {
                 let summed = contraction.summed().collect_vec();
                 let terms = contraction.lengths(&summed, [0, 1].map(|k| &shape(operands[k])[..]));
                 let letters = [&contraction.result[..], &summed].concat();
-                self.sum(&label, shape(result), &terms, target, |inliner, at| {
+                let term = |inliner: &mut Inliner, at: &[Dim]| {
                     let position: HashMap<_, _> = izip!(&letters, at).collect();
                     let [left, right] = [0, 1].map(|k| {
                         let own = contraction.operands()[k].iter().map(|it| position[it].clone());
                         inliner.element(scope, operands[k], &own.collect_vec())
                     });
-                    let product = Expr::Binary(BinaryOp::Mul, left, right);
-                    inliner.formula.push(product, graph.ty(result).dtype)
-                });
+                    inliner.combined(BinaryOp::Mul, vec![left, right])
+                };
+                match operands.iter().find_map(|&operand| few_taps(graph, operand, &terms)) {
+                    Some(taps) => self.stage(&label, shape(result), |inliner, at| {
+                        let terms =
+                            taps.iter().map(|tap| term(inliner, &[at, tap].concat())).collect();
+                        (inliner.combined(BinaryOp::Add, terms), Sink::Store(target(at)))
+                    }),
+                    None => self.sum(&label, shape(result), &terms, target, term),
+                }
             }
             Op::OverlapAdd(slides) => {
                 let taps = slides.iter().map(|slide| slide.size.clone()).collect_vec();

@@ -8,6 +8,7 @@ mod materialize;
 mod product;
 mod refine;
 mod short_runs;
+mod taps;
 mod tiled;
 mod to_product;
 

@@ -63,5 +63,7 @@ fn contiguous_loop(stage: &Stage, loops: &[Index], context: &Context) -> Option<
     let size =
         |access: &&super::Access| context.typical(&context.buffer(access.buffer).elements()) as i64;
     let offset = context.offset(stage.formula.loads().max_by_key(size)?);
-    loops.iter().rposition(|index| offset.stride_along(index).is_some_and(|stride| stride.is(1)))
+    // A window's taps and its positions both do.
+    let walks = |&at: &usize| offset.stride_along(&loops[at]).is_some_and(|stride| stride.is(1));
+    (0..loops.len()).filter(walks).max_by_key(|&at| context.typical(&loops[at].extent) as i64)
 }

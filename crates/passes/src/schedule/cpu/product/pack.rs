@@ -82,7 +82,13 @@ fn pack(product: &mut Product, width: i64, context: &mut Context) -> (Vec<Index>
     from.map_dims(&|dim| dim.with_index(&panels.column, &panels.position));
     let room = &panels.column.extent - &panels.position - 1;
     from.guards.extend(Some(room).filter(|room| !room.is_nonnegative()));
-    (panels.loops, Stage::zero_padded(from, dtype, Sink::Store(panels.element), context))
+    // A source whose rows are consecutive is read a whole row at a time.
+    let mut loops = panels.loops;
+    if context.offset(&from).stride_along(&loops[loops.len() - 1]).is_some_and(|it| it.is(1)) {
+        let panel = loops.len() - terms.len() - 2;
+        loops[panel..=panel + terms.len()].rotate_left(1);
+    }
+    (loops, Stage::zero_padded(from, dtype, Sink::Store(panels.element), context))
 }
 
 /// A buffer for the right factor, with `terms` between each panel and its lanes.

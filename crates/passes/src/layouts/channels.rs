@@ -1,0 +1,31 @@
+//! Finds the images that reach a convolution with their channels first.
+
+use gradfuse_ir::{Graph, NodeId, Op, Value, Window};
+use itertools::Itertools;
+
+/// Fewer channels would not fill a vector.
+const LEAST_CHANNELS: i64 = 16;
+
+/// If a pad feeds the windows of a contraction, the long axis that this sums. The padded copy
+/// can have that axis last at little cost.
+pub(super) fn summed_axis(graph: &Graph, pad: NodeId) -> Option<usize> {
+    let first_user = |node| graph.users(Value { node, result: 0 }).min();
+    let unfold = first_user(pad)?;
+    let contract = first_user(unfold)?;
+    let (Op::Pad(windows), Op::Unfold(slides), Op::Contract(contraction)) =
+        (graph.op(pad), graph.op(unfold), graph.op(contract))
+    else {
+        return None;
+    };
+    let side = graph.operands(contract).iter().position(|operand| operand.node == unfold)?;
+    let is_channel = |(window, letter): (&Window, &u8)| {
+        window.length.as_constant().is_some_and(|length| length >= LEAST_CHANNELS)
+            && !contraction.result.contains(letter)
+    };
+
+    let axes = windows.iter().zip(contraction.operands()[side]).positions(is_channel);
+    let slides_itself = |axis: &usize| slides.iter().any(|slide| slide.axis == *axis);
+    let is_forward =
+        slides.iter().all(|it| contraction.result.contains(&contraction.operands()[side][it.axis]));
+    axes.filter(|axis| is_forward && !slides_itself(axis)).last()
+}
