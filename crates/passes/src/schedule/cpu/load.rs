@@ -2,7 +2,7 @@
 
 use gradfuse_ir::kernel::{Expression, Register, VectorType};
 use gradfuse_ir::plan::WORKSPACE_MARGIN;
-use gradfuse_ir::{BinaryOp, DType, Dim};
+use gradfuse_ir::{Atom, BinaryOp, DType, Dim};
 use itertools::Itertools;
 
 use crate::loops::{Access, Role};
@@ -27,6 +27,9 @@ impl Points for Reader<'_> {
     }
 
     fn load(&self, frame: &mut Frame, access: &Access) -> Register {
+        if let Some(dealt) = self.dealt(frame, access) {
+            return dealt;
+        }
         match self.strip.spread(frame, &access.index[0]) {
             Spread::Uniform(offset) => self.scalar(frame, access, offset),
             Spread::Pattern(base, pattern) => {
@@ -47,6 +50,28 @@ impl Reader<'_> {
         let ty = VectorType::scalar(frame.context.buffer(access.buffer).dtype);
         let epoch = frame.epoch_of(access.buffer, self.nest);
         frame.code.within(epoch, Expression::Load { memory, offset }, ty)
+    }
+
+    /// Every second, third or fourth element of scratch memory, from vectors that the loads of the
+    /// elements between share.
+    fn dealt(&self, frame: &mut Frame, access: &Access) -> Option<Register> {
+        let (offset, lanes) = (&access.index[0], i64::from(self.strip.lanes));
+        let step = offset.stride_along(self.strip.index?)?.as_constant()?;
+        let is_plain = frame.context.buffer(access.buffer).role == Role::Scratch
+            && access.guards.is_empty()
+            && !offset.any_atom(&mut |atom| matches!(atom, Atom::Index(it) if frame.is_vector(it)));
+        if !(is_plain && (2..=MAX_SHUFFLED_VECTORS).contains(&step)) {
+            return None;
+        }
+        let skew = offset.partition(|term| term.atoms.is_empty()).0.as_constant()?.rem_euclid(step);
+        let vectors = (0..step).map(|number| {
+            let start = self.strip.first(frame, &(offset - skew + number * lanes));
+            self.vector(frame, access, start, self.strip.lanes, true)
+        });
+        let vectors = vectors.collect_vec();
+        let (picks, ty) =
+            ((0..lanes).map(|lane| (lane * step + skew) as u32), frame.code.ty(vectors[0]));
+        Some(frame.code.pure(Expression::Shuffle(vectors, picks.collect()), ty))
     }
 
     fn shuffled(
