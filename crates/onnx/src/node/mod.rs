@@ -1,0 +1,130 @@
+//! What the reader of an op sees of its node.
+
+mod attributes;
+mod known;
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+
+use gradfuse_ir::{Attribute, Builder, Error, Result, Tracer, ensure, invalid};
+
+pub(crate) use attributes::{Kind, Setting};
+
+use crate::lengths::Lengths;
+use crate::ops::{self, Reader};
+use crate::proto::NodeProto;
+use crate::scope::Scope;
+
+impl NodeProto {
+    pub(crate) fn is_constant(&self) -> bool {
+        self.op_type == "Constant" && ops::canonical(&self.domain).is_empty()
+    }
+
+    pub(crate) fn qualified_op(&self) -> String {
+        match ops::canonical(&self.domain) {
+            "" => self.op_type.clone(),
+            domain => format!("{domain}::{}", self.op_type),
+        }
+    }
+
+    /// The node's name or, since that is optional, its first output's.
+    pub(crate) fn label(&self) -> &str {
+        let mut names = std::iter::once(&self.name).chain(&self.output);
+        names.find(|name| !name.is_empty()).map_or("", |name| name)
+    }
+
+    pub(crate) fn describe(&self) -> String {
+        format!("{} `{}`", self.qualified_op(), self.label())
+    }
+}
+
+/// Notes what is read, so that no input or attribute is ignored by accident.
+pub(crate) struct Node<'a, 'b> {
+    proto: &'a NodeProto,
+    scope: &'a Scope<'a, 'b>,
+    inputs_read: Cell<usize>,
+    attributes_read: RefCell<Vec<&'static str>>,
+}
+
+impl<'a, 'b> Node<'a, 'b> {
+    /// Adds the node to the graph, and gives its results.
+    pub fn read(
+        proto: &'a NodeProto,
+        scope: &'a Scope<'a, 'b>,
+        reader: Reader,
+    ) -> Result<Vec<Tracer<'b>>> {
+        let node = Self { proto, scope, inputs_read: 0.into(), attributes_read: vec![].into() };
+        let results = reader(&node);
+        // The builder's error came first, and the reader's may only follow from it.
+        let results = scope.context.builder.status().and(results)?;
+        let (read, given) = (node.inputs_read.get(), proto.input.len());
+        ensure!(given <= read, "expected at most {read} inputs, got {given}");
+        let read = node.attributes_read.into_inner();
+        match proto.attribute.iter().map(|each| &*each.name).find(|name| !read.contains(name)) {
+            Some(name) => Err(Error::Unsupported(format!("the attribute `{name}` is unknown"))),
+            None => Ok(results),
+        }
+    }
+
+    pub fn builder(&self) -> &'b Builder {
+        self.scope.context.builder
+    }
+
+    pub fn lengths(&self) -> &'a Lengths {
+        &self.scope.context.folder.lengths
+    }
+
+    /// Names this node in the messages of a run.
+    pub fn place(&self) -> String {
+        self.proto.describe()
+    }
+
+    /// Those that have no name count too.
+    pub fn declared_outputs(&self) -> usize {
+        self.proto.output.len()
+    }
+
+    pub fn output_count(&self) -> usize {
+        self.proto.output.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1)
+    }
+
+    pub fn input(&self, position: usize) -> Result<Tracer<'b>> {
+        required(self.optional_input(position)?, position)
+    }
+
+    pub fn optional_input(&self, position: usize) -> Result<Option<Tracer<'b>>> {
+        self.input_name(position).map(|name| self.scope.tracer(name)).transpose()
+    }
+
+    pub fn all_inputs(&self) -> Result<Vec<Tracer<'b>>> {
+        (0..self.proto.input.len().max(1)).map(|position| self.input(position)).collect()
+    }
+
+    pub fn sequence(&self, position: usize) -> Result<Rc<[Tracer<'b>]>> {
+        self.scope.sequence(required(self.input_name(position), position)?)
+    }
+
+    pub fn has_input(&self, position: usize) -> bool {
+        self.input_name(position).is_some()
+    }
+
+    /// Applies a composite op to the node's first `count` inputs.
+    pub fn composite(
+        &self,
+        name: &str,
+        count: usize,
+        attributes: &[(&str, Attribute)],
+    ) -> Result<Vec<Tracer<'b>>> {
+        let operands = (0..count).map(|position| self.optional_input(position));
+        self.builder().composite(name, &operands.collect::<Result<Vec<_>>>()?, attributes)
+    }
+
+    fn input_name(&self, position: usize) -> Option<&'a str> {
+        self.inputs_read.set(self.inputs_read.get().max(position + 1));
+        self.proto.input.get(position).map(String::as_str).filter(|name| !name.is_empty())
+    }
+}
+
+fn required<T>(input: Option<T>, position: usize) -> Result<T> {
+    input.ok_or_else(|| invalid!("the input at position {position} is missing"))
+}
