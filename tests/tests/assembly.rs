@@ -47,24 +47,35 @@ impl Assembler {
 }
 
 fn main() -> ExitCode {
-    let tests = chain(Case::all_in("files"), Case::all_in("tests/gpu/shapes"));
-    let trials = chain(
-        trials("assembles", tests, assembles),
-        trials("stays_in_registers", Case::all_in("workloads"), stays_in_registers),
-    );
-    libtest_mimic::run(&Arguments::from_args(), trials.collect()).exit_code()
+    let tests = chain(Case::all_in("files"), Case::all_in("tests/gpu/shapes")).collect_vec();
+    let mut trials = Vec::new();
+    for ((number, case), (turn, assembler)) in
+        iproduct!(tests.iter().enumerate(), ASSEMBLERS.into_iter().enumerate())
+    {
+        trials.push(trial("assembles", case, assembler, false, assembles));
+        // Every SM on every change would take too long, so they take turns at the fixed dims.
+        if case.runs().iter().any(|lengths| !lengths.is_empty()) {
+            let waits = number % ASSEMBLERS.len() != turn;
+            trials.push(trial("assembles_fixed", case, assembler, waits, assembles_fixed));
+        }
+    }
+    for (case, assembler) in iproduct!(Case::all_in("workloads"), ASSEMBLERS) {
+        trials.push(trial("stays_in_registers", &case, assembler, false, stays_in_registers));
+    }
+    libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
 }
 
-fn trials(
+fn trial(
     kind: &str,
-    cases: impl IntoIterator<Item = Case>,
+    case: &Case,
+    assembler: Assembler,
+    is_ignored: bool,
     test: fn(&Case, Assembler) -> Result<()>,
-) -> impl Iterator<Item = Trial> {
-    iproduct!(cases, ASSEMBLERS).map(move |(case, assembler)| {
-        let name = format!("{kind}/{}/sm_{}", case.name, assembler.sm);
-        let is_missing = env::var_os(assembler.variable).is_none();
-        Trial::test(name, move || Ok(test(&case, assembler)?)).with_ignored_flag(is_missing)
-    })
+) -> Trial {
+    let (name, case) = (format!("{kind}/{}/sm_{}", case.name, assembler.sm), case.clone());
+    let is_missing = env::var_os(assembler.variable).is_none();
+    Trial::test(name, move || Ok(test(&case, assembler)?))
+        .with_ignored_flag(is_ignored || is_missing)
 }
 
 /// The model with the lengths of the case's last run, which is its largest.
@@ -72,11 +83,13 @@ fn fixed(case: &Case) -> Result<Model> {
     case.fullest()?.with_dims(&case.runs().pop().unwrap_or_default())
 }
 
-/// Known lengths lead to other schedules than open ones.
 fn assembles(case: &Case, assembler: Assembler) -> Result<()> {
-    assembler.assemble(&case.fullest()?, &["-O0"]).map_err(|error| error.context("open dims"))?;
-    assembler.assemble(&fixed(case)?, &["-O0"]).map_err(|error| error.context("fixed dims"))?;
-    Ok(())
+    assembler.assemble(&case.fullest()?, &["-O0"]).map(drop)
+}
+
+/// Known lengths lead to other schedules than open ones.
+fn assembles_fixed(case: &Case, assembler: Assembler) -> Result<()> {
+    assembler.assemble(&fixed(case)?, &["-O0"]).map(drop)
 }
 
 fn stays_in_registers(case: &Case, assembler: Assembler) -> Result<()> {
