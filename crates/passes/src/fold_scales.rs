@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use gradfuse_ir::{BinaryOp, Builder, Dim, Graph, NodeId, Op, Result, Tracer, Value};
 
+use crate::axes::{aligned, unshuffled};
 use crate::constants::constant_nodes;
-use crate::letters::aligned;
 
 /// A value that is `product * scale + shift`, where those two vary along the last axis alone.
 #[derive(Clone, Copy)]
@@ -51,10 +51,7 @@ pub fn fold_scales(graph: &Graph) -> Result<Graph> {
 impl<'b> Affine<'b> {
     /// Weights that are stored in 16 bits stay as they are.
     fn of(product: Tracer<'b>, weights: usize) -> Option<Self> {
-        let mut source = product.operands()[weights];
-        while matches!(source.op(), Op::Reshape(_) | Op::Transpose(_)) {
-            source = source.operands()[0];
-        }
+        let source = unshuffled(product.operands()[weights]);
         let can_fold = product.dtype().is_float() && !matches!(source.op(), Op::Cast(_));
         can_fold.then_some(Self { product, weights, scale: None, shift: None })
     }
@@ -70,9 +67,6 @@ impl<'b> Affine<'b> {
             (BinaryOp::Add, _) => (scale, Some(shift.map_or(by, |it| it + by))),
             (BinaryOp::Sub, 1) => (scale, Some(shift.map_or(-by, |it| it - by))),
             (BinaryOp::Mul, _) => (Some(scale.map_or(by, |it| it * by)), shift.map(|it| it * by)),
-            (BinaryOp::Div, 1) => {
-                (Some(scale.map_or(1.0 / by, |it| it / by)), shift.map(|it| it / by))
-            }
             _ => return None,
         };
         Some(Self { scale, shift, ..self })

@@ -1,6 +1,7 @@
 //! The passes from a graph to kernels, which [`lower`] lists in order.
 
 mod autodiff;
+mod axes;
 mod constants;
 mod decompose;
 mod dims;
@@ -9,7 +10,6 @@ mod flow;
 mod fold_scales;
 mod fuse;
 mod layouts;
-mod letters;
 mod loops;
 mod phases;
 mod pipeline;

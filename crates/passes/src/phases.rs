@@ -5,7 +5,7 @@
 
 use gradfuse_ir::limits::MAX_RANK;
 use gradfuse_ir::{Contraction, Dim, Graph, Op, Result, Slide, Tracer, Window};
-use itertools::izip;
+use itertools::{Itertools, izip};
 
 /// `graph` must be decomposed.
 pub fn split_into_phases(graph: &Graph) -> Result<Graph> {
@@ -30,6 +30,7 @@ fn whole_windows(x: Tracer) -> Vec<Window> {
 }
 
 /// An operand of the contraction, and its letters.
+#[derive(Clone)]
 struct Factor<'b>(Tracer<'b>, Vec<u8>);
 
 impl Factor<'_> {
@@ -60,44 +61,98 @@ fn in_phases<'b>(sum: Tracer<'b>, kept: &[Window]) -> Option<Tracer<'b>> {
         return None;
     }
 
+    let bands: Vec<_> = slides.iter().map(Band::all_of).collect::<Option<_>>()?;
     let used = [&data.1[..], &filter.1].concat();
     let phases = Contraction::alphabet().filter(|letter| !used.contains(letter));
     let (mut result, mut shape, mut kept) = (outer.to_vec(), sum.shape(), kept.to_vec());
-    let [mut padded, mut needed] = [(); 2].map(|()| whole_windows(data.0));
-    let mut reads = Vec::new();
+    let mut axes = Vec::new();
     for (slide, &tap, phase) in izip!(&slides, taps, phases) {
         let (position, wanted) = (outer[slide.axis], &mut kept[slide.axis]);
-        let (size, dilation) = split_filter(&mut filter, slide, tap, phase)?;
-        let (axis, reach) = (data.axis(position)?, (&size - 1) * dilation);
         let first = wanted.start.floor_div(slide.step);
         let count = (&wanted.start + &wanted.length).ceil_div(slide.step) - &first;
-        padded[axis] = Window::contiguous(&reach, slide.length.ceil_div(slide.step) + &reach);
-        needed[axis] = Window::contiguous(&first, &count + reach);
-        reads.push(Slide { axis, length: needed[axis].length.clone(), size, step: 1, dilation });
-        data.1.push(tap);
         result.insert(result.iter().position(|&own| own == position)? + 1, phase);
-        wanted.start = &wanted.start - first * slide.step;
-        shape[slide.axis] = count * slide.step;
+        wanted.start = &wanted.start - &first * slide.step;
+        shape[slide.axis] = &count * slide.step;
+        axes.push(Axis { slide, position, tap, phase, needed: Window::contiguous(first, count) });
     }
-    let windows = data.0.pad(padded, 0).slice(needed).unfold(reads);
-    let contraction = Contraction { left: data.1, right: filter.1, result };
-    Some(windows.contract(filter.0, contraction).reshape(&shape).slice(kept))
+    let parts = bands.iter().multi_cartesian_product();
+    let parts =
+        parts.map(|bands| convolution(data.clone(), filter.clone(), &axes, &bands, &result));
+    let parts: Vec<_> = parts.collect::<Option<_>>()?;
+    Some(parts.into_iter().reduce(|sum, part| sum + part)?.reshape(&shape).slice(kept))
 }
 
-/// Reverses the taps within each phase, which follows them as a new axis. Gives their number and
-/// the dilation that is left.
-fn split_filter(filter: &mut Factor, slide: &Slide, tap: u8, phase: u8) -> Option<(Dim, i64)> {
-    let (axis, mut x) = (filter.axis(tap)?, filter.0);
-    let (mut size, mut dilation) = (slide.size.clone(), slide.dilation);
-    if slide.step > 1 {
-        (size, dilation) = (slide.span().ceil_div(slide.step), 1);
-        let spread = Window { start: 0.into(), length: &size * slide.step, step: slide.dilation };
-        x = x.pad_axis(axis, spread, 0);
+/// One sliding axis, with its letters.
+struct Axis<'s> {
+    slide: &'s Slide,
+    position: u8,
+    tap: u8,
+    phase: u8,
+    /// The values of `q` that are kept.
+    needed: Window,
+}
+
+/// Neighbouring phases with the same number of taps. Padding the others' filters to that number
+/// would carry a NaN outside its window.
+struct Band {
+    phases: Window,
+    taps: Dim,
+}
+
+impl Band {
+    fn all_of(slide: &Slide) -> Option<Vec<Self>> {
+        if slide.step == 1 {
+            return Some(vec![Self { phases: Window::contiguous(0, 1), taps: slide.size.clone() }]);
+        }
+        let size = slide.size.as_constant().filter(|_| slide.dilation == 1)?;
+        let (taps, longer) = (size / slide.step, size % slide.step);
+        let bands = [(0, longer, taps + 1), (longer, slide.step - longer, taps)].into_iter();
+        let band = |(first, count, taps): (i64, i64, i64)| {
+            let phases = Window::contiguous(first, count);
+            (count > 0 && taps > 0).then(|| Self { phases, taps: taps.into() })
+        };
+        Some(bands.filter_map(band).collect())
     }
-    let mut shape = x.shape();
-    shape.splice(axis..=axis, [size.clone(), slide.step.into()]);
-    let reversed = Window { start: &size - 1, length: size.clone(), step: -1 };
-    filter.0 = x.reshape(&shape).slice_axis(axis, reversed);
-    filter.1.insert(axis + 1, phase);
-    Some((size, dilation))
+}
+
+/// The phases of one band along each axis, among zeros for the others.
+fn convolution<'b>(
+    mut data: Factor<'b>,
+    mut filter: Factor<'b>,
+    axes: &[Axis],
+    bands: &[&Band],
+    result: &[u8],
+) -> Option<Tracer<'b>> {
+    let [mut padded, mut read] = [(); 2].map(|()| whole_windows(data.0));
+    let mut slides = Vec::new();
+    for (own @ Axis { slide, needed, .. }, band) in izip!(axes, bands) {
+        let (axis, reach) = (data.axis(own.position)?, (&band.taps - 1) * slide.dilation);
+        padded[axis] = Window::contiguous(&reach, slide.length.ceil_div(slide.step) + &reach);
+        read[axis] = Window::contiguous(&needed.start, &needed.length + reach);
+        let (length, size) = (read[axis].length.clone(), band.taps.clone());
+        slides.push(Slide { axis, length, size, step: 1, dilation: slide.dilation });
+        data.1.push(own.tap);
+        filter = share_of(filter, own, band)?;
+    }
+    let windows = data.0.pad(padded, 0).slice(read).unfold(slides);
+    let contraction = Contraction { left: data.1, right: filter.1, result: result.to_vec() };
+    let part = windows.contract(filter.0, contraction);
+    let mut places = whole_windows(part);
+    for (axis, band) in izip!(axes, bands) {
+        let place = places.get_mut(result.iter().position(|&own| own == axis.phase)?)?;
+        *place = Window::contiguous(&band.phases.start, axis.slide.step);
+    }
+    Some(part.pad(places, 0))
+}
+
+/// A band's taps, reversed, and after them a new axis for its phases.
+fn share_of<'b>(filter: Factor<'b>, axis: &Axis, band: &Band) -> Option<Factor<'b>> {
+    let (at, step) = (filter.axis(axis.tap)?, axis.slide.step);
+    let Factor(x, mut letters) = filter;
+    let (most, mut shape) = (axis.slide.size.ceil_div(step), x.shape());
+    shape.splice(at..=at, [most.clone(), step.into()]);
+    let by_phase = x.pad_axis(at, Window::contiguous(0, most * step), 0).reshape(&shape);
+    let reversed = Window { start: &band.taps - 1, length: band.taps.clone(), step: -1 };
+    letters.insert(at + 1, axis.phase);
+    Some(Factor(by_phase.slice_axis(at, reversed).slice_axis(at + 1, band.phases.clone()), letters))
 }

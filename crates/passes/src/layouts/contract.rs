@@ -7,7 +7,7 @@ use gradfuse_ir::{Contraction, Dim, Op, Tracer};
 use itertools::{Itertools, chain, izip};
 
 use super::laid::Laid;
-use crate::letters::aligned;
+use crate::axes::{aligned, unshuffled};
 use crate::typical::Typical;
 
 /// A part of a sum has at least this many terms, and for each at most so many results.
@@ -47,11 +47,7 @@ impl<'b> Factor<'b> {
 
     /// Packing such a factor would copy every window.
     fn is_unfolded(&self) -> bool {
-        let mut value = self.stored;
-        while matches!(value.op(), Op::Reshape(_) | Op::Transpose(_)) {
-            value = value.operands()[0];
-        }
-        matches!(value.op(), Op::Unfold(_))
+        matches!(unshuffled(self.stored).op(), Op::Unfold(_))
     }
 }
 

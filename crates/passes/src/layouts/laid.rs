@@ -3,6 +3,8 @@
 use gradfuse_ir::{Op, Slide, Tracer};
 use itertools::Itertools;
 
+use crate::axes::rearranged;
+
 #[derive(Clone)]
 pub(super) struct Laid<'b> {
     pub stored: Tracer<'b>,
@@ -73,16 +75,6 @@ impl<'b> Laid<'b> {
         };
         let long_axes = data.shape().iter().filter(|length| !length.is(1)).count();
         (long_axes, !self.long_axes().is_sorted(), self.stored.value())
-    }
-}
-
-/// A transposition, written as a reshape if it moves no element.
-pub(super) fn rearranged<'b>(x: Tracer<'b>, order: &[usize]) -> Tracer<'b> {
-    let shape = x.shape();
-    if order.iter().filter(|&&axis| !shape[axis].is(1)).is_sorted() {
-        x.reshape(&order.iter().map(|&axis| shape[axis].clone()).collect_vec())
-    } else {
-        x.transpose(order)
     }
 }
 

@@ -90,7 +90,8 @@ fn pending_operands(scope: &Scope, epilogue: &[NodeId]) -> BTreeSet<NodeId> {
     while let Some(node) = frontier.pop() {
         let operands = scope.graph.operands(node).into_iter();
         let homeless = operands.filter(|it| !scope.homes.contains_key(it)).map(|it| it.node);
-        frontier.extend(homeless.filter(|it| !epilogue.contains(it) && found.insert(*it)));
+        frontier
+            .extend(homeless.filter(|it| epilogue.binary_search(it).is_err() && found.insert(*it)));
     }
     found
 }

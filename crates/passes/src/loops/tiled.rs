@@ -90,10 +90,9 @@ fn tiling(
         Err(_) => (Form::Channelwise, usize::from(own_axes(0) >= own_axes(1))),
     };
     let has_rows = own_axes(1 - right) > 0;
-    let pays = match (target, form) {
-        (Target::Cpu(_), Form::Dense | Form::Winograd) => has_rows || is_constant(right),
-        (Target::Cpu(_), Form::Channelwise) => has_rows,
-        (Target::Cuda { .. }, form) => form == Form::Dense && has_rows,
+    let pays = match target {
+        Target::Cpu(_) => has_rows || (form == Form::Dense && is_constant(right)),
+        Target::Cuda { .. } => has_rows && form == Form::Dense,
     };
     let right_is_constant = is_constant(right);
     pays.then(|| Tiled { form, right, right_is_constant, epilogue: vec![id], outlet: id })

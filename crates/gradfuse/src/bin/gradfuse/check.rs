@@ -54,7 +54,9 @@ fn check(
             Ok(Some((how, value))) => {
                 format!("the first value that diverges is {}: {how}", describe(graph, value))
             }
-            Ok(None) => "no value diverges when all are stored, so fusion is the cause".into(),
+            Ok(None) => {
+                "no value diverges when all are stored, so an optimisation is the cause".into()
+            }
             Err(error) => format!("the values before it could not be traced: {error}"),
         };
         return Err(invalid!(
