@@ -233,8 +233,11 @@ impl Arithmetic<'_> {
         if !holds_a_length || atom_count(&numerator) + atom_count(&denominator) > MAX_ATOMS {
             return None;
         }
-        if dtype == DType::F32 {
-            self.assume(-self.magnitude(&numerator) + EXACT_IN_F32);
+        // Past these a run would round or wrap.
+        match dtype {
+            DType::F32 => self.assume(-self.magnitude(&numerator) + EXACT_IN_F32),
+            DType::I32 => self.assume(-self.magnitude(&numerator) + i32::MAX),
+            _ => {}
         }
         Some(Element::Open(numerator, denominator))
     }

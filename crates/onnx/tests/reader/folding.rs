@@ -237,3 +237,12 @@ fn a_sequence_has_a_fixed_number_of_parts() {
     assert_refused(run_on_ramp(&halves("n2"), &[1, 1]), &["2 parts"]);
     assert_refused(import(&halves("8"), 23), &["SplitToSequence `parts`", "a fixed number"]);
 }
+
+#[test]
+fn a_length_that_wraps_in_i32_is_not_folded() {
+    let steps =
+        [("Mul", "t 4294967296"), ("Add", "n 1"), ("i32", "n"), ("i64", "n"), ("Min", "n 5")];
+    let as_data = sized(&[chain(&steps), vec![node("Identity", "n5", "y", &[])]].concat());
+    assert_close(&run_on_ramp(&as_data, &[1, 2]).unwrap(), "i64[1]", &[1.0]);
+    assert_refused(run_on_ramp(&zeros(&steps), &[1, 2]), &["ConstantOfShape `y`", "T = 2"]);
+}
