@@ -23,9 +23,9 @@ pub(super) fn summed_axis(graph: &Graph, pad: NodeId) -> Option<usize> {
             && !contraction.result.contains(letter)
     };
 
-    let axes = windows.iter().zip(contraction.operands()[side]).positions(is_channel);
+    let mut axes = windows.iter().zip(contraction.operands()[side]).positions(is_channel);
     let slides_itself = |axis: &usize| slides.iter().any(|slide| slide.axis == *axis);
     let is_forward =
         slides.iter().all(|it| contraction.result.contains(&contraction.operands()[side][it.axis]));
-    axes.filter(|axis| is_forward && !slides_itself(axis)).last()
+    axes.rfind(|axis| is_forward && !slides_itself(axis))
 }
