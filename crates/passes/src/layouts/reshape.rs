@@ -6,7 +6,6 @@ use itertools::{Itertools, chain};
 use super::laid::Laid;
 
 /// Neighbouring axes of the operand, and those of the result that hold the same elements.
-#[derive(Default)]
 struct Run {
     from: Vec<usize>,
     to: Vec<usize>,

@@ -13,7 +13,7 @@ use super::materialize::{StoreCost, stored_nodes};
 use super::refine::refine;
 use super::short_runs::Repeated;
 use super::taps::few_taps;
-use super::tiled::{Tiled, Tilings, stored_for, tilings};
+use super::tiled::{Tiled, Tilings, tilings};
 use super::to_product::product;
 use super::{
     Access, Context, ExprId, Formula, Role, Sequence, Sink, Stage, Step, Work, row_major_offset,
@@ -40,8 +40,8 @@ pub(crate) fn from_graph(graph: &Graph, target: Target) -> (Context, Vec<Step>) 
     }
 
     // A stored value is written straight to the first output that it is; the others are copied.
-    let tilings = tilings(graph, target);
-    let stored = stored_nodes(graph, StoreCost::Tensor, &stored_for(graph, &tilings, target));
+    let (tilings, required) = tilings(graph, target);
+    let stored = stored_nodes(graph, StoreCost::Tensor, &required);
     let (mut direct, mut copied) = (HashMap::new(), Vec::new());
     for (position, (name, output)) in graph.outputs().enumerate() {
         let value = before_reshapes(graph, output, &stored);

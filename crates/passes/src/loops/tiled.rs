@@ -23,7 +23,8 @@ pub(super) struct Tiled {
 
 pub(super) type Tilings = BTreeMap<NodeId, Tiled>;
 
-pub(super) fn tilings(graph: &Graph, target: Target) -> Tilings {
+/// The products, and the nodes that they read from memory or write.
+pub(super) fn tilings(graph: &Graph, target: Target) -> (Tilings, BTreeSet<NodeId>) {
     let constant = constant_nodes(graph);
     let tiling = |id| match graph.op(id) {
         Op::Contract(contraction) => Some((id, tiling(graph, id, contraction, &constant, target)?)),
@@ -35,13 +36,18 @@ pub(super) fn tilings(graph: &Graph, target: Target) -> Tilings {
     for tiled in tilings.values_mut() {
         tiled.outlet = outlet(graph, &tiled.epilogue, &outputs);
     }
-    tilings
+    let stored = stored_for(graph, &tilings, &constant, &outputs, target);
+    (tilings, stored)
 }
 
-/// The nodes that products read from memory, and those that they write.
-pub(super) fn stored_for(graph: &Graph, tilings: &Tilings, target: Target) -> BTreeSet<NodeId> {
-    let (mut stored, constant) = (BTreeSet::new(), constant_nodes(graph));
-    let outputs: BTreeSet<_> = graph.outputs().map(|(_, value)| value.node).collect();
+fn stored_for(
+    graph: &Graph,
+    tilings: &Tilings,
+    constant: &[bool],
+    outputs: &BTreeSet<NodeId>,
+    target: Target,
+) -> BTreeSet<NodeId> {
+    let mut stored = BTreeSet::new();
     for (&id, tiled) in tilings {
         stored.insert(tiled.outlet);
         stored.extend(tiled.epilogue.iter().filter(|node| outputs.contains(node)));

@@ -3,7 +3,6 @@
 
 use std::collections::BTreeSet;
 
-use gradfuse_ir::kernel::Statement;
 use gradfuse_ir::plan::{ALIGNMENT, BufferId};
 use gradfuse_ir::{Dim, Index};
 use itertools::Itertools;
@@ -127,8 +126,7 @@ impl Request {
         for distance in (0..self.stride.abs() * i64::from(strip.lanes)).step_by(line as usize) {
             let distance = frame.code.index(distance * self.stride.signum());
             let offset = frame.code.add(first, distance);
-            let (memory, offset) = frame.address(self.buffer, offset);
-            frame.code.push(Statement::Prefetch { memory, offset });
+            frame.prefetch(self.buffer, offset);
         }
     }
 }

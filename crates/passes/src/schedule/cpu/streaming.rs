@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use gradfuse_ir::kernel::{Register, Statement};
+use gradfuse_ir::kernel::Register;
 use gradfuse_ir::plan::{ALIGNMENT, BufferId};
 use gradfuse_ir::{BinaryOp, Comparison, Dim, Index};
 use num_integer::{ExtendedGcd, Integer};
@@ -39,8 +39,7 @@ impl Stream<'_> {
         frame.code.open_if(is_partial);
         for to in &self.targets {
             let last = frame.dim(&to.index[0].with_index(index, &(&index.extent - 1)));
-            let (memory, offset) = frame.address(to.buffer, last);
-            frame.code.push(Statement::Prefetch { memory, offset });
+            frame.prefetch(to.buffer, last);
         }
         frame.code.close();
     }
