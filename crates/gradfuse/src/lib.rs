@@ -22,6 +22,8 @@
 //! compiler's passes, and may change. Any enum may gain variants, so match with a `_` arm.
 
 mod cache;
+#[doc(hidden)]
+pub mod cli;
 mod compile;
 mod device;
 mod emit;

@@ -1,12 +1,12 @@
 use std::time::{Duration, Instant};
 
 use clap::Args;
-use gradfuse::{Device, DeviceTensors, Model, Program, Result, Tensors, Traffic};
 use itertools::Itertools;
 use serde_json::json;
 
-use crate::arguments::Job;
-use crate::progress;
+use super::arguments::Job;
+use super::progress;
+use crate::{Device, DeviceTensors, Model, Program, Result, Tensors, Traffic};
 
 const WARM_UPS: usize = 3;
 const FEWEST_RUNS: usize = 5;

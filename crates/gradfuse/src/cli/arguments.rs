@@ -7,11 +7,12 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use clap::Args;
-use gradfuse::{
-    Cache, CpuLevel, Device, Error, Model, Options, Program, Result, Target, Tensor, Tensors,
-};
 use gradfuse_ir::{ensure, invalid};
 use itertools::{Itertools, chain};
+
+use crate::{
+    Cache, CpuLevel, Device, Error, Model, Options, Program, Result, Target, Tensor, Tensors,
+};
 
 /// A model that is transformed but not run.
 #[derive(Args)]
@@ -70,7 +71,7 @@ impl Job {
     }
 
     pub fn read_inputs(&self) -> Result<Inputs> {
-        let file = self.inputs.as_ref().map(gradfuse::read_each_safetensor).transpose()?;
+        let file = self.inputs.as_ref().map(crate::read_each_safetensor).transpose()?;
         let mut inputs = Inputs::default();
         for (name, tensor) in file.unwrap_or_default() {
             match tensor {
@@ -164,5 +165,5 @@ pub fn ensure_distinct<T>(flag: &str, assignments: &[(String, T)]) -> Result<()>
 
 fn read_arrays(flag: &str, files: &[(String, PathBuf)]) -> Result<Tensors> {
     ensure_distinct(flag, files)?;
-    files.iter().map(|(name, path)| Ok((name.clone(), gradfuse::read_npy(path)?))).collect()
+    files.iter().map(|(name, path)| Ok((name.clone(), crate::read_npy(path)?))).collect()
 }

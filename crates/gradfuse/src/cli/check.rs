@@ -1,10 +1,10 @@
 use clap::Args;
-use gradfuse::{Builder, DType, Graph, Model, Result, Tensor, Tensors};
 use gradfuse_ir::{Value, invalid};
 use itertools::Itertools;
 
-use crate::arguments::{Job, Repeat};
-use crate::progress;
+use super::arguments::{Job, Repeat};
+use super::progress;
+use crate::{Builder, DType, Graph, Model, Result, Tensor, Tensors};
 
 #[derive(Args)]
 pub struct Check {
@@ -135,10 +135,10 @@ fn describe(graph: &Graph, value: Value) -> String {
 
 #[cfg(test)]
 mod tests {
-    use gradfuse::Type;
     use gradfuse_ir::{Op, UnaryOp};
 
     use super::*;
+    use crate::Type;
 
     fn vector(dtype: DType, values: &[f64]) -> Tensor {
         Tensor::from_values(dtype, &[values.len()], values.iter().copied()).unwrap()

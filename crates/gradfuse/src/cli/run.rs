@@ -1,11 +1,11 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use gradfuse::{DType, Result, Scalar, Tensor};
 use itertools::Itertools;
 
-use crate::arguments::{Job, Repeat};
-use crate::progress;
+use super::arguments::{Job, Repeat};
+use super::progress;
+use crate::{DType, Result, Scalar, Tensor};
 
 #[derive(Args)]
 pub struct Run {
@@ -28,7 +28,7 @@ impl Run {
             &inputs.tensors,
         )?;
         if let Some(path) = self.output {
-            return gradfuse::write_safetensors(path, &outputs).map(|()| String::new());
+            return crate::write_safetensors(path, &outputs).map(|()| String::new());
         }
         let names = model.graph().outputs().map(|(name, _)| name);
         Ok(names.map(|name| format!("{name}: {}\n", preview(&outputs[name]))).collect())

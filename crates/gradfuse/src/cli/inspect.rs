@@ -1,7 +1,8 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use gradfuse::Result;
+
+use crate::Result;
 
 #[derive(Args)]
 pub struct Inspect {
@@ -11,6 +12,6 @@ pub struct Inspect {
 
 impl Inspect {
     pub fn execute(self) -> Result<String> {
-        gradfuse::inspect(self.model)
+        crate::inspect(self.model)
     }
 }

@@ -5,8 +5,9 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
 
-use gradfuse::{Model, Options, Program, Progress, Result};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+
+use crate::{Model, Options, Program, Progress, Result};
 
 /// Work that ends sooner than this shows nothing.
 const DELAY: Duration = Duration::from_millis(500);

@@ -2,11 +2,11 @@ use std::path::PathBuf;
 
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use gradfuse::{Error, Result, Stage, Target};
 use strum::VariantNames;
 
-use crate::arguments::{Source, assignment, ensure_distinct};
-use crate::progress::with_spinner;
+use super::arguments::{Source, assignment, ensure_distinct};
+use super::progress::with_spinner;
+use crate::{Error, Result, Stage, Target};
 
 #[derive(Args)]
 pub struct Compile {

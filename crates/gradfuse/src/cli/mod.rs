@@ -1,4 +1,6 @@
 //! The command line. Each command gives the text for standard output, or an error.
+//!
+//! It is a client of the library, so that it can move above a crate that adds commands.
 
 mod arguments;
 mod bench;
@@ -9,16 +11,17 @@ mod inspect;
 mod progress;
 mod run;
 
+use std::ffi::OsString;
 use std::io::{self, ErrorKind, Write};
-use std::process::ExitCode;
 
 use clap::Parser;
-use gradfuse::Result;
 use gradfuse_ir::invalid;
+
+use crate::Result;
 
 /// A tensor graph compiler with derived gradients.
 #[derive(Parser)]
-#[command(version)]
+#[command(version, bin_name = "gradfuse")]
 enum Command {
     /// Compiles a model and runs it
     Run(run::Run),
@@ -34,8 +37,16 @@ enum Command {
     Inspect(inspect::Inspect),
 }
 
-fn main() -> ExitCode {
-    let report = match Command::parse() {
+/// Gives the exit status. The first argument is the program's name, as in [`std::env::args_os`].
+pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
+    let command = match Command::try_parse_from(arguments) {
+        Ok(command) => command,
+        Err(usage) => {
+            let _ = usage.print().and_then(|()| io::stdout().flush());
+            return usage.exit_code() as u8;
+        }
+    };
+    let report = match command {
         Command::Run(command) => command.execute(),
         Command::Grad(command) => command.execute(),
         Command::Compile(command) => command.execute(),
@@ -44,11 +55,11 @@ fn main() -> ExitCode {
         Command::Inspect(command) => command.execute(),
     };
     match report.and_then(|report| print(&report)) {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(()) => 0,
         Err(error) => {
             // If standard error is closed too, the status is all that can be told.
             let _ = writeln!(io::stderr(), "error: {error}");
-            ExitCode::FAILURE
+            1
         }
     }
 }

@@ -1,10 +1,10 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use gradfuse::Result;
 use gradfuse_ir::invalid;
 
-use crate::arguments::Source;
+use super::arguments::Source;
+use crate::Result;
 
 #[derive(Args)]
 pub struct Grad {

@@ -1,0 +1,7 @@
+//! The `gradfuse` command.
+
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    gradfuse::cli::main(std::env::args_os()).into()
+}
