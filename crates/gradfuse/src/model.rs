@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use globset::Glob;
-use gradfuse_ir::{Bindings, Graph, Result, Tensors, ensure, invalid, text};
+use gradfuse_ir::{Bindings, Graph, Result, Tensors, Value, ensure, invalid, text};
 use gradfuse_onnx::{Imported, Onnx};
 use itertools::{Itertools, chain};
 
@@ -65,10 +65,53 @@ impl Model {
     ///
     /// Unless `of` has rank 0, a new input `seed_<of>` holds its cotangent.
     pub fn grad(&self, of: &str, wrt: &[impl AsRef<str>], prefix: &str) -> Result<Self> {
-        let matches = wrt.iter().map(|pattern| self.matching(pattern.as_ref()));
-        let names: Vec<_> = matches.flatten_ok().try_collect()?;
-        let names = names.into_iter().unique().map(String::from).collect_vec();
+        let weights = self.graph.weights().map(|(name, _, value)| (name, value));
+        let all = chain(self.graph.inputs(), weights).collect_vec();
+        let names = self.matching(wrt, &all, "input or weight")?;
+        let names = names.into_iter().map(String::from).collect_vec();
         self.with_graph(gradfuse_passes::gradient(&self.graph, of, &names, prefix)?)
+    }
+
+    /// The gradients alone, for several outputs at once. The result takes the model's inputs and
+    /// then a cotangent for each of `of`, and gives one output for each name in `wrt`. New names
+    /// are made unique, so find them by position.
+    pub fn pullback(&self, of: &[impl AsRef<str>], wrt: &[impl AsRef<str>]) -> Result<Self> {
+        self.with_graph(gradfuse_passes::pullback(&self.graph, &names(of), &names(wrt))?)
+    }
+
+    /// The model and its [`Self::pullback`] as a forward and a backward model that share work.
+    ///
+    /// The forward one gives the model's outputs, and then the values that cost more to compute
+    /// again than to save. The backward one takes those and some of the model's inputs, by their
+    /// names, and last the cotangents. For a second derivative, use [`Self::pullback`] twice.
+    ///
+    /// ```
+    /// use gradfuse::{DType, Model, Options, Tensor, Tensors};
+    ///
+    /// let model = Model::from_text("gradfuse 1\ninput x: f32[N]\noutput y = x * x")?;
+    /// let (forward, backward) = model.split(&["y"], &["x"])?;
+    /// let vector = |values: [f64; 2]| Tensor::from_values(DType::F32, &[2], values);
+    ///
+    /// let mut tensors = Tensors::from([("x".into(), vector([1.0, 2.0])?)]);
+    /// tensors.extend(forward.compile(&Options::default())?.run(&tensors)?);
+    /// tensors.insert("seed_y".into(), vector([1.0, 10.0])?);
+    /// let gradients = backward.compile(&Options::default())?.run(&tensors)?;
+    /// assert_eq!(gradients["grad_x"], vector([2.0, 40.0])?);
+    /// # Ok::<(), gradfuse::Error>(())
+    /// ```
+    pub fn split(&self, of: &[impl AsRef<str>], wrt: &[impl AsRef<str>]) -> Result<(Self, Self)> {
+        let (forward, backward) = gradfuse_passes::split(&self.graph, &names(of), &names(wrt))?;
+        Ok((self.with_graph(forward)?, self.with_graph(backward)?))
+    }
+
+    /// Makes weights into inputs, after the model's own, and gives their values. An item that is
+    /// not exactly a name is a glob over the weights that hold floats.
+    pub fn with_weights_as_inputs(&self, weights: &[impl AsRef<str>]) -> Result<(Self, Tensors)> {
+        let all = self.graph.weights().map(|(name, _, value)| (name, value)).collect_vec();
+        let chosen = self.matching(weights, &all, "weight")?;
+        let values = self.graph.weights().filter(|(name, ..)| chosen.contains(name));
+        let values = values.map(|(name, tensor, _)| (name.into(), tensor.clone())).collect();
+        Ok((self.with_graph(gradfuse_passes::weights_as_inputs(&self.graph, &chosen)?)?, values))
     }
 
     /// Runs the reference interpreter, which is slow and plain.
@@ -86,23 +129,34 @@ impl Model {
         Ok(Self { fixed_inputs: self.fixed_inputs.clone(), ..Self::from_graph(graph)? })
     }
 
-    fn matching(&self, pattern: &str) -> Result<Vec<&str>> {
+    /// The names in `all` that `patterns` choose, each once. `kind` says what they are.
+    fn matching<'m>(
+        &self,
+        patterns: &[impl AsRef<str>],
+        all: &[(&'m str, Value)],
+        kind: &str,
+    ) -> Result<Vec<&'m str>> {
         const SHOWN: usize = 20;
-        let weights = self.graph.weights().map(|(name, _, value)| (name, value));
-        let all = chain(self.graph.inputs(), weights).collect_vec();
-        if let Some(&(exact, _)) = all.iter().find(|(name, _)| *name == pattern) {
-            return Ok(vec![exact]);
-        }
-        let glob = Glob::new(pattern).map_err(|error| invalid!("{error}"))?.compile_matcher();
         let floats = all.iter().filter(|(_, value)| self.graph.ty(*value).dtype.is_float());
         let floats = floats.map(|&(name, _)| name).collect_vec();
-        let matched = floats.iter().copied().filter(|name| glob.is_match(name)).collect_vec();
-        ensure!(
-            !matched.is_empty(),
-            "no float input or weight matches `{pattern}`; there are [{}{}]",
-            floats.iter().take(SHOWN).map(|name| format!("`{name}`")).join(", "),
-            if floats.len() > SHOWN { ", ..." } else { "" }
-        );
-        Ok(matched)
+        let matches = names(patterns).into_iter().map(|pattern| {
+            if let Some(&(exact, _)) = all.iter().find(|(name, _)| *name == pattern) {
+                return Ok(vec![exact]);
+            }
+            let glob = Glob::new(pattern).map_err(|error| invalid!("{error}"))?.compile_matcher();
+            let matched = floats.iter().copied().filter(|name| glob.is_match(name)).collect_vec();
+            ensure!(
+                !matched.is_empty(),
+                "no float {kind} matches `{pattern}`; there are [{}{}]",
+                floats.iter().take(SHOWN).map(|name| format!("`{name}`")).join(", "),
+                if floats.len() > SHOWN { ", ..." } else { "" }
+            );
+            Ok(matched)
+        });
+        matches.flatten_ok().process_results(|names| names.unique().collect())
     }
+}
+
+fn names(items: &[impl AsRef<str>]) -> Vec<&str> {
+    items.iter().map(AsRef::as_ref).collect()
 }
