@@ -4,9 +4,9 @@ use std::fmt;
 use std::sync::{Mutex, PoisonError};
 
 use gradfuse_codegen::{objects_reporting, ptx_reporting};
-use gradfuse_ir::{Graph, Result, Target};
+use gradfuse_ir::{Graph, Result, Target, Tensors};
 use gradfuse_passes::{Lowered, lower};
-use gradfuse_runtime::{Image, MachineCode};
+use gradfuse_runtime::image::{Image, MachineCode};
 
 /// What a compilation has come to. One that finds its program in the cache only loads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,7 +15,12 @@ pub enum Progress {
     /// The graph is being simplified, fused and scheduled.
     Planning,
     /// So many of the kernels have become machine code.
-    Translating { done: usize, total: usize },
+    Translating {
+        /// The kernels so far.
+        done: usize,
+        /// All the kernels.
+        total: usize,
+    },
     /// The code is being loaded, and the weights prepared.
     Loading,
 }
@@ -33,10 +38,14 @@ pub(crate) fn compile(graph: &Graph, target: Target, report: Report) -> Result<I
         report(Progress::Translating { done: *done, total });
     };
     let code = match target {
-        Target::Cpu(level) => MachineCode::Objects(objects_reporting(&kernels, level, &count_one)?),
-        Target::Cuda { sm } => MachineCode::Ptx(ptx_reporting(&kernels, sm, &count_one)?),
+        Target::Cpu(level) => {
+            MachineCode::Objects { level, objects: objects_reporting(&kernels, level, &count_one)? }
+        }
+        Target::Cuda { sm } => {
+            MachineCode::Ptx { sm, module: ptx_reporting(&kernels, sm, &count_one)? }
+        }
     };
-    Ok(Image { plan, code })
+    Ok(Image { plan, code, fixed_inputs: Tensors::new() })
 }
 
 impl fmt::Display for Progress {

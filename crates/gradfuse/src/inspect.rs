@@ -3,20 +3,46 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use gradfuse_ir::plan::Storage;
 use gradfuse_ir::{Graph, Op, Result, Type};
 use gradfuse_onnx::{Onnx, Summary, Weight};
+use gradfuse_runtime::image::Image;
 use itertools::{Itertools, chain};
 
 use crate::Model;
 use crate::files::{self, Format};
 
 /// Lists a file's inputs, outputs, weights and ops. Unsupported ops are listed, not refused.
+/// A `.gfx` program is described whatever its target.
 pub fn inspect(path: impl AsRef<Path>) -> Result<String> {
     let path = path.as_ref();
+    if files::is_program(path) {
+        return Ok(describe_program(&Image::open(path)?));
+    }
     Ok(render(match Format::of_model(path)? {
         Format::Text => summarize(Model::load(path)?.graph()),
         Format::Onnx => files::naming(path, || Onnx::open(path))?.summary(),
     }))
+}
+
+fn describe_program(Image { plan, code, fixed_inputs }: &Image) -> String {
+    let typed =
+        |ports: &[(String, Type)]| ports.iter().map(|(name, ty)| format!("{name}: {ty}")).collect();
+    let fixed = fixed_inputs.iter().map(|(name, value)| format!("{name}: {value:?}"));
+    let buffers = plan.setup.iter().flat_map(|setup| &setup.buffers).chain(&plan.buffers);
+    let constants = buffers.filter_map(|buffer| match &buffer.storage {
+        Storage::Constant(tensor) => Some(tensor),
+        _ => None,
+    });
+    let bytes: usize = constants.unique_by(|it| it.identity()).map(|it| it.bytes().len()).sum();
+    sections([
+        ("target", vec![code.target().to_string()]),
+        ("inputs", typed(&plan.signature.inputs)),
+        ("fixed inputs", fixed.collect()),
+        ("outputs", typed(&plan.signature.outputs)),
+        ("weights and constants", vec![format!("{bytes} bytes")]),
+        ("launches", plan.launches.iter().map(|launch| launch.label.clone()).collect()),
+    ])
 }
 
 fn summarize(graph: &Graph) -> Summary {
@@ -62,14 +88,18 @@ fn render(summary: Summary) -> String {
         true => format!("{}, used by no node", typed(name, ty)),
         false => format!("{}, used by {}", typed(name, ty), users.join(", ")),
     };
-    let sections: [(_, Vec<_>); _] = [
+    sections([
         ("inputs", inputs.into_iter().map(|(name, ty)| typed(name, ty)).collect()),
         ("outputs", outputs.into_iter().map(output).collect()),
         ("weights", weights.into_iter().map(weight).collect()),
         ("ops", op_counts.iter().map(|(op, count)| format!("{op}: {count}")).collect()),
         ("unsupported ops", unsupported_ops),
         ("cannot be compiled as it is", problem.into_iter().collect()),
-    ];
-    let shown = sections.into_iter().filter(|(_, lines)| !lines.is_empty());
+    ])
+}
+
+/// Leaves out those with no lines.
+fn sections<const N: usize>(titled: [(&str, Vec<String>); N]) -> String {
+    let shown = titled.into_iter().filter(|(_, lines)| !lines.is_empty());
     shown.map(|(title, lines)| chain([format!("{title}:")], lines).join("\n  ") + "\n").collect()
 }

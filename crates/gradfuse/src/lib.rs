@@ -25,7 +25,6 @@ mod cache;
 #[doc(hidden)]
 pub mod cli;
 mod compile;
-mod device;
 mod emit;
 mod files;
 mod inspect;
@@ -34,14 +33,16 @@ mod program;
 
 pub use cache::Cache;
 pub use compile::Progress;
-pub use device::Device;
 pub use emit::Stage;
-pub use files::{read_each_safetensor, read_npy, read_safetensors, write_safetensors};
+pub use files::read_npy;
 pub use gradfuse_ir::{
     Attribute, Bindings, Builder, CpuLevel, DType, Dim, Error, Graph, ReduceOp, Result, Scalar,
     ScanOperands, Shape, Target, Tensor, Tensors, Tracer, Type, Window,
 };
-pub use gradfuse_runtime::cuda::{DeviceTensor, DeviceTensors, LaunchProfile, Traffic};
+pub use gradfuse_runtime::{
+    Device, DeviceTensor, DeviceTensors, LaunchProfile, LoadOptions, Program, Traffic,
+    read_each_safetensor, read_safetensors, write_safetensors,
+};
 pub use inspect::inspect;
 pub use model::Model;
-pub use program::{Options, Program};
+pub use program::Options;

@@ -1,6 +1,5 @@
 //! A verified graph, and the ways to get, transform and keep one.
 
-use std::collections::BTreeSet;
 use std::path::Path;
 
 use globset::Glob;
@@ -13,7 +12,7 @@ use crate::files::{self, Format};
 #[derive(Clone, Debug)]
 pub struct Model {
     graph: Graph,
-    fixed_inputs: BTreeSet<String>,
+    pub(crate) fixed_inputs: Tensors,
 }
 
 impl Model {
@@ -32,7 +31,9 @@ impl Model {
             Format::Onnx => files::naming(path, || Onnx::open(path)?.import(values))?,
         };
         let model = files::naming(path, || Self::from_graph(imported.graph))?;
-        Ok(Self { fixed_inputs: imported.fixed_inputs, ..model })
+        let fixed =
+            imported.fixed_inputs.into_iter().map(|name| (name.clone(), values[&name].clone()));
+        Ok(Self { fixed_inputs: fixed.collect(), ..model })
     }
 
     /// Parses the text format. All weights must be inline.
@@ -43,7 +44,7 @@ impl Model {
 
     pub fn from_graph(graph: Graph) -> Result<Self> {
         gradfuse_ir::verify_names(&graph)?;
-        Ok(Self { graph, fixed_inputs: BTreeSet::new() })
+        Ok(Self { graph, fixed_inputs: Tensors::new() })
     }
 
     pub fn graph(&self) -> &Graph {
@@ -52,7 +53,7 @@ impl Model {
 
     /// The file's inputs that [`Self::load_with`] made constants.
     pub fn fixed_inputs(&self) -> impl Iterator<Item = &str> {
-        self.fixed_inputs.iter().map(String::as_str)
+        self.fixed_inputs.keys().map(String::as_str)
     }
 
     /// Fixes the length of some open dims.

@@ -1,35 +1,52 @@
-//! Compiles a model for a device, and runs it.
+//! Compiles a model for a device, or for a file.
 
 use std::num::NonZeroUsize;
-use std::time::Duration;
+use std::path::Path;
 
-use gradfuse_ir::{CpuLevel, Result, Target, Tensor, Tensors, invalid};
-use gradfuse_runtime::cuda::{self, DeviceTensor, DeviceTensors, Gpu, LaunchProfile};
-use gradfuse_runtime::{self as host, Image, MachineCode, Threads};
+use gradfuse_ir::{CpuLevel, Result, Target};
+use gradfuse_runtime::Processor;
+use gradfuse_runtime::image::Image;
 
 use crate::compile::{Report, compile};
-use crate::{Cache, Device, Model, Progress};
+use crate::{Cache, Device, LoadOptions, Model, Program, Progress, files};
 
 /// How to compile and run. The default uses all that the machine's CPU has.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Options {
+    /// The CPU by default.
     pub device: Device,
+    /// The CPU's threads, with the one that calls. By default all.
     pub threads: Option<NonZeroUsize>,
+    /// By default the widest that the CPU has.
     pub cpu_level: Option<CpuLevel>,
     /// By default nothing is kept on disk. See [`Cache::from_environment`].
     pub cache: Option<Cache>,
 }
 
-/// A compiled model on its device.
-pub struct Program(Loaded);
-
-enum Loaded {
-    Host(host::Program, Threads),
-    Gpu(cuda::Program),
+impl From<&Options> for LoadOptions {
+    fn from(options: &Options) -> Self {
+        let mut loading = Self::from(options.device);
+        (loading.threads, loading.cpu_level) = (options.threads, options.cpu_level);
+        loading
+    }
 }
 
 impl Model {
+    /// Makes a program that serves every length of the open dims.
+    ///
+    /// ```
+    /// use gradfuse::{DType, Model, Options, Tensor, Tensors};
+    ///
+    /// let model = Model::from_text("gradfuse 1\ninput x: f32[N]\noutput y = x * 2")?;
+    /// let program = model.compile(&Options::default())?;
+    /// for length in [1, 100] {
+    ///     let x = Tensor::from_values(DType::F32, &[length], vec![1.5; length])?;
+    ///     let outputs = program.run(&Tensors::from([("x".into(), x)]))?;
+    ///     assert!(outputs["y"].values().map(|y| y.as_f64()).eq(vec![3.0; length]));
+    /// }
+    /// # Ok::<(), gradfuse::Error>(())
+    /// ```
     pub fn compile(&self, options: &Options) -> Result<Program> {
         self.compile_reporting(options, &|_| ())
     }
@@ -40,107 +57,52 @@ impl Model {
         options: &Options,
         report: &(dyn Fn(Progress) + Sync),
     ) -> Result<Program> {
-        let gpu = match options.device {
-            Device::Cpu => return self.compile_for_host(options, report).map(Program),
-            Device::Cuda(number) => Gpu::cuda(number),
-            Device::CudaSim => Gpu::simulated(),
-        };
-        let loaded = gpu.and_then(|gpu| self.compile_for(gpu, options, report));
-        loaded.map(Program).map_err(|error| error.context(options.device))
+        options.device.naming(|| {
+            let processor = Processor::open(options.into())?;
+            let image = self.image(processor.target(), options.cache.as_ref(), report)?;
+            report(Progress::Loading);
+            Program::new(image, processor)
+        })
     }
 
-    fn compile_for_host(&self, options: &Options, report: Report) -> Result<Loaded> {
-        let level = options.cpu_level.map_or_else(CpuLevel::host, Ok)?;
-        let threads = options.threads.or_else(|| std::thread::available_parallelism().ok());
-        let threads = Threads::new(threads.map_or(1, NonZeroUsize::get))?;
-        let Image { plan, code } = self.image(Target::Cpu(level), options, report)?;
-        let MachineCode::Objects(objects) = code else { unreachable!("the target is a CPU") };
-        Ok(Loaded::Host(host::Program::load(plan, &objects, level, &threads)?, threads))
+    /// Saves a compiled program with its weights, in a file whose name ends in `.gfx`. The default
+    /// target is this machine's CPU; any other needs no such hardware here. A failure leaves an
+    /// existing file as it was.
+    ///
+    /// ```
+    /// use gradfuse::{Model, Options, Program};
+    ///
+    /// # let folder = tempfile::tempdir().unwrap();
+    /// # let path = folder.path().join("double.gfx");
+    /// let model = Model::from_text("gradfuse 1\ninput x: f32[N]\noutput y = x * 2")?;
+    /// model.compile_to(&path, Some("x86-64-v3".parse()?))?;
+    ///
+    /// let program = Program::load(&path, &Options::default())?;
+    /// let (name, ty) = program.outputs().next().unwrap();
+    /// assert_eq!(format!("{name}: {ty}"), "y: f32[N]");
+    /// # Ok::<(), gradfuse::Error>(())
+    /// ```
+    pub fn compile_to(&self, path: impl AsRef<Path>, target: Option<Target>) -> Result<()> {
+        self.compile_to_reporting(path.as_ref(), target, &|_| ())
     }
 
-    fn compile_for(&self, gpu: Gpu, options: &Options, report: Report) -> Result<Loaded> {
-        let Image { plan, code } = self.image(Target::Cuda { sm: gpu.sm() }, options, report)?;
-        let MachineCode::Ptx(ptx) = code else { unreachable!("the target is a GPU") };
-        cuda::Program::load(plan, &ptx, gpu).map(Loaded::Gpu)
+    pub(crate) fn compile_to_reporting(
+        &self,
+        path: &Path,
+        target: Option<Target>,
+        report: Report,
+    ) -> Result<()> {
+        files::ensure_fit_for_program(path)?;
+        let target = target.map_or_else(|| CpuLevel::host().map(Target::Cpu), Ok)?;
+        self.image(target, None, report)?.save(path)
     }
 
-    fn image(&self, target: Target, options: &Options, report: Report) -> Result<Image> {
+    fn image(&self, target: Target, cache: Option<&Cache>, report: Report) -> Result<Image> {
         let afresh = || compile(self.graph(), target, report);
-        let image = match &options.cache {
+        let image = match cache {
             Some(cache) => cache.get_or_compile(self.graph(), target, afresh),
             None => afresh(),
         };
-        image.inspect(|_| report(Progress::Loading))
-    }
-}
-
-impl Program {
-    /// Checks the inputs and computes the outputs. Tensors that are not inputs are ignored.
-    ///
-    /// Dropping the outputs lets a later run reuse their memory.
-    pub fn run(&self, inputs: &Tensors) -> Result<Tensors> {
-        match &self.0 {
-            Loaded::Host(program, threads) => program.run(inputs, threads),
-            Loaded::Gpu(program) => program.run(inputs),
-        }
-    }
-
-    /// Copies a tensor to the program's GPU. Any program on the same card can take it as an input;
-    /// a simulated device belongs to one program.
-    pub fn upload(&self, tensor: &Tensor) -> Result<DeviceTensor> {
-        self.on_gpu()?.upload(tensor)
-    }
-
-    /// Like [`Self::run`], but with tensors that stay on the GPU. It returns before the kernels
-    /// end, unless the graph has checks.
-    pub fn run_on_device(&self, inputs: &DeviceTensors) -> Result<DeviceTensors> {
-        self.on_gpu()?.run_on_device(inputs)
-    }
-
-    /// Runs once, and gives the time by the GPU's own events. The simulator has none.
-    pub fn time_on_device(&self, inputs: &DeviceTensors) -> Result<Option<Duration>> {
-        self.on_gpu()?.time(inputs)
-    }
-
-    /// Changes the number of the CPU's threads without compiling again. Results keep their bits.
-    pub fn set_threads(&mut self, count: NonZeroUsize) -> Result<()> {
-        if let Loaded::Host(_, threads) = &mut self.0 {
-            *threads = Threads::new(count.get())?;
-        }
-        Ok(())
-    }
-
-    /// What each launch of a run computes, in order.
-    pub fn launches(&self) -> impl ExactSizeIterator<Item = &str> {
-        let plan = match &self.0 {
-            Loaded::Host(program, _) => program.plan(),
-            Loaded::Gpu(program) => program.plan(),
-        };
-        plan.launches.iter().map(|launch| launch.label.as_str())
-    }
-
-    /// Runs once, and measures each launch.
-    pub fn profile(&self, inputs: &Tensors) -> Result<Vec<LaunchProfile>> {
-        match &self.0 {
-            Loaded::Host(program, threads) => {
-                Ok(program.profile(inputs, threads)?.into_iter().map(Into::into).collect())
-            }
-            Loaded::Gpu(program) => program.profile(inputs),
-        }
-    }
-
-    /// The memory that a run needs besides its inputs, weights and outputs.
-    pub fn workspace_bytes(&self, inputs: &Tensors) -> Result<usize> {
-        match &self.0 {
-            Loaded::Host(program, threads) => program.workspace_bytes(inputs, threads),
-            Loaded::Gpu(program) => program.workspace_bytes(inputs),
-        }
-    }
-
-    fn on_gpu(&self) -> Result<&cuda::Program> {
-        match &self.0 {
-            Loaded::Host(..) => Err(invalid!("the program was compiled for the CPU, not a GPU")),
-            Loaded::Gpu(program) => Ok(program),
-        }
+        Ok(Image { fixed_inputs: self.fixed_inputs.clone(), ..image? })
     }
 }

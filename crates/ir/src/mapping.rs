@@ -3,10 +3,13 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
+use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use bytes::Bytes;
 use memmap2::{Mmap, UncheckedAdvice};
+
+use crate::{Error, Result, ensure, invalid};
 
 /// A fault maps the neighbouring pages too, as far as one page table reaches.
 const FAULT_REACH: usize = 2 << 20;
@@ -16,8 +19,19 @@ static MAPPINGS: Mutex<BTreeMap<usize, Weak<Mmap>>> = Mutex::new(BTreeMap::new()
 
 struct Mapping(Arc<Mmap>);
 
-/// The contents of a file, which are read only where they are used.
-pub fn map(file: &File) -> io::Result<Bytes> {
+/// The contents of a file, which are read only where they are used. Errors leave it to the caller
+/// to name the file.
+pub fn map_file(path: &Path) -> Result<Bytes> {
+    // This comes first, since opening a named pipe would wait for a writer.
+    ensure!(path.metadata().map_err(unreadable)?.is_file(), "not a regular file");
+    File::open(path).and_then(|file| map(&file)).map_err(unreadable)
+}
+
+pub fn unreadable(error: io::Error) -> Error {
+    invalid!("cannot read the file: {error}")
+}
+
+fn map(file: &File) -> io::Result<Bytes> {
     // SAFETY: the map is read-only, and gradfuse replaces files by renaming, never in place. That
     // no other process rewrites a file in use is a documented condition, as for a shared library.
     #[allow(unsafe_code)]

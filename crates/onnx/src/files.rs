@@ -1,23 +1,9 @@
 //! Opens a model's files. Errors leave it to the caller to name the file.
 
-use std::fs::File;
-use std::io;
 use std::path::{Component, Path, PathBuf};
 
-use bytes::Bytes;
-use gradfuse_ir::{Error, Result, ensure, invalid, mapping};
-
-fn unreadable(error: io::Error) -> Error {
-    invalid!("cannot read the file: {error}")
-}
-
-/// The contents of a file, which are read only where they are used.
-pub fn map(path: &Path) -> Result<Bytes> {
-    // This comes first, since opening a named pipe would wait for a writer.
-    ensure!(path.metadata().map_err(unreadable)?.is_file(), "not a regular file");
-    let file = File::open(path).map_err(unreadable)?;
-    mapping::map(&file).map_err(unreadable)
-}
+use gradfuse_ir::mapping::unreadable;
+use gradfuse_ir::{Result, ensure};
 
 /// Finds a file that `model` names, which must be inside the model's folder.
 ///

@@ -15,6 +15,7 @@ mod tensor;
 
 use std::path::{Path, PathBuf};
 
+use gradfuse_ir::mapping::map_file;
 use gradfuse_ir::{Result, ensure, invalid};
 use prost::Message;
 
@@ -36,7 +37,7 @@ pub struct Onnx {
 impl Onnx {
     pub fn open(path: &Path) -> Result<Self> {
         const NOT_ONNX: &str = "not an ONNX model, or a truncated one";
-        let model = ModelProto::decode(files::map(path)?);
+        let model = ModelProto::decode(map_file(path)?);
         let model = model.map_err(|error| invalid!("{NOT_ONNX}: {error}"))?;
         let graph = model.graph.ok_or_else(|| invalid!("{NOT_ONNX}: it has no graph"))?;
         ensure!(!model.opset_import.is_empty(), "{NOT_ONNX}: it imports no opset");

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
+use gradfuse_ir::mapping::map_file;
 use gradfuse_ir::{DType, Error, Result, Tensor, ensure, invalid};
 use itertools::Itertools;
 
@@ -101,7 +102,7 @@ impl TensorReader {
         let (offset, length): (usize, usize) = (number("offset", 0)?, number("length", size)?);
         let mut external = self.external.borrow_mut();
         if !external.contains_key(name) {
-            let file = files::beside(&self.model, name).and_then(|path| files::map(&path));
+            let file = files::beside(&self.model, name).and_then(|path| map_file(&path));
             let file = file.map_err(|error| error.context(format!("external data `{name}`")))?;
             external.insert(name.into(), file);
         }

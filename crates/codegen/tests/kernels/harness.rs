@@ -3,7 +3,8 @@
 use gradfuse_ir::kernel::{Kernel, Space};
 use gradfuse_ir::plan::{Buffer, BufferId, Launch, Plan, Storage};
 use gradfuse_ir::{CpuLevel, DType, Dim, Scalar, Tensor, Tensors, Type};
-use gradfuse_runtime::{Program, Threads};
+use gradfuse_runtime::Threads;
+use gradfuse_runtime::host::Program;
 
 /// A scalar, part of a register, the registers of both levels, and several registers and a part.
 pub const LANES: [u32; 5] = [1, 3, 8, 16, 35];

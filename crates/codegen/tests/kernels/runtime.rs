@@ -5,7 +5,8 @@ use gradfuse_codegen::objects;
 use gradfuse_ir::kernel::{Expression, Kernel, Statement};
 use gradfuse_ir::plan::{Plan, PlannedCheck, Storage, WORKSPACE_MARGIN};
 use gradfuse_ir::{BinaryOp, Check, Comparison, CpuLevel, DType, Dim, Error, Tensor, Tensors};
-use gradfuse_runtime::{Program, Threads};
+use gradfuse_runtime::Threads;
+use gradfuse_runtime::host::Program;
 
 use crate::harness::{Planner, load, pattern, tensor};
 use crate::sketch::{INDEX, Sketch, vector};

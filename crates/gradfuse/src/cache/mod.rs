@@ -7,7 +7,7 @@ use std::env;
 use std::path::PathBuf;
 
 use gradfuse_ir::{Graph, Result, Target, invalid};
-use gradfuse_runtime::Image;
+use gradfuse_runtime::image::Image;
 
 use key::Key;
 
@@ -52,13 +52,15 @@ impl Cache {
     ) -> Result<Image> {
         let key = Key::of(graph, target);
         let stored = self.read(&key.digest);
-        if let Some(image) = stored.and_then(|bytes| Image::decode(&bytes, &key.constants).ok()) {
+        if let Some(Ok(image)) = stored.map(|bytes| Image::decode(&bytes.into(), &key.constants)) {
             return Ok(image);
         }
         let (image, is_covered) = key.covers(compile);
         let image = image?;
         if is_covered {
-            let _ = self.write(&key.digest, &image.encode(&key.constants));
+            let mut contents = Vec::new();
+            let encoded = image.encode(&key.constants, &mut contents);
+            let _ = encoded.and_then(|()| self.write(&key.digest, &contents));
         }
         Ok(image)
     }

@@ -3,13 +3,15 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use clap::Args;
 use gradfuse_ir::{ensure, invalid};
 use itertools::{Itertools, chain};
 
+use super::progress;
+use crate::files::is_program;
 use crate::{
     Cache, CpuLevel, Device, Error, Model, Options, Program, Result, Target, Tensor, Tensors,
 };
@@ -33,12 +35,16 @@ impl Source {
         }
         Ok(model)
     }
+
+    pub fn load_to_run(&self) -> Result<Model> {
+        self.load().and_then(|model| ensure_has_output(&model, &self.model).map(|()| model))
+    }
 }
 
 /// A model with its inputs and the place to run it.
 #[derive(Args)]
 pub struct Job {
-    /// A .gf or .onnx file
+    /// A .gf or .onnx file; for run and bench also a compiled .gfx program
     model: PathBuf,
     /// The inputs by name; other tensors in the file are ignored
     #[arg(long, value_name = "IN.safetensors")]
@@ -85,10 +91,24 @@ impl Job {
 
     pub fn load(&self, inputs: &Inputs) -> Result<Model> {
         let model = Model::load_with(&self.model, &inputs.tensors)?;
-        let has_output = model.graph().outputs().len() > 0;
-        ensure!(has_output, "{}: the model has no output", self.model.display());
+        ensure_has_output(&model, &self.model)?;
         let open = model.graph().inputs().map(|(name, _)| name);
-        let known = chain(open, model.fixed_inputs()).collect_vec();
+        self.check_names(chain(open, model.fixed_inputs()).collect(), inputs)?;
+        Ok(model)
+    }
+
+    /// Loads a saved program, or compiles a model.
+    pub fn program(&self, options: &Options, inputs: &Inputs) -> Result<Program> {
+        if !is_program(&self.model) {
+            return progress::compile(&self.load(inputs)?, options);
+        }
+        let program = Program::load(&self.model, options)?;
+        let open = program.inputs().map(|(name, _)| name);
+        self.check_names(chain(open, program.fixed_inputs()).collect(), inputs)?;
+        Ok(program)
+    }
+
+    fn check_names(&self, known: Vec<&str>, inputs: &Inputs) -> Result<()> {
         let mut missing = known.iter().filter(|&&name| !inputs.tensors.contains_key(name));
         if let Some(error) = missing.find_map(|&name| inputs.unreadable.get(name)) {
             return Err(error.clone());
@@ -100,8 +120,14 @@ impl Job {
                 known.iter().map(|name| format!("`{name}`")).join(", ")
             );
         }
-        Ok(model)
+        Ok(())
     }
+}
+
+/// A text that was cut short may well parse.
+fn ensure_has_output(model: &Model, path: &Path) -> Result<()> {
+    ensure!(model.graph().outputs().len() > 0, "{}: the model has no output", path.display());
+    Ok(())
 }
 
 #[derive(Args)]

@@ -5,8 +5,7 @@ use itertools::Itertools;
 use serde_json::json;
 
 use super::arguments::Job;
-use super::progress;
-use crate::{Device, DeviceTensors, Model, Program, Result, Tensors, Traffic};
+use crate::{Device, DeviceTensors, Program, Result, Tensors, Traffic};
 
 const WARM_UPS: usize = 3;
 const FEWEST_RUNS: usize = 5;
@@ -26,8 +25,7 @@ impl Bench {
     pub fn execute(self) -> Result<String> {
         let (options, inputs) = (self.job.options()?, self.job.read_inputs()?);
         let opened = Instant::now();
-        let model = self.job.load(&inputs)?;
-        let program = progress::compile(&model, &options)?;
+        let program = self.job.program(&options, &inputs)?;
         let compile_ms = milliseconds(opened.elapsed());
         let inputs = inputs.tensors;
 
@@ -48,7 +46,7 @@ impl Bench {
         } else {
             let times = match options.device {
                 Device::Cpu => times_on_host(&program, &inputs)?,
-                _ => times_on_gpu(&program, &model, &inputs)?,
+                _ => times_on_gpu(&program, &inputs)?,
             };
             let (runs, median_ms) = (times.len(), median_of(times));
             figures["median_ms"] = json!(median_ms);
@@ -74,9 +72,9 @@ fn times_on_host(program: &Program, inputs: &Tensors) -> Result<Vec<Duration>> {
     })
 }
 
-fn times_on_gpu(program: &Program, model: &Model, inputs: &Tensors) -> Result<Vec<Duration>> {
+fn times_on_gpu(program: &Program, inputs: &Tensors) -> Result<Vec<Duration>> {
     let upload = |(name, _): (&str, _)| Ok((name.to_owned(), program.upload(&inputs[name])?));
-    let inputs = model.graph().inputs().map(upload).collect::<Result<DeviceTensors>>()?;
+    let inputs = program.inputs().map(upload).collect::<Result<DeviceTensors>>()?;
     warm_times(|| Ok(program.time_on_device(&inputs)?.unwrap_or_default()))
 }
 

@@ -2,11 +2,13 @@ use std::path::PathBuf;
 
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
+use gradfuse_ir::invalid;
 use strum::VariantNames;
 
 use super::arguments::{Source, assignment, ensure_distinct};
 use super::progress::with_spinner;
-use crate::{Error, Result, Stage, Target};
+use crate::files::ensure_fit_for_program;
+use crate::{Result, Stage, Target};
 
 #[derive(Args)]
 pub struct Compile {
@@ -18,11 +20,11 @@ pub struct Compile {
     /// Fixes the length of an open dim
     #[arg(long = "dim", value_name = "NAME=LENGTH", value_parser = assignment::<i64>)]
     dims: Vec<(String, i64)>,
-    /// The stage to print
+    /// Prints this stage in place of saving a program
     #[arg(long, value_name = "STAGE", ignore_case = true, value_parser = stage())]
     emit: Option<Stage>,
-    /// Where to write [default: standard output]
-    #[arg(short, long, value_name = "FILE")]
+    /// The .gfx program to save, or with --emit where to write [default: standard output]
+    #[arg(short, long, value_name = "FILE", required_unless_present = "emit")]
     output: Option<PathBuf>,
 }
 
@@ -32,21 +34,26 @@ fn stage() -> impl TypedValueParser<Value = Stage> {
 
 impl Compile {
     pub fn execute(self) -> Result<String> {
-        let stage = self.emit.ok_or_else(|| {
-            Error::Unsupported(format!(
-                "compiled .gfx programs cannot be saved yet; give --emit with one of {}",
-                Stage::VARIANTS.join(", ")
-            ))
-        })?;
         ensure_distinct("--dim", &self.dims)?;
-        let mut model = self.source.load()?;
+        let mut model = match self.emit {
+            Some(_) => self.source.load()?,
+            None => self.source.load_to_run()?,
+        };
         if !self.dims.is_empty() {
             let lengths = self.dims.into_iter().map(|(name, length)| (name.into(), length));
             model = model.with_dims(&lengths.collect())?;
         }
-        with_spinner(|_| match self.output {
-            Some(path) => model.emit_to(path, stage, self.target).map(|()| String::new()),
-            None => model.emit(stage, self.target),
+        with_spinner(|report| match (self.emit, self.output) {
+            (Some(stage), None) => model.emit(stage, self.target),
+            (Some(stage), Some(path)) => {
+                model.emit_to(path, stage, self.target).map(|()| "".into())
+            }
+            (None, Some(path)) => {
+                let hint = |error| invalid!("{error}; to write a stage as text, give --emit");
+                ensure_fit_for_program(&path).map_err(hint)?;
+                model.compile_to_reporting(&path, self.target, report).map(|()| "".into())
+            }
+            (None, None) => unreachable!("one of the two flags is required"),
         })
     }
 }

@@ -6,7 +6,7 @@ use crate::Result;
 
 #[derive(Args)]
 pub struct Inspect {
-    /// A .gf or .onnx file
+    /// A .gf, .onnx or .gfx file
     model: PathBuf,
 }
 

@@ -1,6 +1,4 @@
 //! The command line. Each command gives the text for standard output, or an error.
-//!
-//! It is a client of the library, so that it can move above a crate that adds commands.
 
 mod arguments;
 mod bench;
@@ -23,11 +21,11 @@ use crate::Result;
 #[derive(Parser)]
 #[command(version, bin_name = "gradfuse")]
 enum Command {
-    /// Compiles a model and runs it
+    /// Runs a model or a compiled program
     Run(run::Run),
     /// Writes the graph that also computes gradients
     Grad(grad::Grad),
-    /// Prints one stage of compilation
+    /// Saves a compiled program, or prints one stage of compilation
     Compile(compile::Compile),
     /// Times warm runs, and each kernel
     Bench(bench::Bench),

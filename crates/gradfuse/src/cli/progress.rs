@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
+use crate::compile::Report;
 use crate::{Model, Options, Program, Progress, Result};
 
 /// Work that ends sooner than this shows nothing.
@@ -14,20 +15,17 @@ const DELAY: Duration = Duration::from_millis(500);
 const FRAME: Duration = Duration::from_millis(100);
 
 pub fn compile(model: &Model, options: &Options) -> Result<Program> {
-    with_spinner(|spinner| {
-        model.compile_reporting(options, &|progress: Progress| {
-            spinner.set_message(progress.to_string());
-        })
-    })
+    with_spinner(|report| model.compile_reporting(options, report))
 }
 
 /// The spinner's line is cleared when `work` ends.
-pub fn with_spinner<T>(work: impl FnOnce(&ProgressBar) -> T) -> T {
+pub fn with_spinner<T>(work: impl FnOnce(Report) -> T) -> T {
     let style = ProgressStyle::with_template("{spinner} {elapsed} {msg}");
     let style = style.expect("the template is valid");
     let spinner = &ProgressBar::hidden().with_style(style).with_message("compiling");
+    let report = &|progress: Progress| spinner.set_message(progress.to_string());
     if !io::stderr().is_terminal() {
-        return work(spinner);
+        return work(report);
     }
     thread::scope(|scope| {
         let (_working, ended) = mpsc::channel::<()>();
@@ -43,6 +41,6 @@ pub fn with_spinner<T>(work: impl FnOnce(&ProgressBar) -> T) -> T {
         };
         // Without a thread to spare, the work goes on unseen.
         let _ = thread::Builder::new().spawn_scoped(scope, draw);
-        work(spinner)
+        work(report)
     })
 }

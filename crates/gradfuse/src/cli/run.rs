@@ -4,7 +4,6 @@ use clap::Args;
 use itertools::Itertools;
 
 use super::arguments::{Job, Repeat};
-use super::progress;
 use crate::{DType, Result, Scalar, Tensor};
 
 #[derive(Args)]
@@ -21,16 +20,12 @@ pub struct Run {
 impl Run {
     pub fn execute(self) -> Result<String> {
         let (options, inputs) = (self.job.options()?, self.job.read_inputs()?);
-        let model = self.job.load(&inputs)?;
-        let outputs = self.repeat.run(
-            &progress::compile(&model, &options)?,
-            options.device,
-            &inputs.tensors,
-        )?;
+        let program = self.job.program(&options, &inputs)?;
+        let outputs = self.repeat.run(&program, options.device, &inputs.tensors)?;
         if let Some(path) = self.output {
             return crate::write_safetensors(path, &outputs).map(|()| String::new());
         }
-        let names = model.graph().outputs().map(|(name, _)| name);
+        let names = program.outputs().map(|(name, _)| name);
         Ok(names.map(|name| format!("{name}: {}\n", preview(&outputs[name]))).collect())
     }
 }

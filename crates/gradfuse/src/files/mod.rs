@@ -1,16 +1,15 @@
 //! Reads and writes graphs and tensors. Every error names its file.
 
-mod draft;
 mod npy;
-mod safetensors;
 
 use std::path::Path;
 
+use gradfuse_ir::mapping::map_file;
 use gradfuse_ir::{Error, Graph, Result, ensure, invalid, text};
-use gradfuse_onnx::files::{beside, map};
+use gradfuse_onnx::files::beside;
+use gradfuse_runtime::files::{is_stream, read_safetensors, write_safetensors};
 
-pub use self::safetensors::{read_each_safetensor, read_safetensors, write_safetensors};
-pub(crate) use draft::Draft;
+pub(crate) use gradfuse_runtime::files::{Draft, naming};
 pub use npy::read_npy;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,8 +23,14 @@ impl Format {
         naming(path, || match &*extension(path) {
             "gf" => Ok(Self::Text),
             "onnx" => Ok(Self::Onnx),
-            "gfx" => Err(Error::Unsupported("compiled programs cannot be loaded yet".into())),
-            _ => Err(invalid!("expected a model whose name ends in .gf or .onnx")),
+            "gfx" => Err(Error::Unsupported(
+                "a compiled program holds no graph, so it can only be run, timed and inspected; \
+                 give the .gf or .onnx file that it was compiled from"
+                    .into(),
+            )),
+            _ => {
+                Err(invalid!("expected a model whose name ends in .gf or .onnx, or a .gfx program"))
+            }
         })
     }
 }
@@ -34,12 +39,19 @@ fn extension(path: &Path) -> String {
     path.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase()
 }
 
-pub(crate) fn naming<T>(path: &Path, action: impl FnOnce() -> Result<T>) -> Result<T> {
-    action().map_err(|error| error.context(path.display()))
+pub(crate) fn is_program(path: &Path) -> bool {
+    extension(path) == "gfx"
+}
+
+/// No command would load a program under another name, and it might take a model's place.
+pub(crate) fn ensure_fit_for_program(path: &Path) -> Result<()> {
+    let fits = is_program(path) || is_stream(path);
+    ensure!(fits, "{}: a compiled program needs a name that ends in .gfx", path.display());
+    Ok(())
 }
 
 pub(crate) fn read_graph(path: &Path) -> Result<Graph> {
-    let bytes = naming(path, || map(path))?;
+    let bytes = naming(path, || map_file(path))?;
     let source = str::from_utf8(&bytes);
     let source = naming(path, || source.map_err(|error| invalid!("expected text: {error}")))?;
     let mut load = |name: &str| read_safetensors(naming(name.as_ref(), || beside(path, name))?);
@@ -52,7 +64,7 @@ pub(crate) fn write_graph(path: &Path, graph: &Graph) -> Result<()> {
         "{}: a graph is saved as text, so expected a name that ends in .gf",
         path.display()
     );
-    if draft::is_stream(path) {
+    if is_stream(path) {
         return Draft::new(path, text::print(graph).into_bytes())?.publish();
     }
     let weights_path = path.with_extension("weights.safetensors");

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
+use gradfuse_ir::mapping::map_file;
 use gradfuse_ir::{DType, Error, Result, Tensor, ensure, invalid};
-use gradfuse_onnx::files::map;
 use npyz::{Endianness, NpyHeader, Order, TypeChar};
 
 use super::naming;
@@ -12,7 +12,7 @@ use super::naming;
 /// rewrite it in place while the tensor is alive.
 pub fn read_npy(path: impl AsRef<Path>) -> Result<Tensor> {
     naming(path.as_ref(), || {
-        let bytes = map(path.as_ref())?;
+        let bytes = map_file(path.as_ref())?;
         check_header_length(&bytes)?;
         let mut data = &bytes[..];
         let header = NpyHeader::from_reader(&mut data);

@@ -1,58 +1,80 @@
-//! A compiled program as bytes: a magic word, the format's version, a checksum, and the contents.
+//! A compiled program that is not yet on a device, and its `.gfx` file.
 
+mod container;
 mod dims;
 mod stored;
 
-use gradfuse_ir::plan::Plan;
-use gradfuse_ir::{Error, Result, Tensor, ensure, invalid};
-use serde::{Deserialize, Serialize};
+use std::io::{self, Write};
+use std::path::Path;
 
-const MAGIC: &[u8] = b"gradfuse";
+use bytes::Bytes;
+use gradfuse_ir::mapping::map_file;
+use gradfuse_ir::plan::{ALIGNMENT, Plan, WORKSPACE_MARGIN};
+use gradfuse_ir::{CpuLevel, Error, Result, Target, Tensor, Tensors, invalid};
 
-/// Rises with every change to a stored type, or to how kernels are called.
+use crate::files::{Draft, naming};
+use container::{Data, Sections};
+
+/// Rises with every change to the container, to a stored type, or to how kernels are called.
+/// Files of earlier versions must still load.
 const VERSION: u32 = 1;
+
+// Saved kernels rely on these.
+const _: () = assert!(ALIGNMENT == 64 && WORKSPACE_MARGIN == 1024);
 
 /// All that loading a program takes.
 #[derive(Debug)]
 pub struct Image {
     pub plan: Plan,
     pub code: MachineCode,
+    /// The model's inputs that became constants, since their values decide shapes.
+    pub fixed_inputs: Tensors,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum MachineCode {
     /// One object file for each kernel.
-    Objects(Vec<Vec<u8>>),
+    Objects { level: CpuLevel, objects: Vec<Vec<u8>> },
     /// One module with all the kernels.
-    Ptx(String),
+    Ptx { sm: u32, module: String },
+}
+
+impl MachineCode {
+    pub fn target(&self) -> Target {
+        match *self {
+            Self::Objects { level, .. } => Target::Cpu(level),
+            Self::Ptx { sm, .. } => Target::Cuda { sm },
+        }
+    }
 }
 
 impl Image {
+    /// The constants stay mapped.
+    pub fn open(path: &Path) -> Result<Self> {
+        naming(path, || Self::decode(&map_file(path)?, &[]))
+    }
+
+    pub fn save(&self, path: &Path) -> Result<()> {
+        Draft::written_by(path, |file| self.encode(&[], file))?.publish()
+    }
+
     /// A constant that is a clone of one in `outside` is stored as its position there.
-    pub fn encode(&self, outside: &[&Tensor]) -> Vec<u8> {
-        let contents = (stored::Program::of(&self.plan, outside), &self.code);
-        let contents = postcard::to_stdvec(&contents).expect("every sequence knows its length");
-        [MAGIC, &VERSION.to_le_bytes(), blake3::hash(&contents).as_bytes(), &contents].concat()
+    pub fn encode(&self, outside: &[&Tensor], file: &mut dyn Write) -> io::Result<()> {
+        let mut data = Data::default();
+        let description = stored::Program::of(self, outside, &mut data);
+        let description = postcard::to_stdvec(&description).expect("sequences know their lengths");
+        container::write(self.code.target(), &description, &data, file)
     }
 
     /// `outside` has tensors of the types that [`Self::encode`] was given. The checksum finds
     /// damage, not malice.
-    pub fn decode(bytes: &[u8], outside: &[&Tensor]) -> Result<Self> {
-        let rest = bytes.strip_prefix(MAGIC).ok_or_else(|| invalid!("not a compiled program"))?;
-        let (version, rest) = rest.split_first_chunk().ok_or_else(damaged)?;
-        let version = u32::from_le_bytes(*version);
-        if version != VERSION {
-            let message = format!("expected a program of format {VERSION}, got format {version}");
-            return Err(Error::Unsupported(message));
-        }
-        let (checksum, contents) = rest.split_first_chunk().ok_or_else(damaged)?;
-        ensure!(blake3::hash(contents).as_bytes() == checksum, "{}", damaged());
-        let (program, code): (stored::Program, _) =
-            postcard::from_bytes(contents).map_err(|_| damaged())?;
-        Ok(Self { plan: program.restore(outside)?, code })
+    pub fn decode(file: &Bytes, outside: &[&Tensor]) -> Result<Self> {
+        let Sections { target, description, data } = container::read(file)?;
+        let program: stored::Program = postcard::from_bytes(&description).map_err(|_| damaged())?;
+        program.restore(target, outside, &data)
     }
 }
 
 fn damaged() -> Error {
-    invalid!("the compiled program is damaged or truncated")
+    invalid!("the compiled program is damaged")
 }

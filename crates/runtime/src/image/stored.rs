@@ -1,20 +1,34 @@
-//! The stored form of a plan. It has types of its own, so that a change to the compiler's does not
-//! change the format unnoticed.
+//! The description of a stored program. It has types of its own, so that a change to the compiler's
+//! does not change the format unnoticed. The order of fields and variants is part of the format.
 
 use std::collections::HashMap;
 
+use bytes::Bytes;
 use gradfuse_ir::plan::{self, BufferId, PlannedCheck};
-use gradfuse_ir::{DType, Identity, Requirement, Result, Signature, Tensor, Type, invalid};
+use gradfuse_ir::{DType, Identity, Requirement, Result, Signature, Target, Tensor, Type};
 use serde::{Deserialize, Serialize};
 
-use super::damaged;
+use super::container::{Data, Span};
 use super::dims::{DimId, DimReader, DimWriter, StoredDim};
+use super::{Image, MachineCode, damaged};
 
 #[derive(Serialize, Deserialize)]
 pub struct Program {
     dims: Vec<StoredDim>,
+    /// One object file for each kernel, or one PTX module.
+    code: Vec<Span>,
+    /// They are numbered after those that are kept outside, of which a `.gfx` file has none.
+    constants: Vec<Constant>,
+    fixed_inputs: Vec<(String, Constant)>,
     setup: Option<Plan>,
     run: Plan,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Constant {
+    dtype: String,
+    shape: Vec<usize>,
+    bytes: Span,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -46,8 +60,7 @@ struct Buffer {
 enum Storage {
     Input(usize),
     Output(usize),
-    Inline { shape: Vec<usize>, bytes: Vec<u8> },
-    Outside(usize),
+    Constant(usize),
     Kept(usize),
     Workspace { first: usize, last: usize },
     Scratch { launch: usize },
@@ -72,27 +85,61 @@ struct Check {
 }
 
 impl Program {
-    pub fn of(plan: &plan::Plan, outside: &[&Tensor]) -> Self {
-        let outside = outside.iter().enumerate().map(|(at, it)| (it.identity(), at)).collect();
-        let mut writer = Writer { dims: DimWriter::default(), outside };
+    pub fn of<'i>(image: &'i Image, outside: &[&Tensor], data: &mut Data<'i>) -> Self {
+        let Image { plan, code, fixed_inputs } = image;
+        let numbers = outside.iter().enumerate().map(|(at, it)| (it.identity(), at)).collect();
+        let mut writer =
+            Writer { dims: DimWriter::default(), numbers, outside: outside.len(), own: Vec::new() };
         let (setup, run) = (plan.setup.as_ref().map(|it| writer.plan(it)), writer.plan(plan));
-        Self { dims: writer.dims.list, setup, run }
+        let code = match code {
+            MachineCode::Objects { objects, .. } => objects.iter().map(|it| data.add(it)).collect(),
+            MachineCode::Ptx { module, .. } => vec![data.add(module.as_bytes())],
+        };
+        let constants = writer.own.into_iter().map(|it| Constant::of(it, data)).collect();
+        let fixed = fixed_inputs.iter().map(|(name, it)| (name.clone(), Constant::of(it, data)));
+        Self { dims: writer.dims.list, code, constants, fixed_inputs: fixed.collect(), setup, run }
     }
 
-    pub fn restore(self, outside: &[&Tensor]) -> Result<plan::Plan> {
-        let reader = Reader { dims: DimReader::new(self.dims)?, outside };
+    pub fn restore(self, target: Target, outside: &[&Tensor], data: &Bytes) -> Result<Image> {
+        let pieces = each(self.code, |span| span.within(data).map(Vec::from))?;
+        let code = match target {
+            Target::Cpu(level) => MachineCode::Objects { level, objects: pieces },
+            Target::Cuda { sm } => {
+                let module = String::from_utf8(pieces.concat()).map_err(|_| damaged())?;
+                MachineCode::Ptx { sm, module }
+            }
+        };
+        let own = each(self.constants, |it| it.restore(data))?;
+        let constants = outside.iter().map(|&it| it.clone()).chain(own).collect();
+        let reader = Reader { dims: DimReader::new(self.dims)?, constants };
         let setup = self.setup.map(|setup| reader.plan(setup)).transpose()?.map(Box::new);
-        Ok(plan::Plan { setup, ..reader.plan(self.run)? })
+        let plan = plan::Plan { setup, ..reader.plan(self.run)? };
+        let fixed_inputs = each(self.fixed_inputs, |(name, it)| Ok((name, it.restore(data)?)))?;
+        Ok(Image { plan, code, fixed_inputs: fixed_inputs.into_iter().collect() })
     }
 }
 
-struct Writer {
-    dims: DimWriter,
-    outside: HashMap<Identity, usize>,
+impl Constant {
+    fn of<'i>(tensor: &'i Tensor, data: &mut Data<'i>) -> Self {
+        let (dtype, shape) = (tensor.dtype().to_string(), tensor.shape().into());
+        Self { dtype, shape, bytes: data.add(tensor.bytes()) }
+    }
+
+    fn restore(self, data: &Bytes) -> Result<Tensor> {
+        Tensor::from_bytes(named(&self.dtype)?, &self.shape, self.bytes.within(data)?)
+    }
 }
 
-impl Writer {
-    fn plan(&mut self, plan: &plan::Plan) -> Plan {
+struct Writer<'i> {
+    dims: DimWriter,
+    /// Tied weights are stored once.
+    numbers: HashMap<Identity, usize>,
+    outside: usize,
+    own: Vec<&'i Tensor>,
+}
+
+impl<'i> Writer<'i> {
+    fn plan(&mut self, plan: &'i plan::Plan) -> Plan {
         let plan::Plan { setup: _, signature, buffers, launches, checks } = plan;
         let Signature { inputs, outputs, requirements } = signature;
         let requirement = |Requirement { left, right, reason }: &Requirement| {
@@ -112,16 +159,11 @@ impl Writer {
         Port { name: name.clone(), dtype: dtype.to_string(), shape: self.dims.ids(shape) }
     }
 
-    fn buffer(&mut self, plan::Buffer { dtype, elements, storage }: &plan::Buffer) -> Buffer {
+    fn buffer(&mut self, plan::Buffer { dtype, elements, storage }: &'i plan::Buffer) -> Buffer {
         let storage = match *storage {
             plan::Storage::Input(position) => Storage::Input(position),
             plan::Storage::Output(position) => Storage::Output(position),
-            plan::Storage::Constant(ref tensor) => match self.outside.get(&tensor.identity()) {
-                Some(&position) => Storage::Outside(position),
-                None => {
-                    Storage::Inline { shape: tensor.shape().into(), bytes: tensor.bytes().to_vec() }
-                }
-            },
+            plan::Storage::Constant(ref tensor) => Storage::Constant(self.constant(tensor)),
             plan::Storage::Kept(position) => Storage::Kept(position),
             plan::Storage::Workspace { ref launches } => {
                 Storage::Workspace { first: *launches.start(), last: *launches.end() }
@@ -130,6 +172,13 @@ impl Writer {
             plan::Storage::Failures => Storage::Failures,
         };
         Buffer { dtype: dtype.to_string(), elements: self.dims.id(elements), storage }
+    }
+
+    fn constant(&mut self, tensor: &'i Tensor) -> usize {
+        *self.numbers.entry(tensor.identity()).or_insert_with(|| {
+            self.own.push(tensor);
+            self.outside + self.own.len() - 1
+        })
     }
 
     fn launch(&mut self, launch: &plan::Launch) -> Launch {
@@ -150,12 +199,12 @@ impl Writer {
     }
 }
 
-struct Reader<'t> {
+struct Reader {
     dims: DimReader,
-    outside: &'t [&'t Tensor],
+    constants: Vec<Tensor>,
 }
 
-impl Reader<'_> {
+impl Reader {
     fn plan(&self, plan: Plan) -> Result<plan::Plan> {
         let requirement = |(left, right, reason)| {
             Ok(Requirement { left: self.dims.dim(left)?, right: self.dims.dim(right)?, reason })
@@ -182,13 +231,9 @@ impl Reader<'_> {
         let storage = match storage {
             Storage::Input(position) => plan::Storage::Input(position),
             Storage::Output(position) => plan::Storage::Output(position),
-            Storage::Inline { shape, bytes } => {
-                plan::Storage::Constant(Tensor::from_bytes(dtype, &shape, bytes)?)
-            }
-            Storage::Outside(position) => {
+            Storage::Constant(number) => {
                 let fits = |it: &&Tensor| it.dtype() == dtype && elements == it.len().into();
-                let misfit = || invalid!("constant {position} must be {dtype}[{elements}]");
-                let tensor = self.outside.get(position).copied().filter(fits).ok_or_else(misfit)?;
+                let tensor = self.constants.get(number).filter(fits).ok_or_else(damaged)?;
                 plan::Storage::Constant(tensor.clone())
             }
             Storage::Kept(position) => plan::Storage::Kept(position),

@@ -9,12 +9,21 @@ use gradfuse_ir::{Error, Result, invalid};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Device {
+    /// The machine's own processor.
     #[default]
     Cpu,
     /// The NVIDIA GPU with this number.
     Cuda(usize),
     /// An interpreter of the GPU's kernels, which is slow but stops at every fault.
     CudaSim,
+}
+
+impl Device {
+    /// Names a GPU in the errors of `action`.
+    #[doc(hidden)]
+    pub fn naming<T>(self, action: impl FnOnce() -> Result<T>) -> Result<T> {
+        action().map_err(|error| if self == Self::Cpu { error } else { error.context(self) })
+    }
 }
 
 impl FromStr for Device {

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use gradfuse_ir::mapping::map_file;
 use gradfuse_ir::{DType, Error, Result, Tensor, Tensors, ensure, invalid};
-use gradfuse_onnx::files::map;
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
 use strum::IntoEnumIterator;
@@ -38,7 +38,7 @@ pub fn read_safetensors(path: impl AsRef<Path>) -> Result<Tensors> {
 /// Like [`read_safetensors`], but a tensor of an unsupported dtype does not spoil the others.
 pub fn read_each_safetensor(path: impl AsRef<Path>) -> Result<BTreeMap<String, Result<Tensor>>> {
     naming(path.as_ref(), || {
-        let bytes = map(path.as_ref())?;
+        let bytes = map_file(path.as_ref())?;
         let file = SafeTensors::deserialize(&bytes);
         let file = file.map_err(|error| invalid!("not a whole safetensors file: {error}"))?;
         let tensor = |view: TensorView| {

@@ -1,7 +1,7 @@
 //! Output files that appear whole or not at all.
 
-use std::fs::{self, Permissions};
-use std::io::{self, Write};
+use std::fs::{File, Permissions};
+use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -9,26 +9,37 @@ use gradfuse_ir::{Error, Result, invalid};
 use tempfile::NamedTempFile;
 
 /// Contents that are ready to take a file's place. Dropping a draft leaves nothing behind.
-pub(crate) struct Draft<'p> {
-    path: &'p Path,
-    pending: Pending,
+pub struct Draft<'a> {
+    path: &'a Path,
+    pending: Pending<'a>,
 }
 
-enum Pending {
+type Contents<'a> = Box<dyn FnOnce(&mut dyn Write) -> io::Result<()> + 'a>;
+
+enum Pending<'a> {
     Rename { temporary: NamedTempFile, destination: PathBuf },
-    Stream(Vec<u8>),
+    Stream(Contents<'a>),
 }
 
 /// Whether this is a device or a pipe, such as `/dev/stdout`: one to write to, never to replace.
-pub(super) fn is_stream(path: &Path) -> bool {
+pub fn is_stream(path: &Path) -> bool {
     path.metadata().is_ok_and(|found| !found.is_file() && !found.is_dir())
 }
 
-impl<'p> Draft<'p> {
-    pub fn new(path: &'p Path, contents: Vec<u8>) -> Result<Self> {
+impl<'a> Draft<'a> {
+    pub fn new(path: &'a Path, contents: Vec<u8>) -> Result<Self> {
+        Self::written_by(path, move |file| file.write_all(&contents))
+    }
+
+    /// For contents that need never be in memory whole.
+    pub fn written_by(
+        path: &'a Path,
+        write: impl FnOnce(&mut dyn Write) -> io::Result<()> + 'a,
+    ) -> Result<Self> {
+        let contents = Box::new(write);
         let pending = match is_stream(path) {
             true => Pending::Stream(contents),
-            false => write_beside(path, &contents).map_err(|error| unwritable(path, error))?,
+            false => write_beside(path, contents).map_err(|error| unwritable(path, error))?,
         };
         Ok(Self { path, pending })
     }
@@ -38,13 +49,13 @@ impl<'p> Draft<'p> {
             Pending::Rename { temporary, destination } => {
                 temporary.persist(destination).map(drop).map_err(io::Error::from)
             }
-            Pending::Stream(contents) => fs::write(self.path, contents),
+            Pending::Stream(contents) => File::create(self.path).and_then(|it| fill(&it, contents)),
         };
         published.map_err(|error| unwritable(self.path, error))
     }
 }
 
-fn write_beside(path: &Path, contents: &[u8]) -> io::Result<Pending> {
+fn write_beside(path: &Path, contents: Contents) -> io::Result<Pending<'static>> {
     // A link stays a link: the file that it leads to is the one replaced.
     let destination = path.canonicalize().unwrap_or_else(|_| path.into());
     if destination.is_dir() {
@@ -52,12 +63,17 @@ fn write_beside(path: &Path, contents: &[u8]) -> io::Result<Pending> {
     }
     let folder = destination.with_file_name(".").canonicalize()?;
     let permissions = destination.metadata().map(|existing| existing.permissions());
-    let mut temporary = tempfile::Builder::new()
+    let temporary = tempfile::Builder::new()
         .prefix(".gradfuse")
         .permissions(permissions.unwrap_or(Permissions::from_mode(0o666)))
         .tempfile_in(folder)?;
-    temporary.as_file_mut().write_all(contents)?;
+    fill(temporary.as_file(), contents)?;
     Ok(Pending::Rename { temporary, destination })
+}
+
+fn fill(file: &File, contents: Contents) -> io::Result<()> {
+    let mut file = BufWriter::new(file);
+    contents(&mut file).and_then(|()| file.flush())
 }
 
 fn unwritable(path: &Path, error: io::Error) -> Error {

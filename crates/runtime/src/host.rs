@@ -1,0 +1,94 @@
+//! A loaded program and its runs on the host.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use gradfuse_ir::plan::Plan;
+use gradfuse_ir::{CpuLevel, Result, Target, Tensors, ensure};
+
+use crate::calls::Calls;
+use crate::failures;
+use crate::frame::Frame;
+use crate::layout::{LastLayout, Layout};
+use crate::loader::Code;
+use crate::pool::Pool;
+use crate::processor::ensure_runs;
+use crate::setup::set_up;
+use crate::threads::{Team, Threads};
+
+/// A plan with the machine code of its kernels. Many threads may run it at once.
+pub struct Program {
+    plan: Plan,
+    code: Code,
+    pool: Arc<Pool>,
+    last_layout: LastLayout,
+}
+
+impl Program {
+    /// `objects` are the plan's kernels, compiled for `level`. They and the plan are trusted, as a
+    /// shared library is. The plan's setup runs now, on `threads`.
+    pub fn load(
+        mut plan: Plan,
+        objects: &[Vec<u8>],
+        level: CpuLevel,
+        threads: &Threads,
+    ) -> Result<Self> {
+        ensure_runs(Target::Cpu(level), Target::Cpu(CpuLevel::host()?))?;
+        for launch in plan.all_launches() {
+            let (kernel, count) = (launch.kernel, objects.len());
+            ensure!(kernel < count, "the plan launches kernel {kernel}, but there are {count}");
+        }
+        let code = Code::load(objects)?;
+        set_up(&mut plan, &code, threads)
+            .map_err(|error| error.context("preparing the weights"))?;
+        Ok(Self { plan, code, pool: Arc::default(), last_layout: LastLayout::default() })
+    }
+
+    pub fn plan(&self) -> &Plan {
+        &self.plan
+    }
+
+    /// Dropping the outputs gives their memory back for later runs.
+    pub fn run(&self, inputs: &Tensors, threads: &Threads) -> Result<Tensors> {
+        self.execute(inputs, threads, |launch| launch())
+    }
+
+    /// Runs once, and returns the time that each launch took.
+    pub fn profile(&self, inputs: &Tensors, threads: &Threads) -> Result<Vec<Duration>> {
+        let mut durations = Vec::with_capacity(self.plan.launches.len());
+        self.execute(inputs, threads, |launch| {
+            let started = Instant::now();
+            launch();
+            durations.push(started.elapsed());
+        })?;
+        Ok(durations)
+    }
+
+    /// The memory that a run takes beside its inputs and outputs.
+    pub fn workspace_bytes(&self, inputs: &Tensors, threads: &Threads) -> Result<usize> {
+        Ok(self.layout(inputs, threads)?.workspace_bytes)
+    }
+
+    /// `around` is given each launch to call.
+    fn execute(
+        &self,
+        inputs: &Tensors,
+        threads: &Threads,
+        mut around: impl FnMut(&mut dyn FnMut()),
+    ) -> Result<Tensors> {
+        let layout = self.layout(inputs, threads)?;
+        let mut frame = Frame::new(&self.plan, &layout, inputs, &self.pool)?;
+        let calls = Calls::new(&self.plan, &self.code, &frame.addresses(), &layout);
+        let mut team = Team::new(threads, calls);
+        for (position, launch) in layout.launches.iter().enumerate() {
+            around(&mut || team.launch(position, launch.tasks));
+        }
+        drop(team);
+        failures::report(&self.plan.checks, frame.failures(), &layout.bindings)?;
+        frame.into_outputs()
+    }
+
+    fn layout(&self, inputs: &Tensors, threads: &Threads) -> Result<Arc<Layout>> {
+        self.last_layout.get(&self.plan, self.plan.signature.bind(inputs)?, threads.count())
+    }
+}
