@@ -15,7 +15,7 @@ pub const HUGE_PAGE: usize = 2 << 20;
 /// Asking the system how much memory is left takes longer than mapping less than this does.
 const WORTH_ASKING: usize = 32 << 20;
 
-/// The idle pages may be this many times what the largest run took.
+/// The idle pages may be this many times what the largest run took, until that proves too few.
 const IDLE_RUNS: usize = 2;
 
 #[derive(Default)]
@@ -30,6 +30,9 @@ struct Idle {
     clock: u64,
     bytes: usize,
     limit: usize,
+    /// The bytes that blocks hold.
+    in_use: usize,
+    has_unmapped: bool,
 }
 
 /// Page-aligned bytes of any value. They go back to their pool, if it still exists, when dropped.
@@ -72,14 +75,20 @@ impl Pool {
             lengths.iter().map(block).collect()
         };
         let missing = blocks.iter().filter(|block| block.pages.is_none());
+        let is_short = missing.clone().next().is_some();
         self.make_room(sum(missing.map(|block| block.length)))?;
         for block in blocks.iter_mut().filter(|block| block.pages.is_none()) {
             let pages = Pages::map(capacity_for(block.length));
             block.pages = Some(pages.map_err(|error| format!("mapping it failed: {error}"))?);
+            self.idle().in_use += capacity_for(block.length);
         }
         let taken = sum(blocks.iter().flat_map(|block| &block.pages).map(|pages| pages.capacity));
         let mut idle = self.idle();
         idle.limit = idle.limit.max(taken * IDLE_RUNS);
+        // The caller keeps the outputs of many runs again and again, as the layers of a network do.
+        if is_short && idle.has_unmapped {
+            idle.limit = idle.limit.max(idle.in_use);
+        }
         drop(idle);
         Ok(blocks)
     }
@@ -105,12 +114,13 @@ impl Idle {
     fn take(&mut self, length: usize) -> Option<Pages> {
         let capacity = capacity_for(length);
         let (&key, _) = self.pages.range((capacity, 0)..=(2 * capacity, u64::MAX)).next()?;
-        self.remove(key)
+        self.remove(key).inspect(|pages| self.in_use += pages.capacity)
     }
 
     fn put(&mut self, pages: Pages) {
         self.clock += 1;
         self.bytes += pages.capacity;
+        self.in_use -= pages.capacity;
         self.pages.insert((pages.capacity, self.clock), pages);
         self.shrink_to(self.limit);
     }
@@ -121,6 +131,7 @@ impl Idle {
             && let Some(&oldest) = self.pages.keys().min_by_key(|(_, returned)| returned)
         {
             self.remove(oldest);
+            self.has_unmapped = true;
         }
     }
 
@@ -201,6 +212,15 @@ mod tests {
         let held: Vec<_> = (0..10).map(|_| take(&pool, 3 * PAGE)).collect();
         drop(held);
         assert_eq!(pool.idle().bytes, IDLE_RUNS * 3 * PAGE);
+    }
+
+    #[test]
+    fn pages_that_were_missed_are_kept_the_next_time() {
+        let pool = Arc::default();
+        for _ in 0..3 {
+            drop((0..10).map(|_| take(&pool, 3 * PAGE)).collect::<Vec<_>>());
+        }
+        assert_eq!(pool.idle().bytes, 10 * 3 * PAGE);
     }
 
     #[test]

@@ -83,6 +83,17 @@ impl Program {
         }
     }
 
+    /// Like [`Self::run`], but on threads that several programs share.
+    #[doc(hidden)]
+    pub fn run_on_threads(&self, inputs: &Tensors, threads: &Threads) -> Result<Tensors> {
+        match &self.loaded {
+            Loaded::Host(program, _) => {
+                self.check_fixed(inputs).and_then(|()| program.run(inputs, threads))
+            }
+            Loaded::Gpu(_) => self.run(inputs),
+        }
+    }
+
     /// Copies a tensor to the program's GPU. Any program on the same card can take it as an input;
     /// a simulated device belongs to one program.
     pub fn upload(&self, tensor: &Tensor) -> Result<DeviceTensor> {

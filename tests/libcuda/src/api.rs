@@ -277,6 +277,14 @@ extern "C" fn cuStreamSynchronize(stream: Handle) -> Status {
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn cuCtxSynchronize() -> Status {
+    in_context("cuCtxSynchronize", |context| {
+        let streams: Vec<_> = context.streams.0.keys().copied().collect();
+        streams.into_iter().try_for_each(|stream| context.synchronize(stream))
+    })
+}
+
+#[unsafe(no_mangle)]
 extern "C" fn cuStreamDestroy_v2(stream: Handle) -> Status {
     in_context("cuStreamDestroy", |context| {
         context.require_idle()?;

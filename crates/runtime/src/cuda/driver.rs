@@ -6,6 +6,9 @@ use gradfuse_ir::Result;
 
 pub type Address = u64;
 
+/// The handle of a CUDA stream.
+pub type Stream = usize;
+
 /// A loaded module or a recording, by a number that the driver chooses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Handle(pub usize);
@@ -41,6 +44,7 @@ pub struct Extent {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Traffic {
+    /// Loaded or stored.
     pub bytes: u64,
     /// Of 32 bytes each.
     pub sectors: u64,
@@ -51,6 +55,12 @@ pub struct Traffic {
 /// One device and one stream, on which everything takes effect in the order of the calls.
 pub trait Driver: Send {
     fn sm(&self) -> u32;
+
+    /// Takes another stream for the calls that follow, and gives the one before.
+    fn swap_stream(&mut self, stream: Stream) -> Stream;
+    fn stream(&self) -> Stream;
+    fn wait_for_stream(&mut self) -> Result<()>;
+    fn wait_for_device(&mut self) -> Result<()>;
 
     /// The kernels are numbered in the order of `names`.
     fn load(&mut self, ptx: &str, names: &[String]) -> Result<Handle>;

@@ -4,15 +4,18 @@
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use gradfuse_ir::{Error, Result};
+use gradfuse_ir::{Error, Result, ensure};
 
-use super::driver::{Address, Driver};
+use super::driver::{Address, Driver, Stream};
 
 /// The idle memory may be this many times the most that was in use at once.
 const IDLE_PEAKS: usize = 2;
 
 /// A kernel may read one element of an empty buffer.
 const EMPTY_BYTES: usize = 8;
+
+/// That of a kernel's widest load.
+const ALIGNMENT: Address = 16;
 
 /// Clones share the device's stream and its memory.
 #[derive(Clone)]
@@ -33,7 +36,8 @@ pub(super) struct State {
 pub(super) struct Allocation {
     pub gpu: Gpu,
     pub address: Address,
-    capacity: usize,
+    /// `None` for memory that a caller has lent.
+    capacity: Option<usize>,
 }
 
 impl Gpu {
@@ -70,6 +74,16 @@ impl Gpu {
         self.lock().driver.sm()
     }
 
+    /// The stream on which programs run, unless they are given another.
+    pub fn stream(&self) -> Stream {
+        self.lock().driver.stream()
+    }
+
+    /// Waits for [`Self::stream`].
+    pub fn wait(&self) -> Result<()> {
+        self.lock().driver.wait_for_stream()
+    }
+
     #[cfg(any(feature = "cuda", feature = "cuda-sim"))]
     fn over(driver: impl Driver + 'static) -> Self {
         let (driver, idle) = (Box::new(driver), BTreeSet::new());
@@ -98,7 +112,19 @@ impl Gpu {
         let (capacity, address) = state.take(if bytes == 0 { EMPTY_BYTES } else { bytes })?;
         state.used_bytes += capacity;
         state.peak_bytes = state.peak_bytes.max(state.used_bytes);
-        Ok(Allocation { gpu: self.clone(), address, capacity })
+        Ok(Allocation { gpu: self.clone(), address, capacity: Some(capacity) })
+    }
+
+    /// Only a buffer that holds something needs an address: an empty one gets memory of ours.
+    pub(super) fn borrow(&self, address: Address, bytes: usize) -> Result<Allocation> {
+        if bytes == 0 {
+            return self.allocate(0);
+        }
+        ensure!(
+            address != 0 && address.is_multiple_of(ALIGNMENT),
+            "expected GPU memory that starts at a multiple of {ALIGNMENT} bytes, got {address:#x}"
+        );
+        Ok(Allocation { gpu: self.clone(), address, capacity: None })
     }
 }
 
@@ -138,12 +164,13 @@ impl Drop for State {
 
 impl Drop for Allocation {
     fn drop(&mut self) {
+        let Some(capacity) = self.capacity else { return };
         let mut state = self.gpu.lock();
-        state.used_bytes -= self.capacity;
-        if state.idle_bytes + self.capacity > IDLE_PEAKS * state.peak_bytes {
+        state.used_bytes -= capacity;
+        if state.idle_bytes + capacity > IDLE_PEAKS * state.peak_bytes {
             state.free_idle();
         }
-        state.idle.insert((self.capacity, self.address));
-        state.idle_bytes += self.capacity;
+        state.idle.insert((capacity, self.address));
+        state.idle_bytes += capacity;
     }
 }

@@ -2,6 +2,7 @@
 
 mod driver;
 mod gpu;
+mod lent;
 #[cfg(feature = "cuda")]
 mod nvidia;
 mod program;
@@ -10,7 +11,8 @@ mod replay;
 mod simulated;
 mod tensor;
 
-pub use driver::Traffic;
+pub use driver::{Address, Stream, Traffic};
 pub use gpu::Gpu;
+pub use lent::{Lent, Needs};
 pub use program::{LaunchProfile, Program};
 pub use tensor::{DeviceTensor, DeviceTensors};

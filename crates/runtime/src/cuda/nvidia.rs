@@ -6,8 +6,8 @@
 
 use std::collections::HashMap;
 use std::ffi::{CStr, CString, c_void};
-use std::ptr;
 use std::time::Duration;
+use std::{mem, ptr};
 
 use cudarc::driver::result::{
     self, DriverError, device, event, graph, module, primary_ctx, stream,
@@ -15,7 +15,7 @@ use cudarc::driver::result::{
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUjit_option, CUresult};
 use gradfuse_ir::{Error, Result, invalid};
 
-use super::driver::{Address, Command, Driver, Handle, Traffic};
+use super::driver::{Address, Command, Driver, Handle, Stream, Traffic};
 
 /// The first with every function that is used here. Asking an older one for any would panic.
 const OLDEST_VERSION: i32 = 11040;
@@ -129,6 +129,22 @@ impl Nvidia {
 impl Driver for Nvidia {
     fn sm(&self) -> u32 {
         self.sm
+    }
+
+    fn swap_stream(&mut self, stream: Stream) -> Stream {
+        handle(mem::replace(&mut self.stream, pointer(Handle(stream)))).0
+    }
+
+    fn stream(&self) -> Stream {
+        handle(self.stream).0
+    }
+
+    fn wait_for_stream(&mut self) -> Result<()> {
+        self.call("running the kernels", |card| card.wait())
+    }
+
+    fn wait_for_device(&mut self) -> Result<()> {
+        self.call("running the kernels", |_| result::ctx::synchronize())
     }
 
     fn load(&mut self, ptx: &str, names: &[String]) -> Result<Handle> {

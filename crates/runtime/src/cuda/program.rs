@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::mem;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -9,7 +10,7 @@ use gradfuse_ir::mapping::release;
 use gradfuse_ir::plan::{Plan, Storage};
 use gradfuse_ir::{Bindings, Error, Result, Tensor, Tensors, ensure};
 
-use super::driver::{Address, Command, Driver, Extent, Handle, Traffic};
+use super::driver::{Address, Command, Driver, Extent, Handle, Stream, Traffic};
 use super::gpu::{Allocation, Gpu};
 use super::replay::Replays;
 use super::tensor::{DeviceTensor, DeviceTensors};
@@ -27,6 +28,8 @@ const WORKERS: usize = usize::MAX;
 pub struct Program {
     plan: Plan,
     gpu: Gpu,
+    /// Whether a stream that is not ours may still be using the kernels and the constants.
+    pub(super) has_used_lent_stream: AtomicBool,
     module: Arc<Module>,
     /// By their position among the plan's buffers.
     constants: HashMap<usize, DeviceTensor>,
@@ -52,10 +55,10 @@ pub struct LaunchProfile {
 }
 
 /// The memory of one run.
-struct Frame {
-    layout: Arc<Layout>,
-    outputs: Vec<DeviceTensor>,
-    workspace: Option<Allocation>,
+pub(super) struct Frame {
+    pub layout: Arc<Layout>,
+    pub outputs: Vec<DeviceTensor>,
+    pub workspace: Option<Allocation>,
 }
 
 impl Program {
@@ -81,8 +84,17 @@ impl Program {
                 constants.insert(position, kept[output].clone());
             }
         }
-        let (last_layout, replays, host_pool) = Default::default();
-        Ok(Self { plan, gpu, module, constants, last_layout, replays, host_pool })
+        let (has_used_lent_stream, last_layout, replays, host_pool) = Default::default();
+        Ok(Self {
+            plan,
+            gpu,
+            has_used_lent_stream,
+            module,
+            constants,
+            last_layout,
+            replays,
+            host_pool,
+        })
     }
 
     /// Gives the outputs of a setup, in order, and frees all else that it used.
@@ -98,6 +110,10 @@ impl Program {
 
     pub fn plan(&self) -> &Plan {
         &self.plan
+    }
+
+    pub fn gpu(&self) -> &Gpu {
+        &self.gpu
     }
 
     pub fn upload(&self, tensor: &Tensor) -> Result<DeviceTensor> {
@@ -162,7 +178,7 @@ impl Program {
         self.plan.signature.inputs.iter().map(upload).collect()
     }
 
-    fn layout(&self, bindings: Bindings) -> Result<Arc<Layout>> {
+    pub(super) fn layout(&self, bindings: Bindings) -> Result<Arc<Layout>> {
         self.last_layout.get(&self.plan, bindings, WORKERS)
     }
 
@@ -172,22 +188,36 @@ impl Program {
         inputs: &DeviceTensors,
         enqueue: impl FnOnce(&[Command], &mut dyn Driver) -> Result<T>,
     ) -> Result<(DeviceTensors, T)> {
+        let frame = self.frame(self.layout(self.plan.signature.bind(inputs)?)?)?;
+        self.execute_in(frame, inputs, None, enqueue)
+    }
+
+    /// Without a `stream`, it takes the GPU's own.
+    pub(super) fn execute_in<T>(
+        &self,
+        frame: Frame,
+        inputs: &DeviceTensors,
+        stream: Option<Stream>,
+        enqueue: impl FnOnce(&[Command], &mut dyn Driver) -> Result<T>,
+    ) -> Result<(DeviceTensors, T)> {
         let signature = &self.plan.signature;
-        let layout = self.layout(signature.bind(inputs)?)?;
         for (name, _) in &signature.inputs {
             ensure!(inputs[name].memory.gpu.is(&self.gpu), "input `{name}` is on another device");
         }
-        let frame = self.frame(layout)?;
         let commands = self.commands(&frame, inputs)?;
         let mut record = vec![failures::UNTOUCHED; frame.layout.failure_record.len()];
         let result = {
             let driver = &mut *self.gpu.lock().driver;
-            let result = enqueue(&commands, driver)?;
-            if !record.is_empty() {
-                driver
-                    .download(frame.in_workspace(frame.layout.failure_record.start), &mut record)?;
-            }
-            result
+            let own = stream.map(|stream| driver.swap_stream(stream));
+            let result = enqueue(&commands, driver).and_then(|result| {
+                if !record.is_empty() {
+                    let address = frame.in_workspace(frame.layout.failure_record.start);
+                    driver.download(address, &mut record)?;
+                }
+                Ok(result)
+            });
+            own.map(|own| driver.swap_stream(own));
+            result?
         };
         failures::report(&self.plan.checks, &record, &frame.layout.bindings)?;
         let names = signature.outputs.iter().map(|(name, _)| name.clone());
@@ -259,7 +289,11 @@ impl Program {
     }
 }
 
-fn start(commands: &[Command], recording: Option<Handle>, driver: &mut dyn Driver) -> Result<()> {
+pub(super) fn start(
+    commands: &[Command],
+    recording: Option<Handle>,
+    driver: &mut dyn Driver,
+) -> Result<()> {
     match recording {
         Some(recording) => driver.replay(recording),
         None => commands.iter().try_for_each(|command| driver.submit(command).map(drop)),
@@ -275,6 +309,10 @@ impl Frame {
 impl Drop for Program {
     fn drop(&mut self) {
         let driver = &mut *self.gpu.lock().driver;
+        if *self.has_used_lent_stream.get_mut() {
+            // The driver repeats a kernel's failure to every later call.
+            _ = driver.wait_for_device();
+        }
         self.replays.get_mut().unwrap_or_else(PoisonError::into_inner).truncate(0, driver);
     }
 }

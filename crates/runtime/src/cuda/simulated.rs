@@ -6,7 +6,7 @@ use std::time::Duration;
 use gradfuse_ir::{Error, Result, invalid};
 use gradfuse_ptx_sim::{self as sim, Device, Kernel, Module};
 
-use super::driver::{Address, Command, Driver, Handle, Traffic};
+use super::driver::{Address, Command, Driver, Handle, Stream, Traffic};
 
 #[derive(Default)]
 pub(super) struct Simulated {
@@ -26,6 +26,23 @@ impl Simulated {
 impl Driver for Simulated {
     fn sm(&self) -> u32 {
         sim::SM
+    }
+
+    /// Each command ends before it returns, so all streams are alike.
+    fn swap_stream(&mut self, _: Stream) -> Stream {
+        self.stream()
+    }
+
+    fn stream(&self) -> Stream {
+        0
+    }
+
+    fn wait_for_stream(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    fn wait_for_device(&mut self) -> Result<()> {
+        Ok(())
     }
 
     fn load(&mut self, ptx: &str, names: &[String]) -> Result<Handle> {

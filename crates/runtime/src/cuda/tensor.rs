@@ -7,6 +7,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use gradfuse_ir::{DType, Result, Shaped, Tensor};
 
+use super::driver::Address;
 use super::gpu::{Allocation, Gpu};
 use crate::pool::Pool;
 
@@ -35,10 +36,28 @@ impl DeviceTensor {
         Ok(copy)
     }
 
+    /// A tensor in a caller's memory.
+    ///
+    /// # Safety
+    /// Its row-major elements must stay at `address` until each run that takes it has ended.
+    #[doc(hidden)]
+    #[allow(unsafe_code)]
+    pub unsafe fn lent(gpu: &Gpu, dtype: DType, shape: &[usize], address: Address) -> Result<Self> {
+        let memory = Arc::new(gpu.borrow(address, bytes(dtype, shape))?);
+        Ok(Self { dtype, shape: shape.into(), memory })
+    }
+
+    #[doc(hidden)]
+    pub fn address(&self) -> Address {
+        self.memory.address
+    }
+
+    /// The type of its elements.
     pub fn dtype(&self) -> DType {
         self.dtype
     }
 
+    /// The length of each axis.
     pub fn shape(&self) -> &[usize] {
         &self.shape
     }

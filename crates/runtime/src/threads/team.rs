@@ -3,22 +3,18 @@
 //! The caller works too, and never waits for a helper that has claimed nothing. Helpers stay awake
 //! between the launches of a run, since waking a thread takes longer than a small launch.
 
+use std::cell::OnceCell;
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
-use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
-use gradfuse_ir::{Error, Result, ensure};
-use rayon::{ThreadPool, ThreadPoolBuilder};
+use rayon::ThreadPool;
 
+use super::{Helpers, Threads};
 use crate::float_mode::KernelFloatMode;
-
-const MAX_THREADS: usize = 1024;
-
-/// That of a main thread, so that a kernel's locals fit wherever it runs.
-const STACK_BYTES: usize = 8 << 20;
 
 /// How long a thread with nothing to do stays awake.
 const PATIENCE: Duration = Duration::from_micros(200);
@@ -26,50 +22,6 @@ const PATIENCE: Duration = Duration::from_micros(200);
 /// A claim takes this fraction of one thread's share of the tasks that are left. So claims are few
 /// and contiguous at first, and single tasks even out the end.
 const CLAIMS_PER_SHARE: u64 = 4;
-
-/// The threads that programs run on. Any number of runs may share them at once.
-pub struct Threads {
-    /// All but the calling thread.
-    helpers: Option<ThreadPool>,
-}
-
-impl Threads {
-    /// `count` includes the thread that calls a program.
-    pub fn new(count: usize) -> Result<Self> {
-        ensure!(
-            (1..=MAX_THREADS).contains(&count),
-            "expected 1 to {MAX_THREADS} threads, got {count}"
-        );
-        let builder = ThreadPoolBuilder::new()
-            .num_threads(count - 1)
-            .stack_size(STACK_BYTES)
-            .thread_name(|number| format!("gradfuse-{number}"));
-        let helpers = (count > 1).then(|| builder.build()).transpose();
-        let refusal = |error| Error::Limit(format!("cannot start {count} threads: {error}"));
-        Ok(Self { helpers: helpers.map_err(refusal)? })
-    }
-
-    pub fn count(&self) -> usize {
-        1 + self.helpers.as_ref().map_or(0, ThreadPool::current_num_threads)
-    }
-
-    /// Shares out work that is no kernel.
-    pub(crate) fn for_each<I: ExactSizeIterator + Send>(
-        &self,
-        items: I,
-        work: impl Fn(I::Item) + Sync,
-    ) {
-        let helpers_wanted = items.len().min(self.count()).saturating_sub(1);
-        let items = Mutex::new(items);
-        let next = || items.lock().unwrap_or_else(PoisonError::into_inner).next();
-        let drain = || std::iter::from_fn(next).for_each(&work);
-        let Some(helpers) = &self.helpers else { return drain() };
-        helpers.in_place_scope(|scope| {
-            (0..helpers_wanted).for_each(|_| scope.spawn(|_| drain()));
-            drain();
-        });
-    }
-}
 
 /// The launches of one run.
 pub(crate) trait Work: Send + Sync + 'static {
@@ -80,6 +32,7 @@ pub(crate) trait Work: Send + Sync + 'static {
 /// The threads of one run. `W` may outlive this, but is called only during [`Self::launch`].
 pub(crate) struct Team<'a, W> {
     threads: &'a Threads,
+    pool: OnceCell<Option<Arc<ThreadPool>>>,
     board: Arc<Board<W>>,
 }
 
@@ -112,22 +65,28 @@ impl<'a, W: Work> Team<'a, W> {
             is_taken: (1..threads.count()).map(|_| false.into()).collect(),
             is_over: false.into(),
         };
-        Self { threads, board: Arc::new(board) }
+        Self { threads, pool: OnceCell::new(), board: Arc::new(board) }
     }
 
     /// Returns when all `tasks` have ended.
     pub fn launch(&mut self, launch: usize, tasks: u64) {
         let board = &self.board;
-        let (Some(helpers), 2..) = (&self.threads.helpers, tasks) else {
+        if tasks < 2 || self.threads.count == 1 {
             return board.run(launch, 0..tasks, 0);
-        };
+        }
         board.launch.store(launch, SeqCst);
         board.first.store(board.posted.load(SeqCst), SeqCst);
         let end = board.posted.fetch_add(tasks, SeqCst) + tasks;
-        for (helper, is_taken) in board.is_taken.iter().enumerate().take(tasks as usize - 1) {
-            if !is_taken.swap(true, SeqCst) {
-                let board = Arc::clone(board);
-                helpers.spawn(move || board.help(helper));
+        if let Helpers::Borrowed(fork_join) = &self.threads.helpers {
+            let workers = AtomicUsize::new(0);
+            return fork_join(self.threads.count, &|| board.drain(workers.fetch_add(1, SeqCst)));
+        }
+        if let Some(pool) = self.pool.get_or_init(|| self.threads.pool()) {
+            for (helper, is_taken) in board.is_taken.iter().enumerate().take(tasks as usize - 1) {
+                if !is_taken.swap(true, SeqCst) {
+                    let board = Arc::clone(board);
+                    pool.spawn(move || board.help(helper));
+                }
             }
         }
         board.drain(0);
@@ -241,7 +200,20 @@ mod tests {
         assert_eq!(team.board.work.flushing.load(SeqCst), 2 * COUNT);
         drop(team);
 
-        let helpers = threads.helpers.unwrap().broadcast(|_| flushes_subnormals());
+        let helpers = threads.pool().unwrap().broadcast(|_| flushes_subnormals());
         assert_eq!((flushes_subnormals(), helpers), (false, vec![false; COUNT - 1]));
+    }
+
+    #[test]
+    fn borrowed_threads_share_a_launch() {
+        const COUNT: usize = 3;
+        let fork_join = |count, work: &(dyn Fn() + Sync)| {
+            thread::scope(|scope| (0..count).for_each(|_| drop(scope.spawn(work))));
+        };
+        let threads = Threads::borrowed(COUNT, Box::new(fork_join)).unwrap();
+        let meeting = Meeting { barrier: Barrier::new(COUNT), flushing: 0.into() };
+        let mut team = Team::new(&threads, meeting);
+        team.launch(0, COUNT as u64);
+        assert_eq!(team.board.work.flushing.load(SeqCst), COUNT);
     }
 }
