@@ -7,7 +7,8 @@ use std::slice;
 use gradfuse::{Bindings, CpuLevel, Model, Program, Result, Tensors};
 use gradfuse_ir::ensure;
 use gradfuse_tests::{
-    Case, check_differences, compare, compile, compile_for_simulator, run_at_each_thread_count,
+    Case, check_differences, check_halves, compare, compile, compile_for_simulator,
+    run_at_each_thread_count,
 };
 use libtest_mimic::{Arguments, Trial};
 
@@ -44,6 +45,12 @@ fn main() -> ExitCode {
             trials.extend((!is_missing).then_some(all_fixed.with_ignored_flag(true)));
         }
         trials.extend(on_device(&case, "cuda-sim", Device::Simulator));
+        if case.derivatives().next().is_some() && case.failure().is_none() {
+            let compiled = |half: &Model, inputs: &_| compile(half, CpuLevel::host()?)?.run(inputs);
+            trials.push(trial(&case, "halves", |case| check_halves(case, Model::interpret)));
+            let on_host = trial(&case, "halves/compiled", move |case| check_halves(case, compiled));
+            trials.push(on_host.with_ignored_flag(true));
+        }
         if case.suits_differences() {
             trials.push(trial(&case, "differences", check_differences));
         }

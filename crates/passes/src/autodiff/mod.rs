@@ -48,7 +48,9 @@ pub fn gradient(graph: &Graph, of: &str, wrt: &[String], prefix: &str) -> Result
 pub fn pullback(graph: &Graph, of: &[&str], wrt: &[&str]) -> Result<Graph> {
     let (joint, builder) = (with_cotangents(graph, of, wrt)?, Builder::new());
     let results = joint.outputs().zip(builder.inline(&joint, &builder.inputs_of(&joint))?);
-    results.skip(graph.outputs().len()).for_each(|((name, _), result)| builder.output(name, result));
+    results
+        .skip(graph.outputs().len())
+        .for_each(|((name, _), result)| builder.output(name, result));
     with_weights_of(graph, &prune(&builder.finish()?)?)
 }
 

@@ -21,7 +21,11 @@ pub(super) fn residuals(step: &Graph, scan: &Scan) -> Vec<Value> {
         count if Some(count) > largest || is_stack(step, value) => NEVER,
         count => count * (SAVE + step.ty(value).dtype.size() as Cost),
     };
-    let cut = Cut { graph: step, cost_to_compute: &|id| arithmetic(step, id), cost_to_keep: &cost_to_keep };
+    let cut = Cut {
+        graph: step,
+        cost_to_compute: &|id| arithmetic(step, id),
+        cost_to_keep: &cost_to_keep,
+    };
     let results = step.outputs().skip(scan.body.outputs().len()).map(|(_, output)| output);
     let mut kept = cut.kept(&[carries, sequences].concat(), cotangents, &results.collect_vec());
     kept.retain(|value| !sequences.contains(value));

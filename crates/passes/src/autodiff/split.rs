@@ -47,7 +47,8 @@ impl<'g> Halves<'g> {
             _ => arithmetic(joint, id),
         };
         let cost_to_keep = |value| cost_to_keep(joint, value);
-        let cut = Cut { graph: joint, cost_to_compute: &cost_to_compute, cost_to_keep: &cost_to_keep };
+        let cut =
+            Cut { graph: joint, cost_to_compute: &cost_to_compute, cost_to_keep: &cost_to_keep };
         let kept = cut.kept(inputs, cotangents, &gradients.collect_vec());
 
         let mut names = Names::of(joint);
@@ -57,7 +58,8 @@ impl<'g> Halves<'g> {
         let witness = |dim: &Dim| {
             (names.fresh(format!("saved_{dim}")), Type::new(DType::F32, [0.into(), dim.clone()]))
         };
-        let witnesses = inputs.iter().flat_map(axes).filter(is_unknown).unique().map(witness).collect();
+        let witnesses =
+            inputs.iter().flat_map(axes).filter(is_unknown).unique().map(witness).collect();
         let (read_inputs, saved): (Vec<_>, Vec<_>) =
             kept.into_iter().partition(|value| matches!(joint.op(value.node), Op::Input { .. }));
         let named = |(number, value)| (names.fresh(format!("saved_{number}")), value);
@@ -85,10 +87,11 @@ impl<'g> Halves<'g> {
         let (joint, builder) = (self.joint, self.builder()?);
         let declare = |(name, value): (&str, Value)| builder.input(name, joint.ty(value).clone());
         let own = joint.inputs().take(self.model.inputs().len());
-        let mut arguments = Vec::from_iter(own.map(|(name, input)| match self.read_inputs.contains(&input) {
-            true => declare((name, input)),
-            false => builder.full(0.0, joint.ty(input)),
-        }));
+        let mut arguments =
+            Vec::from_iter(own.map(|(name, input)| match self.read_inputs.contains(&input) {
+                true => declare((name, input)),
+                false => builder.full(0.0, joint.ty(input)),
+            }));
         let saved: HashMap<_, _> =
             self.saved.iter().map(|(name, value)| (*value, declare((name, *value)))).collect();
         self.witnesses.iter().for_each(|(name, ty)| _ = builder.input(name, ty.clone()));
