@@ -34,6 +34,8 @@ mod program;
 pub use cache::Cache;
 pub use compile::Progress;
 pub use emit::Stage;
+#[doc(hidden)]
+pub use files::is_program;
 pub use files::read_npy;
 pub use gradfuse_ir::{
     Attribute, Bindings, Builder, CpuLevel, DType, Dim, Error, Graph, ReduceOp, Result, Scalar,

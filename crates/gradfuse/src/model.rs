@@ -73,6 +73,13 @@ impl Model {
         self.with_graph(gradfuse_passes::gradient(&self.graph, of, &names, prefix)?)
     }
 
+    /// The output to differentiate when a user names none.
+    #[doc(hidden)]
+    pub fn default_output(&self) -> Result<&str> {
+        let first = self.graph.outputs().next();
+        first.map(|(name, _)| name).ok_or_else(|| invalid!("the model has no output"))
+    }
+
     /// The gradients alone, for several outputs at once. The result takes the model's inputs and
     /// then a cotangent for each of `of`, and gives one output for each name in `wrt`. New names
     /// are made unique, so find them by position.

@@ -19,6 +19,16 @@ pub struct Imported {
 impl Onnx {
     /// Builds the graph. An input whose value decides a shape takes that value from `values`.
     pub fn import(&self, values: &Tensors) -> Result<Imported> {
+        self.import_noting(values, &mut None)
+    }
+
+    /// The input for want of whose value [`Self::import`] fails, if that is why.
+    pub fn missing_value(&self, values: &Tensors) -> Option<String> {
+        let mut missed = None;
+        self.import_noting(values, &mut missed).err().and(missed)
+    }
+
+    fn import_noting(&self, values: &Tensors, missed: &mut Option<String>) -> Result<Imported> {
         let unsupported = self.census.unsupported_ops();
         if !unsupported.is_empty() {
             return Err(Error::Unsupported(format!("unsupported ops: {}", unsupported.join(", "))));
@@ -30,6 +40,7 @@ impl Onnx {
             let (folder, functions) = (Folder::new(values), &self.functions);
             let context = Context { builder: &builder, folder, tensors: &tensors, functions };
             let built = self.build(&context, values, &fixed_inputs);
+            *missed = context.folder.missed_input.take();
             let more = context.folder.into_fixed_inputs();
             if more.is_empty() {
                 return built.and(builder.finish()).map(|graph| Imported { graph, fixed_inputs });

@@ -1,7 +1,6 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use gradfuse_ir::invalid;
 
 use super::arguments::Source;
 use crate::Result;
@@ -27,8 +26,7 @@ pub struct Grad {
 impl Grad {
     pub fn execute(self) -> Result<String> {
         let model = self.source.load()?;
-        let first = model.graph().outputs().next().map(|(name, _)| name);
-        let of = self.of.as_deref().or(first).ok_or_else(|| invalid!("the model has no output"))?;
+        let of = self.of.as_deref().map_or_else(|| model.default_output(), Ok)?;
         model.grad(of, &self.wrt, &self.prefix)?.save(&self.output)?;
         Ok(String::new())
     }

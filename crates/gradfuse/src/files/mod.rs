@@ -39,7 +39,8 @@ fn extension(path: &Path) -> String {
     path.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase()
 }
 
-pub(crate) fn is_program(path: &Path) -> bool {
+/// Whether the name is that of a `.gfx` file.
+pub fn is_program(path: &Path) -> bool {
     extension(path) == "gfx"
 }
 

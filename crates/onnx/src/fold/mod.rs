@@ -38,14 +38,16 @@ pub(crate) struct Folder<'m> {
     pub lengths: Lengths,
     values: &'m Tensors,
     fixed_inputs: RefCell<BTreeSet<String>>,
+    /// One whose value was needed and not given.
+    pub missed_input: RefCell<Option<String>>,
     known: RefCell<HashMap<Value, Rc<Array>>>,
     unknown: RefCell<HashSet<(Value, Reach)>>,
 }
 
 impl<'m> Folder<'m> {
     pub fn new(values: &'m Tensors) -> Self {
-        let (lengths, fixed_inputs, known, unknown) = Default::default();
-        Self { lengths, values, fixed_inputs, known, unknown }
+        let (lengths, fixed_inputs, missed_input, known, unknown) = Default::default();
+        Self { lengths, values, fixed_inputs, missed_input, known, unknown }
     }
 
     pub fn into_fixed_inputs(self) -> BTreeSet<String> {
@@ -117,6 +119,7 @@ impl<'m> Folder<'m> {
 
     fn fix_input<'b>(&self, name: &str, ty: &Type) -> Result<Step<'b>> {
         let tensor = self.values.get(name).ok_or_else(|| {
+            self.missed_input.replace(Some(name.into()));
             invalid!(
                 "the value of input `{name}` is needed to compile, and none was given; \
                  `grad` and `compile` take it as --const {name}=FILE.npy"

@@ -1,0 +1,249 @@
+//! The object behind `gradfuse.Model` and the PyTorch functions.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use gradfuse::{Bindings, Device, DeviceTensor, DeviceTensors, Program, Result, Stage, Tensors};
+use gradfuse_ir::{ensure, invalid};
+use gradfuse_runtime::cuda::{Address, Lent, Stream};
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyMapping};
+use strum::VariantNames;
+
+use crate::detached::{detached, on_own_threads};
+use crate::errors::exception;
+use crate::gpu::{Card, Input, Outline};
+use crate::place::Place;
+use crate::source::Source;
+use crate::threads::Threads;
+use crate::types::{Declared, Described, describe};
+use crate::{arrays, dlpack, inputs};
+
+type Capsules<'py> = Vec<Bound<'py, PyAny>>;
+
+#[pyclass(frozen, module = "gradfuse._native")]
+pub struct Model {
+    source: Source,
+    place: Place,
+    inputs: Declared,
+}
+
+#[pymethods]
+impl Model {
+    #[staticmethod]
+    fn load(
+        py: Python,
+        path: PathBuf,
+        place: &Place,
+        constants: BTreeMap<String, Bound<PyAny>>,
+        dims: BTreeMap<String, i64>,
+    ) -> PyResult<Self> {
+        let copy = |(name, value): (&String, _)| Ok((name.clone(), inputs::constant(name, value)?));
+        let constants = constants.iter().map(copy).collect::<PyResult<_>>()?;
+        let dims: Bindings = dims.into_iter().map(|(name, length)| (name.into(), length)).collect();
+        let source = compiling(py, || Source::open(&path, constants, dims, &place.options))?;
+        Ok(Self::new(source, place))
+    }
+
+    #[staticmethod]
+    fn parse(py: Python, text: &str, place: &Place) -> PyResult<Self> {
+        Ok(Self::new(compiling(py, || gradfuse::Model::from_text(text))?, place))
+    }
+
+    fn inputs<'py>(&self, py: Python<'py>) -> PyResult<Vec<Described<'py>>> {
+        describe(py, &self.inputs)
+    }
+
+    fn outputs<'py>(&self, py: Python<'py>) -> PyResult<Vec<Described<'py>>> {
+        describe(py, &self.source.outputs().map_err(exception)?)
+    }
+
+    fn at(&self, place: &Place) -> PyResult<Self> {
+        Ok(Self::new(self.source.graph().map_err(exception)?.clone(), place))
+    }
+
+    fn grad(&self, py: Python, of: Option<&str>, wrt: Vec<String>) -> PyResult<Self> {
+        let derive = |model: &gradfuse::Model| {
+            model.grad(of.map_or_else(|| model.default_output(), Ok)?, &wrt, "grad_")
+        };
+        Ok(Self::new(self.with_graph(py, derive)?, &self.place))
+    }
+
+    fn pullback(&self, py: Python, of: Vec<String>, wrt: Vec<String>) -> PyResult<Self> {
+        Ok(Self::new(self.with_graph(py, |model| model.pullback(&of, &wrt))?, &self.place))
+    }
+
+    fn split(&self, py: Python, of: Vec<String>, wrt: Vec<String>) -> PyResult<(Self, Self)> {
+        let (forward, backward) = self.with_graph(py, |model| model.split(&of, &wrt))?;
+        Ok((Self::new(forward, &self.place), Self::new(backward, &self.place)))
+    }
+
+    /// Also gives copies of those weights, in the order of the new inputs.
+    fn with_weights_as_inputs<'py>(
+        &self,
+        py: Python<'py>,
+        weights: Vec<String>,
+    ) -> PyResult<(Self, Capsules<'py>)> {
+        let (model, values) =
+            self.with_graph(py, |model| model.with_weights_as_inputs(&weights))?;
+        let model = Self::new(model, &self.place);
+        let added = model.inputs[self.inputs.len()..].iter();
+        let copies = added.map(|(name, _)| dlpack::export(py, arrays::copy(&values[name])));
+        let copies = copies.collect::<PyResult<_>>()?;
+        Ok((model, copies))
+    }
+
+    fn save(&self, py: Python, path: PathBuf, target: Option<&str>) -> PyResult<()> {
+        self.with_graph(py, |model| {
+            if gradfuse::is_program(&path) {
+                return model.compile_to(&path, self.place.target(target)?);
+            }
+            ensure!(target.is_none(), "{}: only a .gfx program has a target", path.display());
+            model.save(&path)
+        })
+    }
+
+    fn emit(&self, py: Python, stage: &str, target: Option<&str>) -> PyResult<String> {
+        let unknown = |_| invalid!("expected a stage of {:?}, got `{stage}`", Stage::VARIANTS);
+        self.with_graph(py, |model| {
+            model.emit(stage.parse().map_err(unknown)?, self.place.target(target)?)
+        })
+    }
+
+    fn run<'py>(&self, given: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyDict>> {
+        let (py, given) = (given.py(), inputs::mapping(given)?);
+        if let (Some(gpu), Device::Cuda(number)) = (&self.place.gpu, self.place.options.device) {
+            return self.run_on_card(given, Card(gpu, number));
+        }
+        self.run_from_host(py, inputs::by_name(&self.inputs, given, inputs::input)?, given)
+    }
+
+    /// Takes and gives DLPack tensors in the host's memory, by position.
+    fn run_capsules<'py>(
+        &self,
+        py: Python<'py>,
+        given: Capsules<'py>,
+        threads: &Threads,
+    ) -> PyResult<Capsules<'py>> {
+        let inputs = inputs::by_position(&self.inputs, &given)?;
+        let (program, outputs) = detached(py, || {
+            let program = self.source.program(&self.place.options)?;
+            let outputs = program.run_on_threads(&inputs, &threads.0)?;
+            Ok((program, outputs))
+        })?;
+        in_order(&program, outputs).map(|(_, tensor)| dlpack::export(py, tensor)).collect()
+    }
+
+    /// The shapes of the outputs and the bytes of the workspace, on a GPU.
+    fn needs(&self, py: Python, shapes: Vec<Vec<usize>>) -> PyResult<(Vec<Vec<usize>>, usize)> {
+        let pairs = self.inputs.iter().zip(shapes);
+        let outlines = pairs.map(|((name, ty), shape)| (name.clone(), Outline(ty.dtype, shape)));
+        let outlines = outlines.collect();
+        let program = || self.source.program(&self.place.options);
+        let needs = detached(py, || program()?.on_gpu()?.needs(&outlines))?;
+        Ok((needs.outputs, needs.workspace_bytes))
+    }
+
+    /// Starts a run on a caller's stream, in the memory that `needs` asked for.
+    #[allow(unsafe_code)]
+    fn launch(
+        &self,
+        py: Python,
+        inputs: Vec<(Vec<usize>, Address)>,
+        outputs: Vec<Address>,
+        workspace: Address,
+        stream: Stream,
+    ) -> PyResult<()> {
+        // SAFETY: the package passes tensors of the declared dtypes, whose allocator keeps their
+        // memory for this stream.
+        detached(py, || unsafe {
+            let program = self.source.program(&self.place.options)?;
+            let program = program.on_gpu()?;
+            let gpu = program.gpu();
+            let lent = self.inputs.iter().zip(&inputs).map(|((name, ty), (shape, address))| {
+                Ok((name.clone(), DeviceTensor::lent(gpu, ty.dtype, shape, *address)?))
+            });
+            let inputs = lent.collect::<Result<_>>()?;
+            program.run_lent(&inputs, &Lent { outputs: &outputs, workspace, stream })
+        })
+    }
+}
+
+impl Model {
+    fn new(source: impl Into<Source>, place: &Place) -> Self {
+        let source = source.into();
+        Self { inputs: source.inputs(), source, place: place.clone() }
+    }
+
+    fn with_graph<T: Send>(
+        &self,
+        py: Python,
+        work: impl FnOnce(&gradfuse::Model) -> Result<T> + Send,
+    ) -> PyResult<T> {
+        compiling(py, || work(self.source.graph()?))
+    }
+
+    fn run_from_host<'py>(
+        &self,
+        py: Python<'py>,
+        mut inputs: Tensors,
+        given: &Bound<PyMapping>,
+    ) -> PyResult<Bound<'py, PyDict>> {
+        // The program refuses other values for these.
+        for name in self.source.fixed_inputs() {
+            if given.contains(name)? {
+                inputs.insert(name.into(), inputs::constant(name, &given.get_item(name)?)?);
+            }
+        }
+        let (program, outputs) = detached(py, || {
+            let program = self.source.program_for(&inputs, &self.place.options)?;
+            let outputs = program.run(&inputs)?;
+            Ok((program, outputs))
+        })?;
+        let arrays = PyDict::new(py);
+        for (name, tensor) in in_order(&program, outputs) {
+            arrays.set_item(name, arrays::export(py, tensor)?)?;
+        }
+        Ok(arrays)
+    }
+
+    /// The outputs stay on the card if any input is there.
+    fn run_on_card<'py>(
+        &self,
+        given: &Bound<'py, PyMapping>,
+        card: Card,
+    ) -> PyResult<Bound<'py, PyDict>> {
+        let py = given.py();
+        let inputs: Vec<_> =
+            inputs::by_name(&self.inputs, given, |name, ty, value| card.input(name, ty, value))?;
+        let (mut host, mut lent) = (Tensors::new(), DeviceTensors::new());
+        for (name, input) in &inputs {
+            match input {
+                Input::Host(tensor) => drop(host.insert(name.clone(), tensor.clone())),
+                Input::Lent(tensor, _) => drop(lent.insert(name.clone(), tensor.clone())),
+            }
+        }
+        if lent.is_empty() {
+            return self.run_from_host(py, host, given);
+        }
+        let (program, outputs) = detached(py, || {
+            let program = self.source.program(&self.place.options)?;
+            let outputs = card.run(&program, &host, lent)?;
+            Ok((program, outputs))
+        })?;
+        let arrays = PyDict::new(py);
+        in_order(&program, outputs).try_for_each(|(name, array)| arrays.set_item(name, array))?;
+        Ok(arrays)
+    }
+}
+
+fn compiling<T: Send>(py: Python, work: impl FnOnce() -> Result<T> + Send) -> PyResult<T> {
+    detached(py, || on_own_threads(work))
+}
+
+fn in_order<T>(
+    program: &Program,
+    mut outputs: BTreeMap<String, T>,
+) -> impl Iterator<Item = (&str, T)> {
+    program.outputs().filter_map(move |(name, _)| Some((name, outputs.remove(name)?)))
+}

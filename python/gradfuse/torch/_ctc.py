@@ -1,0 +1,162 @@
+"""CTC loss with PyTorch's arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Union
+
+import torch
+from torch import Tensor
+
+from .._errors import DTypeError, InvalidError
+from ._op import define
+from ._text import Call
+
+Lengths = Union[Tensor, Sequence[int], int]
+
+_ONNX_NODE = "gradfuse::CTCLoss"
+
+
+def ctc_loss(
+    log_probs: Tensor,
+    targets: Tensor,
+    input_lengths: Lengths,
+    target_lengths: Lengths,
+    blank: int = 0,
+    reduction: str = "mean",
+    zero_infinity: bool = False,
+) -> Tensor:
+    """`torch.nn.functional.ctc_loss`, which applies `log_softmax` itself and so takes logits too.
+
+    A sample with no alignment has an infinite loss and a gradient of 0.
+    """
+    if log_probs.dim() not in (2, 3) or targets.dim() not in (1, 2):
+        raise InvalidError(
+            "expected log_probs [T, N, C] or [T, C], and targets [N, S] or concatenated; "
+            f"got {log_probs.dim()} and {targets.dim()} axes"
+        )
+    is_batched = log_probs.dim() == 3
+    scores = log_probs if is_batched else log_probs.unsqueeze(1)
+    frames = _lengths("input_lengths", input_lengths).to(scores.device)
+    lengths, labels = _lengths("target_lengths", target_lengths), _indices(targets)
+    if labels.dim() == 1 and is_batched:
+        labels, lengths = _padded(labels, lengths, scores.shape[0])
+    elif labels.dim() == 1:
+        labels = labels.unsqueeze(0)
+    tensors = (scores, labels.to(scores.device), frames, lengths.to(scores.device))
+    compute = _export if torch.onnx.is_in_onnx_export() else _op
+    loss: Tensor = compute(*tensors, blank, reduction, zero_infinity)
+    return loss if is_batched or reduction != "none" else loss.squeeze(0)
+
+
+class CTCLoss(torch.nn.CTCLoss):
+    """`torch.nn.CTCLoss`, computed by `ctc_loss`."""
+
+    def forward(
+        self, log_probs: Tensor, targets: Tensor, input_lengths: Lengths, target_lengths: Lengths
+    ) -> Tensor:
+        options = (self.blank, self.reduction, self.zero_infinity)
+        return ctc_loss(log_probs, targets, input_lengths, target_lengths, *options)
+
+
+def _indices(tensor: Tensor) -> Tensor:
+    return tensor if tensor.dtype in (torch.int32, torch.int64) else tensor.long()
+
+
+def _lengths(name: str, given: Lengths) -> Tensor:
+    tensor = given if isinstance(given, Tensor) else torch.tensor(given)
+    if tensor.is_floating_point() and tensor.numel() > 0:
+        raise DTypeError(f"{name}: expected integers, got {tensor.dtype}")
+    return _indices(tensor if tensor.dim() == 1 else tensor.reshape(-1))
+
+
+def _padded(labels: Tensor, lengths: Tensor, frames: int) -> tuple[Tensor, Tensor]:
+    """One row for each sample of concatenated labels, and the lengths to go with them."""
+    total = labels.shape[0]
+    if torch.compiler.is_compiling() or torch.jit.is_tracing():
+        # A trace cannot know the longest label. Any that outnumbers the frames has no alignment.
+        width, kept = torch.sym_min(total, frames + 1), lengths.clamp(max=frames + 1)
+    else:
+        counts = lengths.tolist()
+        if sum(counts) != total:
+            raise InvalidError(f"target_lengths add up to {sum(counts)}, but targets has {total}")
+        width, kept = max([0, *counts]), lengths
+    starts = (lengths.cumsum(0) - lengths).to(labels.device)
+    positions = starts.unsqueeze(1) + torch.arange(width, device=labels.device)
+    # A label past the end is out of range, so that the op reports it.
+    return torch.cat([labels, labels.new_full([1], -1)])[positions.clamp(0, total)], kept
+
+
+def _compute(
+    scores: Tensor,
+    labels: Tensor,
+    frames: Tensor,
+    lengths: Tensor,
+    blank: int,
+    reduction: str,
+    zero_infinity: bool,
+) -> Tensor:
+    # Most models give [N, T, C], which callers transpose. That is read as it lies.
+    time_major = not scores.stride(1) > scores.stride(0)
+    scores, axes = (scores, "TN") if time_major else (scores.transpose(0, 1), "NT")
+    call = Call()
+    operands = [
+        call.input("log_probs", scores, [*axes, int(scores.shape[2])]),
+        call.input("targets", labels, "NS"),
+        call.input("input_lengths", frames, "N"),
+        call.input("target_lengths", lengths, "N"),
+    ]
+    (loss,) = call.apply(
+        "loss",
+        "ctc_loss",
+        *operands,
+        blank=blank,
+        time_major=time_major,
+        reduction=reduction,
+        zero_infinity=zero_infinity,
+    )
+    return loss
+
+
+def _export(*arguments: Any) -> Any:
+    *tensors, blank, reduction, zero_infinity = arguments
+    if torch.jit.is_tracing():
+        return _TracedLoss.apply(*arguments)
+    attributes = _attributes(blank, reduction, zero_infinity)
+    shape = tensors[2].shape if reduction == "none" else ()
+    dtype = tensors[0].dtype
+    return torch.onnx.ops.symbolic(
+        _ONNX_NODE, tensors, attributes, dtype=dtype, shape=shape, version=1
+    )
+
+
+def _attributes(blank: int, reduction: str, zero_infinity: bool) -> dict[str, Any]:
+    flags = {"time_major": 1, "zero_infinity": int(zero_infinity)}
+    return {"blank": blank, "reduction": reduction, **flags}
+
+
+class _TracedLoss(torch.autograd.Function):
+    """For the ONNX exporter that is built on TorchScript."""
+
+    @staticmethod
+    def forward(ctx: Any, *arguments: Any) -> Tensor:
+        # Only the type matters, and its tracer cannot follow our op.
+        scores, *_, reduction, _ = arguments
+        zeros: Tensor = scores.new_zeros(scores.shape[1:2] if reduction == "none" else ())
+        return zeros
+
+    @staticmethod
+    def symbolic(graph: Any, *arguments: Any) -> Any:
+        attributes = _attributes(*arguments[4:]).items()
+        typed = {f"{name}_{'s' if isinstance(it, str) else 'i'}": it for name, it in attributes}
+        loss = graph.op(_ONNX_NODE, *arguments[:4], **typed)
+        shape = [None] if arguments[5] == "none" else []
+        return loss.setType(arguments[0].type().with_sizes(shape))
+
+
+_op = define(
+    "ctc_loss(Tensor log_probs, Tensor targets, Tensor input_lengths, Tensor target_lengths, "
+    "int blank, str reduction, bool zero_infinity) -> Tensor",
+    _compute,
+    autocast=["cpu", "cuda"],
+)

@@ -1,0 +1,104 @@
+"""Graphs by key, since an op's arguments can be text but no object.
+
+A key is that of a root, followed by the steps that derive a graph from it. So a backward pass that
+PyTorch takes from its cache on disk finds its graph, though this process has never derived it.
+"""
+
+from __future__ import annotations
+
+import functools
+import weakref
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from .. import _native
+from .._errors import InvalidError
+from ._signature import Port, ports
+
+_SEPARATOR = "\n#"
+
+_files: weakref.WeakValueDictionary[str, Graph] = weakref.WeakValueDictionary()
+
+
+class Step(NamedTuple):
+    """`forward`, `backward` or `pullback`, with the positions of outputs and of inputs."""
+
+    kind: str
+    of: Sequence[int]
+    wrt: Sequence[int]
+
+    def __str__(self) -> str:
+        return ";".join([self.kind, ",".join(map(str, self.of)), ",".join(map(str, self.wrt))])
+
+    @staticmethod
+    def parse(text: str) -> Step:
+        kind, of, wrt = text.split(";")
+        return Step(kind, [int(it) for it in of.split(",")], [int(it) for it in wrt.split(",")])
+
+
+class Graph:
+    """A model with all that has been derived from it or compiled for a device."""
+
+    def __init__(self, key: str, model: _native.Model, step: Step | None = None) -> None:
+        self.key, self.model, self.step = key, model, step
+        self.inputs, self.outputs = ports(model.inputs()), ports(model.outputs())
+        self._derived: dict[str, Graph] = {}
+        self._placed: dict[str, _native.Model] = {}
+
+    def derived(self, text: str) -> Graph:
+        if text not in self._derived:
+            self._derive(Step.parse(text))
+        return self._derived[text]
+
+    def on(self, device: str) -> _native.Model:
+        if device not in self._placed:
+            self._placed[device] = self.model.at(place(device))
+        return self._placed[device]
+
+    def _derive(self, step: Step) -> None:
+        of, wrt = _names(self.outputs, step.of), _names(self.inputs, step.wrt)
+        if step.kind == "pullback":
+            models = {"pullback": self.model.pullback(of, wrt)}
+        else:
+            models = dict(zip(["forward", "backward"], self.model.split(of, wrt)))
+        for kind, model in models.items():
+            made = step._replace(kind=kind)
+            self._derived[str(made)] = Graph(f"{self.key}{_SEPARATOR}{made}", model, made)
+
+
+def place(device: str = "cpu") -> _native.Place:
+    """A graph has no threads of its own, since each run is given PyTorch's."""
+    return _native.Place(device, 1, True)
+
+
+def text_key(text: str) -> str:
+    """The version is in it, since another release may save other values for the backward pass."""
+    return f"{text} # {_native.__version__}"
+
+
+def register_file(name: str, model: _native.Model) -> Graph:
+    """Its key holds while the result is alive."""
+    key = f"file {name} {_native.__version__}"
+    graph = _files[key] = Graph(key, model)
+    return graph
+
+
+def lineage(key: str) -> list[Graph]:
+    """The root first, and the graph of `key` last."""
+    root, *steps = key.split(_SEPARATOR)
+    graph = _files.get(root) if root.startswith("file ") else _parsed(root)
+    if graph is None:
+        raise InvalidError("the `gradfuse.torch.function` that this call belongs to is gone")
+    graphs = [graph]
+    for step in steps:
+        graphs.append(graphs[-1].derived(step))
+    return graphs
+
+
+@functools.cache
+def _parsed(text: str) -> Graph:
+    return Graph(text, _native.Model.parse(text, place()))
+
+
+def _names(among: Sequence[Port], positions: Sequence[int]) -> list[str]:
+    return [among[position].name for position in positions]

@@ -1,0 +1,123 @@
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import pytest
+
+import gradfuse
+
+SQUARES = """gradfuse 1
+input x: f32[N, 2]
+output loss = sum(x * x, axes=[0, 1], keep_dims=false)
+output double = x * 2
+"""
+
+X = np.array([[1, 2], [3, 4]], np.float32)
+
+
+@pytest.fixture
+def reshape(tmp_path):
+    """A model whose input decides a shape."""
+    text = """<ir_version: 8, opset_import: ["": 17]>
+    g (float[4] x, int64[2] shape) => (float[A, B] y) { y = Reshape(x, shape) }"""
+    onnx.save(onnx.parser.parse_model(text), tmp_path / "reshape.onnx")
+    return tmp_path / "reshape.onnx"
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda-sim"])
+def test_a_run_gives_the_outputs_in_order(device):
+    outputs = gradfuse.parse(SQUARES, device).run({"x": X, "other": None})
+    assert list(outputs) == ["loss", "double"]
+    assert (outputs["loss"].shape, outputs["loss"]) == ((), 30)
+    np.testing.assert_array_equal(outputs["double"], 2 * X, strict=True)
+
+
+def test_types_show_open_dims_as_text():
+    model = gradfuse.parse(SQUARES)
+    assert model.inputs == {"x": ("float32", ("N", 2))}
+    assert model.outputs["loss"] == gradfuse.TensorType("float32", ())
+
+
+def test_one_compilation_serves_all_lengths(compilations):
+    model, before = gradfuse.parse("gradfuse 1\ninput x: f32[N]\noutput y = x * 7"), compilations()
+    for length in [3, 0, 1, 1000]:
+        assert model.run({"x": np.ones(length, np.float32)})["y"].sum() == 7 * length
+    assert compilations() == before + 1
+
+
+def test_gradients_are_of_the_first_output_by_default():
+    model = gradfuse.parse(SQUARES)
+    np.testing.assert_array_equal(model.grad(wrt=["x"]).run({"x": X})["grad_x"], 2 * X)
+    outputs = model.grad("*", of="double").run({"x": X, "seed_double": X + 1})
+    np.testing.assert_array_equal(outputs["grad_x"], 2 * X + 2)
+
+
+@pytest.mark.parametrize("name", ["saved.gf", "saved.gfx", "SAVED.GFX"])
+@pytest.mark.parametrize("device", ["cpu", "cuda-sim"])
+def test_what_is_saved_loads_again(tmp_path, name, device):
+    gradfuse.parse(SQUARES, device).grad(["x"]).save(tmp_path / name)
+    model = gradfuse.load(tmp_path / name, device)
+    np.testing.assert_array_equal(model.run({"x": X})["grad_x"], 2 * X)
+
+
+def test_a_saved_program_has_no_graph(tmp_path):
+    gradfuse.parse(SQUARES).save(tmp_path / "saved.gfx", target="x86-64-v3")
+    with pytest.raises(gradfuse.UnsupportedError, match="holds no graph"):
+        gradfuse.load(tmp_path / "saved.gfx").grad("x")
+
+
+def test_dims_can_be_fixed(tmp_path):
+    (tmp_path / "model.gf").write_text(SQUARES)
+    assert gradfuse.load(tmp_path / "model.gf", dims={"N": 5}).inputs["x"].shape == (5, 2)
+
+
+@pytest.mark.parametrize("stage", ["graph", "optimized", "kernels", "ptx"])
+def test_emit_gives_what_the_command_line_prints(tmp_path, stage):
+    path = tmp_path / "model.gf"
+    path.write_text(SQUARES)
+    command = [sys.executable, "-m", "gradfuse", "compile", path, "--emit", stage]
+    assert gradfuse.load(path).emit(stage) == subprocess.check_output(command, text=True)
+
+
+def test_an_input_that_decides_a_shape_compiles_for_each_value(reshape):
+    model = gradfuse.load(reshape)
+    for shape in [(1, 4), (2, 2), (1, 4)]:
+        assert model.run({"x": X.ravel(), "shape": np.array(shape)})["y"].shape == shape
+    with pytest.raises(ValueError, match="give it to `load` as constants"):
+        model.grad("x")
+
+
+def test_a_constant_refuses_another_value(reshape):
+    model = gradfuse.load(reshape, constants={"shape": np.array([4, 1])})
+    assert model.run({"x": X.ravel()})["y"].shape == (4, 1)
+    with pytest.raises(ValueError, match="`shape` decides a shape"):
+        model.run({"x": X.ravel(), "shape": np.array([2, 2])})
+
+
+@pytest.mark.parametrize(
+    ("action", "error", "message"),
+    [
+        (lambda it: it.run({}), ValueError, r"input `x` of type f32\[N, 2\] is missing"),
+        (lambda it: it.run([X]), TypeError, "expected a dict of inputs, got list"),
+        (lambda it: it.run({"x": X.astype(float)}), TypeError, "input `x`: expected f32.*got f64"),
+        (lambda it: it.run({"x": X.astype(str)}), TypeError, "input `x`.*got the dtype <U"),
+        (lambda it: it.run({"x": [1.0]}), TypeError, "input `x`.*got list, which is no array"),
+        (lambda it: it.run({"x": X[:, :1]}), ValueError, r"got f32\[2, 1\]"),
+        (lambda it: it.grad(["z"]), ValueError, "no float input or weight matches `z`"),
+        (lambda it: it.emit("ir"), ValueError, "expected a stage of.*kernels"),
+        (lambda it: it.save("a.gf", "sm_80"), ValueError, "only a .gfx program has a target"),
+        (lambda _: gradfuse.parse(SQUARES, "tpu"), ValueError, "tpu"),
+        (lambda _: gradfuse.parse(SQUARES, threads=0), ValueError, "threads: expected 1 or more"),
+        (lambda _: gradfuse.parse("gradfuse 1\noutput y = z"), ValueError, "`z`"),
+    ],
+)
+def test_errors_are_exceptions_that_name_the_cause(action, error, message):
+    with pytest.raises(error, match=message) as raised:
+        action(gradfuse.parse(SQUARES))
+    assert isinstance(raised.value, gradfuse.Error)
+
+
+def test_a_missing_file_is_pythons_own_error(tmp_path):
+    with pytest.raises(FileNotFoundError, match="absent.onnx"):
+        gradfuse.load(tmp_path / "absent.onnx")

@@ -1,0 +1,41 @@
+import onnx
+import pytest
+import torch
+from torch.testing import assert_close
+
+import gradfuse
+import gradfuse.torch
+
+NAMES = ["x", "labels", "frames", "lengths"]
+
+
+class Recognizer(torch.nn.Module):
+    def __init__(self, reduction):
+        super().__init__()
+        self.linear, self.loss = torch.nn.Linear(4, 6), gradfuse.torch.CTCLoss(5, reduction)
+
+    def forward(self, x, labels, frames, lengths):
+        logits = self.linear(gradfuse.torch.layer_norm(x, [4]))
+        return self.loss(logits.log_softmax(-1).transpose(0, 1), labels, frames, lengths)
+
+
+def batch(size, length, is_concatenated):
+    labels = torch.randint(0, 5, (size * 3,) if is_concatenated else (size, 3))
+    return torch.randn(size, length, 4), labels, torch.full([size], length), torch.full([size], 3)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("dynamo", [True, False])
+@pytest.mark.parametrize(("reduction", "is_concatenated"), [("mean", False), ("none", True)])
+def test_an_exported_model_has_our_node_and_runs(tmp_path, dynamo, reduction, is_concatenated):
+    torch.manual_seed(0)
+    model, path = Recognizer(reduction).eval(), tmp_path / "model.onnx"
+    axes = [{0: "N", 1: "T"}, {0: "S" if is_concatenated else "N"}, {0: "N"}, {0: "N"}]
+    open_dims = {"dynamic_shapes": axes} if dynamo else {"dynamic_axes": dict(zip(NAMES, axes))}
+    example = batch(2, 9, is_concatenated)
+    torch.onnx.export(model, example, path, input_names=NAMES, dynamo=dynamo, **open_dims)
+    assert ("gradfuse", "CTCLoss") in [(it.domain, it.op_type) for it in onnx.load(path).graph.node]
+
+    inputs = batch(5, 14, is_concatenated)
+    (loss,) = gradfuse.load(path).run(dict(zip(NAMES, inputs))).values()
+    assert_close(torch.from_numpy(loss), model(*inputs))

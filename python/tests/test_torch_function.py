@@ -1,0 +1,96 @@
+import copy
+import pickle
+
+import onnx
+import pytest
+import torch
+from torch._dynamo.testing import CompileCounterWithBackend
+from torch.testing import assert_close
+
+import gradfuse
+import gradfuse.torch
+from cases import with_gradients
+
+TWO_OUTPUTS = """gradfuse 1
+input x: f64[N, T]
+input y: f64[N, T]
+output product = tanh(x) * y
+output halved = exp(x[:, ::2])
+output is_less = x < y
+"""
+
+
+@pytest.fixture
+def two_outputs(tmp_path):
+    (tmp_path / "model.gf").write_text(TWO_OUTPUTS)
+    return gradfuse.torch.function(tmp_path / "model.gf")
+
+
+@pytest.fixture
+def linear(tmp_path):
+    text = """<ir_version: 8, opset_import: ["": 17]>
+    g (float[N, 2] x) => (float[N, 2] y) <float[2, 2] w = {1, 2, 3, 4}, float[2] b = {5, 6}> {
+        product = MatMul(x, w)
+        y = Add(product, b)
+    }"""
+    onnx.save(onnx.parser.parse_model(text), tmp_path / "linear.onnx")
+    return tmp_path / "linear.onnx"
+
+
+def pair(*shape):
+    torch.manual_seed(0)
+    return [torch.randn(shape, dtype=torch.float64, requires_grad=True) for _ in range(2)]
+
+
+def test_inputs_go_by_position_or_by_name(two_outputs):
+    x, y = pair(2, 5)
+    expected = (x.tanh() * y, x[:, ::2].exp(), x < y)
+    assert_close(two_outputs(x, y), expected)
+    assert_close(two_outputs(y=y, x=x), expected)
+    with pytest.raises(gradfuse.InvalidError, match=r"expected the inputs \['x', 'y'\]"):
+        two_outputs(x, z=y)
+    with pytest.raises(TypeError, match="input `y`: expected torch.float64"):
+        two_outputs(x, y.float())
+
+
+def test_derivatives_of_each_output_and_of_all(two_outputs):
+    inputs = pair(2, 3)
+    assert torch.autograd.gradcheck(two_outputs, inputs)
+    assert torch.autograd.gradcheck(lambda *it: sum(y.sum() for y in two_outputs(*it)), inputs)
+    assert torch.autograd.gradgradcheck(lambda *it: two_outputs(*it)[:2], inputs)
+
+
+def test_torch_compile_follows_dims_that_are_formulas(two_outputs):
+    def total(x, y):
+        product, halved, _ = two_outputs(x, y=y)
+        return product[:, ::2] + halved
+
+    backend = CompileCounterWithBackend("aot_eager")
+    compiled = torch.compile(total, backend=backend, fullgraph=True, dynamic=True)
+    for inputs in [pair(2, 7), pair(5, 12)]:
+        assert_close(with_gradients(compiled, inputs), with_gradients(total, inputs))
+    assert backend.frame_count == 1
+
+
+def test_chosen_weights_train(linear):
+    model = gradfuse.torch.function(linear, train="w")
+    assert model.weight_names == ["w"]
+    model(torch.ones(3, 2)).sum().backward()
+    torch.optim.SGD(model.parameters(), lr=1).step()
+    assert model(torch.eye(2)).tolist() == [[3, 5], [5, 7]]
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda it: pickle.loads(pickle.dumps(it))])
+def test_a_copy_has_the_trained_weights_for_itself(linear, duplicate):
+    model = gradfuse.torch.function(linear, train="*")
+    model.weights[1].data.zero_()
+    other = duplicate(model)
+    model.weights[0].data.zero_()
+    del model
+    assert other(torch.eye(2)).tolist() == [[1, 2], [3, 4]]
+
+
+def test_autocast_casts_to_the_graphs_dtypes(linear):
+    with torch.autocast("cpu"):
+        y = gradfuse.torch.function(linear)(torch.eye(2) @ torch.eye(2))
+    assert_close(y, torch.tensor([[6.0, 8], [8, 10]]))
