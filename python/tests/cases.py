@@ -38,7 +38,7 @@ def last(x):
 
 
 def frozen(f, x, weight, bias):
-    mean, variance = torch.arange(4).to(x.dtype), torch.arange(1, 5).to(x.dtype)
+    mean, variance = torch.arange(4).to(bias.dtype), torch.arange(1, 5).to(bias.dtype)
     return f.batch_norm(x, mean, variance, weight, bias)
 
 

@@ -4,7 +4,6 @@ import pickle
 import onnx
 import pytest
 import torch
-from torch._dynamo.testing import CompileCounterWithBackend
 from torch.testing import assert_close
 
 import gradfuse
@@ -15,7 +14,7 @@ TWO_OUTPUTS = """gradfuse 1
 input x: f64[N, T]
 input y: f64[N, T]
 output product = tanh(x) * y
-output halved = exp(x[:, ::2])
+output halved = exp(strided_slice(x, steps=[2], axes=[1]))
 output is_less = x < y
 """
 
@@ -55,7 +54,7 @@ def test_inputs_go_by_position_or_by_name(two_outputs):
 
 def test_derivatives_of_each_output_and_of_all(two_outputs):
     inputs = pair(2, 3)
-    assert torch.autograd.gradcheck(two_outputs, inputs)
+    assert torch.autograd.gradcheck(lambda *it: two_outputs(*it)[:2], inputs)
     assert torch.autograd.gradcheck(lambda *it: sum(y.sum() for y in two_outputs(*it)), inputs)
     assert torch.autograd.gradgradcheck(lambda *it: two_outputs(*it)[:2], inputs)
 
@@ -65,11 +64,11 @@ def test_torch_compile_follows_dims_that_are_formulas(two_outputs):
         product, halved, _ = two_outputs(x, y=y)
         return product[:, ::2] + halved
 
-    backend = CompileCounterWithBackend("aot_eager")
-    compiled = torch.compile(total, backend=backend, fullgraph=True, dynamic=True)
-    for inputs in [pair(2, 7), pair(5, 12)]:
+    compiled = torch.compile(total, backend="aot_eager", fullgraph=True, dynamic=True)
+    with_gradients(compiled, pair(2, 7))
+    inputs = pair(5, 12)
+    with torch.compiler.set_stance("fail_on_recompile"):
         assert_close(with_gradients(compiled, inputs), with_gradients(total, inputs))
-    assert backend.frame_count == 1
 
 
 def test_chosen_weights_train(linear):

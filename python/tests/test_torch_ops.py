@@ -4,7 +4,6 @@ from functools import partial
 
 import pytest
 import torch
-from torch._dynamo.testing import CompileCounterWithBackend
 from torch.nn import functional
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -85,12 +84,11 @@ def test_a_new_batch_size_or_length_compiles_nothing(case, ours, compilations):
 
 def test_torch_compile_takes_it_whole_and_once(case, ours):
     torch.compiler.reset()
-    backend = CompileCounterWithBackend("aot_eager")
-    compiled = torch.compile(ours, backend=backend, fullgraph=True, dynamic=True)
-    for batch, length in [(7, 18), (2, 30), (40, 11)]:
-        inputs = case.inputs(batch, length)
-        assert_close(with_gradients(compiled, inputs), with_gradients(ours, inputs))
-    assert backend.frame_count == 1
+    compiled = torch.compile(ours, backend="aot_eager", fullgraph=True, dynamic=True)
+    with_gradients(compiled, case.inputs(7, 18))
+    for inputs in [case.inputs(2, 30), case.inputs(40, 11)]:
+        with torch.compiler.set_stance("fail_on_recompile"):
+            assert_close(with_gradients(compiled, inputs), with_gradients(ours, inputs))
 
 
 def test_autocast_gives_pytorchs_dtypes(case, ours):

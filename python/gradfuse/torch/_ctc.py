@@ -75,7 +75,8 @@ def _padded(labels: Tensor, lengths: Tensor, frames: int) -> tuple[Tensor, Tenso
     total = labels.shape[0]
     if torch.compiler.is_compiling() or torch.jit.is_tracing():
         # A trace cannot know the longest label. Any that outnumbers the frames has no alignment.
-        width, kept = torch.sym_min(total, frames + 1), lengths.clamp(max=frames + 1)
+        shorter: Any = torch.minimum if torch.jit.is_tracing() else torch.sym_min
+        width, kept = shorter(total, frames + 1), lengths.clamp(max=frames + 1)
     else:
         counts = lengths.tolist()
         if sum(counts) != total:

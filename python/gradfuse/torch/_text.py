@@ -39,8 +39,8 @@ class Call:
         self, results: str, op: str, *operands: str, constant: int = 0, **attributes: object
     ) -> list[torch.Tensor]:
         settings = [f"{name}={_literal(value)}" for name, value in attributes.items()]
-        line = f"output {results} = {op}({', '.join([*operands, *settings])})"
-        return apply(text_key("\n".join([*self._lines, line])), self._tensors, constant)
+        lines = [f"{results} = {op}({', '.join([*operands, *settings])})", f"output {results}"]
+        return apply(text_key("\n".join(self._lines + lines)), self._tensors, constant)
 
 
 def open_dims(count: int) -> list[object]:
