@@ -1,5 +1,6 @@
 # make demo        compile a model's gradient, show its kernels and run it
 # make test        run every test
+# make wheel       build the Python package into target/wheels
 # make snapshots   write the snapshots under tests/snapshots again
 # make gpu-bundle  pack target/gradfuse-gpu.tar.xz, which checks and times a GPU that has no Rust
 # make build       build target/release/gradfuse
@@ -18,10 +19,15 @@ PTXAS := nvidia/cuda_nvcc/bin/ptxas
 PTXAS_PACKAGE_cu11 := nvidia-cuda-nvcc-cu11==11.7.99
 PTXAS_PACKAGE_cu12 := nvidia-cuda-nvcc-cu12==12.9.86
 
+VENV := target/tools/venv
+# PyTorch takes gigabytes, which uv installs several times as fast as pip.
+INSTALL := $(VENV)/bin/uv pip install --quiet --python $(VENV)
+WHEELS ?= target/wheels
+
 BUNDLE := target/gradfuse-gpu
 MOST_BUNDLE_MIB := 40
 
-.PHONY: build demo test snapshots gpu-bundle llvm static-llvm
+.PHONY: build demo test rust-test python-test wheel snapshots gpu-bundle llvm static-llvm
 
 build: llvm
 	cargo build $(CARGO_FLAGS) --bins --examples
@@ -37,10 +43,32 @@ demo: build
 	$(GRADFUSE) check target/demo/grad.gf --inputs target/demo/inputs.safetensors
 	$(GRADFUSE) run target/demo/grad.gf --inputs target/demo/inputs.safetensors
 
-test: llvm target/tools/cu11/$(PTXAS) target/tools/cu12/$(PTXAS)
+test: rust-test python-test
+
+rust-test: llvm target/tools/cu11/$(PTXAS) target/tools/cu12/$(PTXAS)
 	PTXAS_OLD="$(CURDIR)/target/tools/cu11/$(PTXAS)" \
 	PTXAS_NEW="$(CURDIR)/target/tools/cu12/$(PTXAS)" \
 	cargo test --locked --workspace
+
+# They run on the installed wheel, and the CUDA ones on the stand-in driver that the Rust tests build.
+python-test: rust-test $(VENV)/has-test-tools
+	$(MAKE) wheel PROFILE=dev WHEELS=target/test-wheels
+	$(INSTALL) --reinstall --no-deps target/test-wheels/*.whl
+	$(VENV)/bin/python -B -m pytest --quiet --numprocesses 2 --dist loadfile
+
+wheel: static-llvm $(VENV)/has-maturin
+	rm -f $(WHEELS)/gradfuse-*.whl
+	PATH="$(CURDIR)/$(VENV)/bin:$$PATH" maturin build --profile $(PROFILE) --out $(WHEELS)
+
+$(VENV)/has-maturin:
+	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || { $(call apt_install,python3-venv); }
+	$(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet --disable-pip-version-check uv 'maturin[patchelf]'
+	touch $@
+
+$(VENV)/has-test-tools: $(VENV)/has-maturin python/tests/requirements.txt
+	$(INSTALL) --requirements python/tests/requirements.txt
+	touch $@
 
 snapshots: llvm
 	rm -f tests/snapshots/*

@@ -84,7 +84,8 @@ def workloads() -> Iterator[tuple[str, Callable[[], Workload]]]:
 
 def median_ms(step: Callable[[], object]) -> float:
     step()
-    times, end = [], time.perf_counter() + ROUND_SECONDS
+    times: list[float] = []
+    end = time.perf_counter() + ROUND_SECONDS
     while time.perf_counter() < end or len(times) < 3:
         times.append(timeit.timeit(step, number=1))
     return 1e3 * statistics.median(times)

@@ -51,9 +51,9 @@ def main(path: str) -> None:
         run = nn.parallel.DistributedDataParallel(model)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.05, momentum=0.9)
     for step in range(1, STEPS + 1):
-        features, *targets = (tensor[rank::processes] for tensor in make_batch(sounds))
+        features, labels, frames, lengths = (it[rank::processes] for it in make_batch(sounds))
         # The mean of the shares' means is that of the batch, and DDP averages the gradients.
-        loss = gradfuse.torch.ctc_loss(run(features).transpose(0, 1), *targets)
+        loss = gradfuse.torch.ctc_loss(run(features).transpose(0, 1), labels, frames, lengths)
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()

@@ -1,12 +1,12 @@
 from collections.abc import Mapping, Sequence
-from typing import Any, Union, final
+from typing import Any, final
 
 import numpy.typing as npt
 from typing_extensions import TypeAlias
 
 __version__: str
 
-_Formula: TypeAlias = Union[int, str, tuple[str, list[_Formula]]]
+_Formula: TypeAlias = int | str | tuple[str, list[_Formula]]
 _Described: TypeAlias = tuple[str, str, list[tuple[str, _Formula]]]
 
 def main(arguments: Sequence[str]) -> int: ...

@@ -113,7 +113,8 @@ def test_inductor_finds_the_backward_pass_in_a_later_process(python):
         import gradfuse.torch as gf
 
         def loss(x, weight, labels, frames, lengths):
-            return gf.ctc_loss(gf.layer_norm(x, [5], weight).transpose(0, 1), labels, frames, lengths)
+            logits = gf.layer_norm(x, [5], weight)
+            return gf.ctc_loss(logits.transpose(0, 1), labels, frames, lengths)
 
         x, weight = torch.randn(3, 9, 5, requires_grad=True), torch.rand(5, requires_grad=True)
         inputs = x, weight, torch.randint(1, 5, (3, 2)), torch.full([3], 9), torch.full([3], 2)

@@ -6,6 +6,7 @@ import math
 import statistics
 import time
 from collections.abc import Callable
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -36,13 +37,15 @@ def torch_forward(workload: str, peer: str, inputs: dict[str, Tensor]) -> Callab
 
     # PyTorch gives cuDNN the labels that are i32, joined and on the host, and keeps the others.
     labels = inputs["labels"].flatten().cpu() if peer == "cuDNN" else inputs["labels"].long()
-    frames, lengths = inputs["frames"].tolist(), inputs["lengths"].tolist()
+    # PyTorch takes lists, though its types do not say so.
+    frames: Any = inputs["frames"].tolist()
+    lengths: Any = inputs["lengths"].tolist()
 
     def ctc(x: Tensor) -> Tensor:
         # Neither of its CTC kernels takes 16-bit floats.
         scores = x.transpose(0, 1).log_softmax(-1, torch.promote_types(x.dtype, torch.float32))
         loss = F.ctc_loss(scores, labels, frames, lengths, reduction="none")
-        if peer == "cuDNN" and x.is_cuda and "Cudnn" not in loss.grad_fn.name():
+        if peer == "cuDNN" and x.is_cuda and "Cudnn" not in str(loss.grad_fn):
             raise Failure("PyTorch did not choose cuDNN")
         return loss.to(x.dtype)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Union
 
 import torch
@@ -15,6 +15,8 @@ from ._text import Call
 Lengths = Union[Tensor, Sequence[int], int]
 
 _ONNX_NODE = "gradfuse::CTCLoss"
+
+_is_traced: Callable[[], bool] = torch.jit.is_tracing
 
 
 def ctc_loss(
@@ -73,9 +75,9 @@ def _lengths(name: str, given: Lengths) -> Tensor:
 def _padded(labels: Tensor, lengths: Tensor, frames: int) -> tuple[Tensor, Tensor]:
     """One row for each sample of concatenated labels, and the lengths to go with them."""
     total = labels.shape[0]
-    if torch.compiler.is_compiling() or torch.jit.is_tracing():
+    if torch.compiler.is_compiling() or _is_traced():
         # A trace cannot know the longest label. Any that outnumbers the frames has no alignment.
-        shorter: Any = torch.minimum if torch.jit.is_tracing() else torch.sym_min
+        shorter: Any = torch.minimum if _is_traced() else torch.sym_min
         width, kept = shorter(total, frames + 1), lengths.clamp(max=frames + 1)
     else:
         counts = lengths.tolist()
@@ -121,7 +123,7 @@ def _compute(
 
 def _export(*arguments: Any) -> Any:
     *tensors, blank, reduction, zero_infinity = arguments
-    if torch.jit.is_tracing():
+    if _is_traced():
         return _TracedLoss.apply(*arguments)
     attributes = _attributes(blank, reduction, zero_infinity)
     shape = tensors[2].shape if reduction == "none" else ()

@@ -12,6 +12,7 @@ from torch.utils.dlpack import from_dlpack, to_dlpack
 
 from .. import _native
 from .._errors import UnsupportedError
+from . import _signature
 from ._graph import Graph
 
 _GPU_ALIGNMENT = 16
@@ -32,6 +33,7 @@ def run(graph: Graph, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
 
 def _run_on_gpu(graph: Graph, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
     """PyTorch's allocator keeps what is freed here for later work on the same stream."""
+    _signature.check(graph.inputs, tensors)  # Only addresses go further.
     first = tensors[0]
     model = graph.on(str(first.device))
     tensors = [it.clone() if it.data_ptr() % _GPU_ALIGNMENT else it for it in tensors]

@@ -7,6 +7,7 @@ PyTorch takes from its cache on disk finds its graph, though this process has ne
 from __future__ import annotations
 
 import functools
+import json
 import weakref
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -24,16 +25,8 @@ class Step(NamedTuple):
     """`forward`, `backward` or `pullback`, with the positions of outputs and of inputs."""
 
     kind: str
-    of: Sequence[int]
-    wrt: Sequence[int]
-
-    def __str__(self) -> str:
-        return ";".join([self.kind, ",".join(map(str, self.of)), ",".join(map(str, self.wrt))])
-
-    @staticmethod
-    def parse(text: str) -> Step:
-        kind, of, wrt = text.split(";")
-        return Step(kind, [int(it) for it in of.split(",")], [int(it) for it in wrt.split(",")])
+    of: tuple[int, ...]
+    wrt: tuple[int, ...]
 
 
 class Graph:
@@ -42,13 +35,13 @@ class Graph:
     def __init__(self, key: str, model: _native.Model, step: Step | None = None) -> None:
         self.key, self.model, self.step = key, model, step
         self.inputs, self.outputs = ports(model.inputs()), ports(model.outputs())
-        self._derived: dict[str, Graph] = {}
+        self._derived: dict[Step, Graph] = {}
         self._placed: dict[str, _native.Model] = {}
 
-    def derived(self, text: str) -> Graph:
-        if text not in self._derived:
-            self._derive(Step.parse(text))
-        return self._derived[text]
+    def derived(self, step: Step) -> Graph:
+        if step not in self._derived:
+            self._derive(step)
+        return self._derived[step]
 
     def on(self, device: str) -> _native.Model:
         if device not in self._placed:
@@ -63,7 +56,7 @@ class Graph:
             models = dict(zip(["forward", "backward"], self.model.split(of, wrt)))
         for kind, model in models.items():
             made = step._replace(kind=kind)
-            self._derived[str(made)] = Graph(f"{self.key}{_SEPARATOR}{made}", model, made)
+            self._derived[made] = Graph(self.key + _SEPARATOR + json.dumps(made), model, made)
 
 
 def place(device: str = "cpu") -> _native.Place:
@@ -85,7 +78,7 @@ def register_file(name: str, model: _native.Model) -> Graph:
 
 def lineage(key: str) -> list[Graph]:
     """The root first, and the graph of `key` last."""
-    root, *steps = key.split(_SEPARATOR)
+    root, steps = _split(key)
     graph = _files.get(root) if root.startswith("file ") else _parsed(root)
     if graph is None:
         raise InvalidError("the `gradfuse.torch.function` that this call belongs to is gone")
@@ -93,6 +86,12 @@ def lineage(key: str) -> list[Graph]:
     for step in steps:
         graphs.append(graphs[-1].derived(step))
     return graphs
+
+
+@functools.lru_cache(maxsize=1024)
+def _split(key: str) -> tuple[str, list[Step]]:
+    root, *steps = key.split(_SEPARATOR)
+    return root, [Step(kind, tuple(of), tuple(wrt)) for kind, of, wrt in map(json.loads, steps)]
 
 
 @functools.cache

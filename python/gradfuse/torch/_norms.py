@@ -85,11 +85,11 @@ def batch_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """`torch.nn.functional.batch_norm`."""
+    output: Tensor
     if is_in_onnx_export():
         tensors = (input, running_mean, running_var, weight, bias)
-        return functional.batch_norm(*tensors, training, momentum, eps)
-    output: Tensor
-    if training:
+        output = functional.batch_norm(*tensors, training, momentum, eps)
+    elif training:
         output, mean, variance = _batch_norm_op(input, weight, bias, eps)
         if input.numel() > 0:
             _update(running_mean, mean, momentum)

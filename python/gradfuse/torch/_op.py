@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from . import _devices, _signature
 from ._graph import Graph, Step, lineage
@@ -28,30 +29,69 @@ def define(schema: str, kernel: Callable[..., Any], autocast: Sequence[str] = ()
     return getattr(torch.ops.gradfuse, name).default
 
 
-def apply(key: str, tensors: Sequence[torch.Tensor], constant: int = 0) -> list[torch.Tensor]:
+def apply(key: str, tensors: Sequence[Tensor], constant: int = 0) -> list[Tensor]:
     """Runs a graph differentiably, but for its last `constant` outputs."""
-    graph = lineage(key)[-1]
-    _signature.check(graph.inputs, tensors)
-    count = len(graph.outputs)
-    of = [it for it in range(count - constant) if graph.outputs[it].dtype.is_floating_point]
-    wrt = [it for it, tensor in enumerate(tensors) if tensor.requires_grad]
+    graphs = lineage(key)
+    _signature.check(graphs[-1].inputs, tensors)
+    outputs = graphs[-1].outputs
+    of = tuple(at for at in range(len(outputs) - constant) if outputs[at].dtype.is_floating_point)
+    wrt = tuple(at for at, tensor in enumerate(tensors) if tensor.requires_grad)
     if of and wrt and torch.is_grad_enabled():
-        graph = graph.derived(str(Step("forward", of, wrt)))
-    return _run(graph, tensors)[:count]
+        graphs.append(graphs[-1].derived(Step("forward", of, wrt)))
+    return _run(graphs, tensors)[: len(outputs)]
 
 
-def _run(graph: Graph, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-    outputs: list[torch.Tensor] = torch.ops.gradfuse.run.default(graph.key, tensors)
+def _run(graphs: list[Graph], tensors: Sequence[Tensor]) -> list[Tensor]:
+    """Runs the last of a lineage."""
+    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
+        return list(_Recorded.apply(graphs, *tensors))
+    return _run_unrecorded(graphs[-1], tensors)
+
+
+def _run_unrecorded(graph: Graph, tensors: Sequence[Tensor]) -> list[Tensor]:
+    with torch._C._AutoDispatchBelowAutograd():
+        outputs: list[Tensor] = torch.ops.gradfuse.run.default(graph.key, tensors)
     return outputs
 
 
-def _compute(key: str, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
-    graph = lineage(key)[-1]
-    _signature.check(graph.inputs, tensors)
-    return _devices.run(graph, tensors)
+class _Recorded(torch.autograd.Function):
+    """`torch.library.register_autograd` spends longer on lists than a small norm takes."""
+
+    @staticmethod
+    def forward(ctx: Any, graphs: list[Graph], *tensors: Tensor) -> tuple[Tensor, ...]:
+        outputs, step, saved = _run_unrecorded(graphs[-1], tensors), graphs[-1].step, []
+        ctx.ran, ctx.whole = graphs[-1], graphs
+        if step is not None and step.kind == "forward":
+            ctx.whole, saved = graphs[:-1], outputs[len(graphs[-2].outputs) :]
+            ctx.mark_non_differentiable(*(it for at, it in enumerate(outputs) if at not in step.of))
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(*tensors, *saved)
+        return tuple(outputs)
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: Tensor | None) -> tuple[Tensor | None, ...]:
+        whole, tensors, needs = ctx.whole[-1], ctx.saved_tensors, ctx.needs_input_grad[1:]
+        seeds = {at: seed for at, seed in enumerate(cotangents) if seed is not None}
+        of, wrt = tuple(seeds), tuple(at for at, is_needed in enumerate(needs) if is_needed)
+        if not of:
+            return (None,) * (1 + len(needs))
+        # The saved values have no history, so a second derivative starts again from the inputs.
+        if ctx.ran.step == ("forward", of, wrt) and not torch.is_grad_enabled():
+            graph = whole.derived(Step("backward", of, wrt))
+            ports = whole.inputs + ctx.ran.outputs[len(whole.outputs) :]
+            by_name = {port.name: tensor for port, tensor in zip(ports, tensors)}
+            taken = [by_name[port.name] for port in graph.inputs[: -len(of)]]
+        else:
+            graph, taken = whole.derived(Step("pullback", of, wrt)), tensors[: len(needs)]
+        gradients = dict(zip(wrt, _run([*ctx.whole, graph], [*taken, *seeds.values()])))
+        return None, *(gradients.get(at) for at in range(len(needs)))
 
 
-def _outline(key: str, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
+def _compute(key: str, tensors: list[Tensor]) -> list[Tensor]:
+    return _devices.run(lineage(key)[-1], tensors)
+
+
+def _outline(key: str, tensors: list[Tensor]) -> list[Tensor]:
     graphs = lineage(key)
     _traced.add(graphs[0])
     inputs, outputs = graphs[-1].inputs, graphs[-1].outputs
@@ -59,40 +99,7 @@ def _outline(key: str, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
     return [tensors[0].new_empty(shape, dtype=it.dtype) for shape, it in zip(shapes, outputs)]
 
 
-def _save(ctx: Any, inputs: tuple[str, list[torch.Tensor]], output: list[torch.Tensor]) -> None:
-    key, tensors = inputs
-    ctx.graphs = lineage(key)
-    ctx.set_materialize_grads(False)
-    step = ctx.graphs[-1].step
-    ctx.is_split = step is not None and step.kind == "forward"
-    saved = output[len(ctx.graphs[-2].outputs) :] if ctx.is_split else []
-    if ctx.is_split:
-        ctx.mark_non_differentiable(*(it for at, it in enumerate(output) if at not in step.of))
-    ctx.save_for_backward(*tensors, *saved)
-
-
-def _differentiate(ctx: Any, cotangents: list[Any]) -> tuple[None, list[torch.Tensor | None]]:
-    ran = ctx.graphs[-1]
-    whole = ctx.graphs[-2] if ctx.is_split else ran
-    of = [at for at, cotangent in enumerate(cotangents) if cotangent is not None]
-    wrt = [at for at, is_needed in enumerate(ctx.needs_input_grad[1]) if is_needed]
-    seeds, tensors, count = [cotangents[at] for at in of], ctx.saved_tensors, len(whole.inputs)
-    if not of:
-        gradients = []
-    # The saved values have no history, so a second derivative starts again from the inputs.
-    elif ran.step == ("forward", of, wrt) and not torch.is_grad_enabled():
-        backward = whole.derived(str(Step("backward", of, wrt)))
-        ports = whole.inputs + ran.outputs[len(whole.outputs) :]
-        by_name = {port.name: tensor for port, tensor in zip(ports, tensors)}
-        taken = [by_name[port.name] for port in backward.inputs[: -len(seeds)]]
-        gradients = _run(backward, taken + seeds)
-    else:
-        gradients = _run(whole.derived(str(Step("pullback", of, wrt))), [*tensors[:count], *seeds])
-    by_position = dict(zip(wrt, gradients))
-    return None, [by_position.get(at) for at in range(count)]
-
-
 _library.define("run(str key, Tensor[] tensors) -> Tensor[]", tags=[torch.Tag.pt2_compliant_tag])
+_library.impl("run", lambda key, tensors: _run(lineage(key), tensors), "Autograd")
 torch.library.register_kernel("gradfuse::run", None, _compute, lib=_library)
 torch.library.register_fake("gradfuse::run", _outline, lib=_library)
-torch.library.register_autograd("gradfuse::run", _differentiate, setup_context=_save, lib=_library)

@@ -111,3 +111,17 @@ fn inspect_describes_models_even_with_unsupported_ops() {
     assert_holds(&report, &["x: f32[N, 2]", "unsupported ops:\n  Det (", "acme::Fold ("]);
     folder.fails("run odd.onnx --inputs in.safetensors", 1, &["Det", "acme::Fold"]);
 }
+
+#[test]
+fn a_saved_program_runs_as_its_model_does() {
+    let folder = Folder::new();
+    let expected = folder.outputs("model.onnx --inputs in.safetensors");
+    for (target, device) in [("cpu", "cpu"), ("x86-64-v3", "cpu"), ("sm_70", "cuda-sim")] {
+        folder.succeeds(&format!("compile model.onnx --target {target} -o model.gfx"));
+        let arguments = format!("model.gfx --inputs in.safetensors --device {device}");
+        assert_eq!(folder.outputs(&arguments), expected);
+    }
+    assert_holds(&folder.succeeds("inspect model.gfx"), &["sm_70", "f32[N, 2]"]);
+    folder.fails("grad model.gfx --wrt x -o grad.gf", 1, &["holds no graph"]);
+    folder.fails("compile model.onnx -o model.bin", 1, &["ends in .gfx"]);
+}

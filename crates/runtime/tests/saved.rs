@@ -1,0 +1,111 @@
+//! Programs that a release has saved must load for ever. Never write these files again.
+//!
+//! `v1_cpu.gfx` and `v1_gpu.gfx` compute `y = reshape((x @ w)[rows], shape)`, where `w` counts from
+//! 0 in 32 rows of 32, and `shape` was fixed at `[-1, 16]`. So they have open dims, weights that are
+//! prepared on loading, a check and a fixed input.
+
+use std::{fs, thread};
+
+use gradfuse_runtime::{CpuLevel, DType, Device, LoadOptions, Program, Tensor, Tensors};
+
+const CPU: &str = "tests/saved/v1_cpu.gfx";
+const GPU: &str = "tests/saved/v1_gpu.gfx";
+
+fn integers(values: &[i64]) -> Tensor {
+    Tensor::from_values(DType::I64, &[values.len()], values.iter().copied()).unwrap()
+}
+
+/// `x` has the first rows of the identity, and so picks rows of `w`.
+fn inputs(count: usize, rows: &[i64]) -> Tensors {
+    let ones = (0..count * 32).map(|at| f64::from(at / 32 == at % 32));
+    let x = Tensor::from_values(DType::F32, &[count, 32], ones).unwrap();
+    [("x".into(), x), ("rows".into(), integers(rows))].into()
+}
+
+fn assert_runs(program: &Program, count: usize) {
+    let rows = [count as i64 - 1, 0];
+    let picked = rows.iter().flat_map(|row| (32 * row..32 * (row + 1)).map(|it| it as f64));
+    let expected = Tensor::from_values(DType::F32, &[4, 16], picked).unwrap();
+    assert_eq!(program.run(&inputs(count, &rows)).unwrap()["y"], expected);
+}
+
+fn assert_whole(program: &Program) {
+    [1, 7, 32].into_iter().for_each(|count| assert_runs(program, count));
+    let error = program.run(&inputs(2, &[5])).unwrap_err().to_string();
+    assert!(error.contains('5'), "{error}");
+    let mut other = inputs(2, &[0]);
+    other.insert("shape".into(), integers(&[-1, 8]));
+    assert!(program.run(&other).unwrap_err().to_string().contains("`shape` decides a shape"));
+}
+
+fn refusal(bytes: &[u8], options: impl Into<LoadOptions>) -> String {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, bytes).unwrap();
+    Program::load(&file, options).unwrap_err().to_string()
+}
+
+/// The file under another first line, with a checksum that fits.
+fn retitled(path: &str, title: &str) -> Vec<u8> {
+    let mut bytes = fs::read(path).unwrap();
+    bytes.splice(..48, format!("{:\0<48}", format!("gradfuse program {title}\n")).bytes());
+    let (contents, checksum) = bytes.split_last_chunk_mut().unwrap();
+    *checksum = blake3::hash(contents).into();
+    bytes
+}
+
+#[test]
+fn version_1_runs_on_the_cpu() {
+    assert_whole(&Program::load(CPU, Device::Cpu).unwrap());
+}
+
+#[test]
+#[cfg(feature = "cuda-sim")]
+fn version_1_runs_on_a_gpu_unless_that_is_too_old() {
+    assert_whole(&Program::load(GPU, Device::CudaSim).unwrap());
+    assert!(refusal(&retitled(GPU, "1 sm_120"), Device::CudaSim).contains("needs an sm_120 GPU"));
+}
+
+#[test]
+fn many_threads_run_one_program_at_their_own_lengths() {
+    let program = &Program::load(CPU, Device::Cpu).unwrap();
+    thread::scope(|scope| {
+        for first in 1..=8 {
+            scope.spawn(move || {
+                (first..first + 200).for_each(|it| assert_runs(program, 1 + it % 32))
+            });
+        }
+    });
+}
+
+#[test]
+fn any_damage_is_found() {
+    let whole = fs::read(CPU).unwrap();
+    for at in (0..64).chain((64..whole.len()).step_by(61)).chain([whole.len() - 1]) {
+        let mut flipped = whole.clone();
+        flipped[at] ^= 0x40;
+        let error = refusal(&flipped, Device::Cpu);
+        assert!(error.contains("damaged") || error.contains("not a compiled program"), "{error}");
+        assert!(refusal(&whole[..at], Device::Cpu).contains("truncated"));
+    }
+}
+
+#[test]
+fn a_newer_format_is_named() {
+    assert!(
+        refusal(&retitled(CPU, "99 x86-64-v3"), Device::Cpu).contains("format 99, which is newer")
+    );
+}
+
+#[test]
+fn a_cpu_without_the_instructions_is_told_what_to_compile_for() {
+    let mut options = LoadOptions::default();
+    options.cpu_level = Some("x86-64-v3".parse::<CpuLevel>().unwrap());
+    let error = refusal(&retitled(CPU, "1 x86-64-v4"), options);
+    assert!(error.contains("needs an x86-64-v4 CPU") && error.ends_with("target x86-64-v3"));
+}
+
+#[test]
+fn the_wrong_kind_of_device_is_named() {
+    assert!(refusal(&fs::read(GPU).unwrap(), Device::Cpu).contains("give the device cuda"));
+    assert!(refusal(&fs::read(CPU).unwrap(), Device::Cuda(0)).contains("give the device cpu"));
+}
