@@ -99,7 +99,7 @@ fn a_newer_format_is_named() {
 #[test]
 fn a_cpu_without_the_instructions_is_told_what_to_compile_for() {
     let mut options = LoadOptions::default();
-    options.cpu_level = Some("x86-64-v3".parse::<CpuLevel>().unwrap());
+    options.cpu_level = Some(CpuLevel::Avx2);
     let error = refusal(&retitled(CPU, "1 x86-64-v4"), options);
     assert!(error.contains("needs an x86-64-v4 CPU") && error.ends_with("target x86-64-v3"));
 }
