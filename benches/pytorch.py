@@ -78,7 +78,7 @@ def workloads() -> Iterator[tuple[str, Callable[[], Workload]]]:
     ]:
         label = f"{name} | {' x '.join(map(str, shape))}"
         yield label, partial(norm, name, shape, torch.contiguous_format)
-        if len(shape) == 4:
+        if len(shape) == 4 and name != "instance_norm":
             yield f"{label}, channels last", partial(norm, name, shape, torch.channels_last)
 
 

@@ -34,7 +34,7 @@ def affine(shape):
 
 
 def last(x):
-    return x.movedim(-1, 1)
+    return x.unsqueeze(1).movedim(-1, 1)
 
 
 def frozen(f, x, weight, bias):

@@ -79,3 +79,18 @@ def test_a_sample_with_no_alignment_has_no_gradient(zero_infinity, loss, is_comp
 def test_bad_arguments_are_named(arguments, message):
     with pytest.raises(gradfuse.InvalidError, match=message):
         gradfuse.torch.ctc_loss(scores(7, 2, 5), *arguments)
+
+
+def test_compiled_code_checks_the_sum_of_the_lengths():
+    compiled = torch.compile(gradfuse.torch.ctc_loss, backend="aot_eager", fullgraph=True)
+    with pytest.raises(RuntimeError, match="must add up"):
+        compiled(scores(7, 2, 5), JOINED, torch.tensor([7, 7]), torch.tensor([1, 1]))
+
+
+def test_transposed_logits_of_one_frame_or_sample_compile_nothing(compilations):
+    def count_after(batch, frames):
+        lengths = [frames] * batch, [0] * batch
+        gradfuse.torch.ctc_loss(scores(batch, frames, 5).transpose(0, 1), JOINED[:0], *lengths)
+        return compilations()
+
+    assert count_after(4, 9) == count_after(1, 7) == count_after(3, 1)

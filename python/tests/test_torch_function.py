@@ -93,3 +93,9 @@ def test_autocast_casts_to_the_graphs_dtypes(linear):
     with torch.autocast("cpu"):
         y = gradfuse.torch.function(linear)(torch.eye(2) @ torch.eye(2))
     assert_close(y, torch.tensor([[6.0, 8], [8, 10]]))
+
+
+def test_an_input_that_the_loss_does_not_use_has_no_gradient(two_outputs):
+    x, y = pair(2, 3)
+    two_outputs(x, y)[1].sum().backward()
+    assert x.grad is not None and y.grad is None

@@ -56,6 +56,26 @@ def test_running_statistics_are_updated_in_place(name, is_compiled):
     assert_close(after_two_steps(ours), after_two_steps(getattr(functional, name)))
 
 
+@pytest.mark.parametrize("shape", [(2, 5, 4), (2, 3, 5, 4), (2, 2, 3, 5, 4)])
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda f, x: f.group_norm(x, 2),
+        lambda f, x: f.instance_norm(x),
+        lambda f, x: f.batch_norm(x, None, None, training=True),
+    ],
+)
+def test_outputs_have_pytorchs_strides(shape, call):
+    x = torch.randn(shape).movedim(-1, 1)
+    assert_close(call(gradfuse.torch, x), call(functional, x), check_stride=True)
+
+
+def test_forward_mode_is_refused():
+    x = torch.ones(2, 4)
+    with pytest.raises(gradfuse.UnsupportedError, match="forward-mode"):
+        torch.func.jvp(lambda x: gradfuse.torch.layer_norm(x, [4]), (x,), (x,))
+
+
 def test_channels_last_stays_so_and_the_output_can_be_written():
     x = torch.randn(2, 4, 3, 5).to(memory_format=torch.channels_last).requires_grad_()
     got, expected = (
@@ -74,6 +94,7 @@ def test_channels_last_stays_so_and_the_output_can_be_written():
         (lambda f, x: f.group_norm(x, 3), "divide"),
         (lambda f, x: f.batch_norm(x, None, None), "needed outside training"),
         (lambda f, x: f.batch_norm(x, None, None, training=True), "more than 1 value"),
+        (lambda f, x: f.instance_norm(x[..., None]), "more than 1 value"),
         (lambda f, x: f.rms_norm(x.bool(), [4], eps=0.1), "got torch.bool"),
     ],
 )

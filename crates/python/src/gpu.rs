@@ -1,21 +1,19 @@
 //! Runs whose tensors stay in a GPU's memory.
 
 use std::collections::BTreeMap;
-use std::ptr;
 
-use dlpark::ffi::{DLDevice, DLDeviceType};
+use dlpark::ffi::DLDeviceType;
 use dlpark::python::ImportedDlpack;
 use gradfuse::{DType, DeviceTensor, DeviceTensors, Program, Result, Tensor, Type};
 use gradfuse_ir::Shaped;
 use gradfuse_runtime::cuda::{Address, Gpu};
 use itertools::Itertools;
-use numpy::PyUntypedArray;
 use pyo3::prelude::*;
-use pyo3::types::{IntoPyDict, PyDict, PyTuple};
+use pyo3::types::IntoPyDict;
 
-use crate::detached::detached;
+use crate::device_array::DeviceArray;
 use crate::errors::{InvalidError, exception};
-use crate::{arrays, dlpack, dtypes, inputs};
+use crate::{dlpack, inputs};
 
 /// An open card and its number.
 #[derive(Clone, Copy)]
@@ -29,13 +27,6 @@ pub enum Input {
 
 /// An input of which only the type is known.
 pub struct Outline(pub DType, pub Vec<usize>);
-
-/// An output in a GPU's memory. Any library's `from_dlpack` takes it without a copy.
-#[pyclass(frozen, module = "gradfuse")]
-pub struct DeviceArray {
-    tensor: DeviceTensor,
-    device: usize,
-}
 
 impl Shaped for Outline {
     fn dtype_and_shape(&self) -> (DType, &[usize]) {
@@ -91,41 +82,5 @@ impl Card<'_> {
         self.0.wait()?;
         let array = |(name, tensor)| (name, DeviceArray { tensor, device: self.1 });
         Ok(outputs?.into_iter().map(array).collect())
-    }
-}
-
-#[pymethods]
-impl DeviceArray {
-    #[getter]
-    fn shape<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
-        PyTuple::new(py, self.tensor.shape())
-    }
-
-    #[getter]
-    fn dtype(&self) -> &str {
-        dtypes::name(self.tensor.dtype())
-    }
-
-    /// A copy in the host's memory.
-    fn numpy<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyUntypedArray>> {
-        arrays::export(py, detached(py, || self.tensor.download())?)
-    }
-
-    fn __dlpack_device__(&self) -> (u32, usize) {
-        (DLDeviceType::CUDA.0, self.device)
-    }
-
-    /// The run has ended, so the consumer's stream has nothing to wait for.
-    #[pyo3(signature = (**_options))]
-    #[allow(unsafe_code)]
-    fn __dlpack__<'py>(
-        &self,
-        py: Python<'py>,
-        _options: Option<&Bound<PyDict>>,
-    ) -> PyResult<Bound<'py, PyAny>> {
-        let device = DLDevice { device_type: DLDeviceType::CUDA, device_id: self.device as i32 };
-        let start = ptr::without_provenance(self.tensor.address() as usize);
-        // SAFETY: the clone holds the memory.
-        unsafe { dlpack::capsule(py, self.tensor.clone(), start, device) }
     }
 }

@@ -2,6 +2,7 @@
 
 mod arrays;
 mod detached;
+mod device_array;
 mod dlpack;
 mod dtypes;
 mod errors;
@@ -32,7 +33,7 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_class::<model::Model>()?;
     module.add_class::<place::Place>()?;
-    module.add_class::<gpu::DeviceArray>()?;
+    module.add_class::<device_array::DeviceArray>()?;
     module.add_class::<threads::Threads>()?;
     module.add_function(wrap_pyfunction!(main, module)?)?;
     Ok(())

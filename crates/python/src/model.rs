@@ -1,11 +1,12 @@
 //! The object behind `gradfuse.Model` and the PyTorch functions.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::path::PathBuf;
 
 use gradfuse::{Bindings, Device, DeviceTensor, DeviceTensors, Program, Result, Stage, Tensors};
 use gradfuse_ir::{ensure, invalid};
 use gradfuse_runtime::cuda::{Address, Lent, Stream};
+use itertools::Itertools;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyMapping};
 use strum::VariantNames;
@@ -56,6 +57,20 @@ impl Model {
 
     fn outputs<'py>(&self, py: Python<'py>) -> PyResult<Vec<Described<'py>>> {
         describe(py, &self.source.outputs().map_err(exception)?)
+    }
+
+    /// The inputs that these outputs depend on, all by position.
+    fn sources(&self, outputs: Vec<usize>) -> PyResult<Vec<usize>> {
+        let graph = self.source.graph().map_err(exception)?.graph();
+        let chosen = graph.outputs().enumerate().filter(|(at, _)| outputs.contains(at));
+        let mut waiting: Vec<_> = chosen.map(|(_, (_, value))| value).collect();
+        let mut seen = HashSet::new();
+        while let Some(value) = waiting.pop() {
+            if seen.insert(value.node) {
+                waiting.extend(graph.operands(value.node));
+            }
+        }
+        Ok(graph.inputs().positions(|(_, input)| seen.contains(&input.node)).collect())
     }
 
     fn at(&self, place: &Place) -> PyResult<Self> {

@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Union
 
 import torch
 from torch import Tensor
 
 from .._errors import DTypeError, InvalidError
+from ._export import exported_ctc_loss, is_traced
 from ._op import define
 from ._text import Call
 
 Lengths = Union[Tensor, Sequence[int], int]
-
-_ONNX_NODE = "gradfuse::CTCLoss"
-
-_is_traced: Callable[[], bool] = torch.jit.is_tracing
 
 
 def ctc_loss(
@@ -46,7 +43,7 @@ def ctc_loss(
     elif labels.dim() == 1:
         labels = labels.unsqueeze(0)
     tensors = (scores, labels.to(scores.device), frames, lengths.to(scores.device))
-    compute = _export if torch.onnx.is_in_onnx_export() else _op
+    compute = exported_ctc_loss if torch.onnx.is_in_onnx_export() else _op
     loss: Tensor = compute(*tensors, blank, reduction, zero_infinity)
     return loss if is_batched or reduction != "none" else loss.squeeze(0)
 
@@ -75,10 +72,12 @@ def _lengths(name: str, given: Lengths) -> Tensor:
 def _padded(labels: Tensor, lengths: Tensor, frames: int) -> tuple[Tensor, Tensor]:
     """One row for each sample of concatenated labels, and the lengths to go with them."""
     total = labels.shape[0]
-    if torch.compiler.is_compiling() or _is_traced():
+    if torch.compiler.is_compiling() or is_traced():
         # A trace cannot know the longest label. Any that outnumbers the frames has no alignment.
-        shorter: Any = torch.minimum if _is_traced() else torch.sym_min
+        shorter: Any = torch.minimum if is_traced() else torch.sym_min
         width, kept = shorter(total, frames + 1), lengths.clamp(max=frames + 1)
+        if not torch.onnx.is_in_onnx_export():
+            torch._assert_async(lengths.sum() == total, "target_lengths must add up to targets")
     else:
         counts = lengths.tolist()
         if sum(counts) != total:
@@ -100,7 +99,9 @@ def _compute(
     zero_infinity: bool,
 ) -> Tensor:
     # Most models give [N, T, C], which callers transpose. That is read as it lies.
-    time_major = not scores.stride(1) > scores.stride(0)
+    frame_stride, sample_stride = scores.stride()[:2]
+    is_one_frame = scores.shape[0] == 1 and sample_stride == frame_stride
+    time_major = not (is_one_frame or sample_stride > frame_stride)
     scores, axes = (scores, "TN") if time_major else (scores.transpose(0, 1), "NT")
     call = Call()
     operands = [
@@ -119,42 +120,6 @@ def _compute(
         zero_infinity=zero_infinity,
     )
     return loss
-
-
-def _export(*arguments: Any) -> Any:
-    *tensors, blank, reduction, zero_infinity = arguments
-    if _is_traced():
-        return _TracedLoss.apply(*arguments)
-    attributes = _attributes(blank, reduction, zero_infinity)
-    shape = tensors[2].shape if reduction == "none" else ()
-    dtype = tensors[0].dtype
-    return torch.onnx.ops.symbolic(
-        _ONNX_NODE, tensors, attributes, dtype=dtype, shape=shape, version=1
-    )
-
-
-def _attributes(blank: int, reduction: str, zero_infinity: bool) -> dict[str, Any]:
-    flags = {"time_major": 1, "zero_infinity": int(zero_infinity)}
-    return {"blank": blank, "reduction": reduction, **flags}
-
-
-class _TracedLoss(torch.autograd.Function):
-    """For the ONNX exporter that is built on TorchScript."""
-
-    @staticmethod
-    def forward(ctx: Any, *arguments: Any) -> Tensor:
-        # Only the type matters, and its tracer cannot follow our op.
-        scores, *_, reduction, _ = arguments
-        zeros: Tensor = scores.new_zeros(scores.shape[1:2] if reduction == "none" else ())
-        return zeros
-
-    @staticmethod
-    def symbolic(graph: Any, *arguments: Any) -> Any:
-        attributes = _attributes(*arguments[4:]).items()
-        typed = {f"{name}_{'s' if isinstance(it, str) else 'i'}": it for name, it in attributes}
-        loss = graph.op(_ONNX_NODE, *arguments[:4], **typed)
-        shape = [None] if arguments[5] == "none" else []
-        return loss.setType(arguments[0].type().with_sizes(shape))
 
 
 _op = define(

@@ -36,12 +36,19 @@ class Graph:
         self.key, self.model, self.step = key, model, step
         self.inputs, self.outputs = ports(model.inputs()), ports(model.outputs())
         self._derived: dict[Step, Graph] = {}
+        self._sources: dict[tuple[int, ...], list[int]] = {}
         self._placed: dict[str, _native.Model] = {}
 
     def derived(self, step: Step) -> Graph:
         if step not in self._derived:
             self._derive(step)
         return self._derived[step]
+
+    def sources(self, of: tuple[int, ...]) -> list[int]:
+        """The inputs that these outputs depend on."""
+        if of not in self._sources:
+            self._sources[of] = self.model.sources(of)
+        return self._sources[of]
 
     def on(self, device: str) -> _native.Model:
         if device not in self._placed:

@@ -132,7 +132,9 @@ def _over_channels(
     if x.dim() < 2:
         raise InvalidError(f"expected an input [N, C, ...], got {list(x.shape)}")
     channels, dims = int(x.shape[1]), open_dims(x.dim())
-    is_last = bool(x.dim() > 2 and channels > 1 and x.stride(1) == 1 and x.stride(-1) == channels)
+    # The output keeps the input's layout only where PyTorch's does, since callers view it.
+    may_be_last = x.dim() in (4, 5) and channels > 1 and op != "instance_norm"
+    is_last = bool(may_be_last and x.stride(1) == 1 and x.stride(-1) == channels)
     dims[-1 if is_last else 1] = channels
     call = Call()
     operands = [call.input("input", x.movedim(1, -1) if is_last else x, dims)]
@@ -157,6 +159,8 @@ def _group_norm(x: Tensor, groups: int, weight: Maybe, bias: Maybe, eps: float) 
 
 
 def _instance_norm(x: Tensor, weight: Maybe, bias: Maybe, eps: float) -> Tensor:
+    if all(length == 1 for length in x.shape[2:]):
+        raise InvalidError(f"expected more than 1 value for each channel, got {list(x.shape)}")
     return _over_channels("instance_norm", x, {"weight": weight, "bias": bias}, epsilon=eps)[0]
 
 

@@ -7,7 +7,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
+from .._errors import UnsupportedError
 from . import _devices, _signature
 from ._graph import Graph, Step, lineage
 
@@ -35,7 +37,7 @@ def apply(key: str, tensors: Sequence[Tensor], constant: int = 0) -> list[Tensor
     _signature.check(graphs[-1].inputs, tensors)
     outputs = graphs[-1].outputs
     of = tuple(at for at in range(len(outputs) - constant) if outputs[at].dtype.is_floating_point)
-    wrt = tuple(at for at, tensor in enumerate(tensors) if tensor.requires_grad)
+    wrt = tuple(at for at in graphs[-1].sources(of) if tensors[at].requires_grad)
     if of and wrt and torch.is_grad_enabled():
         graphs.append(graphs[-1].derived(Step("forward", of, wrt)))
     return _run(graphs, tensors)[: len(outputs)]
@@ -43,9 +45,15 @@ def apply(key: str, tensors: Sequence[Tensor], constant: int = 0) -> list[Tensor
 
 def _run(graphs: list[Graph], tensors: Sequence[Tensor]) -> list[Tensor]:
     """Runs the last of a lineage."""
+    if forward_ad._current_level >= 0 and any(map(_has_tangent, tensors)):
+        raise UnsupportedError("there is no forward-mode derivative")
     if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
         return list(_Recorded.apply(graphs, *tensors))
     return _run_unrecorded(graphs[-1], tensors)
+
+
+def _has_tangent(tensor: Tensor) -> bool:
+    return forward_ad.unpack_dual(tensor).tangent is not None
 
 
 def _run_unrecorded(graph: Graph, tensors: Sequence[Tensor]) -> list[Tensor]:
@@ -72,8 +80,10 @@ class _Recorded(torch.autograd.Function):
     def backward(ctx: Any, *cotangents: Tensor | None) -> tuple[Tensor | None, ...]:
         whole, tensors, needs = ctx.whole[-1], ctx.saved_tensors, ctx.needs_input_grad[1:]
         seeds = {at: seed for at, seed in enumerate(cotangents) if seed is not None}
-        of, wrt = tuple(seeds), tuple(at for at, is_needed in enumerate(needs) if is_needed)
-        if not of:
+        of = tuple(seeds)
+        # The others get no gradient at all, so that an optimizer does not decay them.
+        wrt = tuple(at for at in whole.sources(of) if needs[at])
+        if not wrt:
             return (None,) * (1 + len(needs))
         # The saved values have no history, so a second derivative starts again from the inputs.
         if ctx.ran.step == ("forward", of, wrt) and not torch.is_grad_enabled():

@@ -79,7 +79,11 @@ impl<'a, W: Work> Team<'a, W> {
         let end = board.posted.fetch_add(tasks, SeqCst) + tasks;
         if let Helpers::Borrowed(fork_join) = &self.threads.helpers {
             let workers = AtomicUsize::new(0);
-            return fork_join(self.threads.count, &|| board.drain(workers.fetch_add(1, SeqCst)));
+            let count = self.threads.count;
+            fork_join(count, &|| match workers.fetch_add(1, SeqCst) {
+                worker if worker < count => board.drain(worker),
+                _ => {}
+            });
         }
         if let Some(pool) = self.pool.get_or_init(|| self.threads.pool()) {
             for (helper, is_taken) in board.is_taken.iter().enumerate().take(tasks as usize - 1) {
