@@ -21,30 +21,8 @@
 //! What these pages show stays in later releases. Methods that are hidden from them serve the
 //! compiler's passes, and may change. Any enum may gain variants, so match with a `_` arm.
 
-mod cache;
 #[doc(hidden)]
 pub mod cli;
-mod compile;
-mod emit;
-mod files;
-mod inspect;
-mod model;
-mod program;
 
-pub use cache::Cache;
-pub use compile::Progress;
-pub use emit::Stage;
-#[doc(hidden)]
-pub use files::is_program;
-pub use files::read_npy;
-pub use gradfuse_ir::{
-    Attribute, Bindings, Builder, CpuLevel, DType, Dim, Error, Graph, ReduceOp, Result, Scalar,
-    ScanOperands, Shape, Target, Tensor, Tensors, Tracer, Type, Window,
-};
-pub use gradfuse_runtime::{
-    Device, DeviceTensor, DeviceTensors, LaunchProfile, LoadOptions, Program, Traffic,
-    read_each_safetensor, read_safetensors, write_safetensors,
-};
-pub use inspect::inspect;
-pub use model::Model;
-pub use program::Options;
+#[doc(inline)]
+pub use gradfuse_compiler::*;

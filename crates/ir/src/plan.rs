@@ -27,6 +27,8 @@ pub struct Plan {
     pub launches: Vec<Launch>,
     /// After the run, the first of these that failed is its error.
     pub checks: Vec<PlannedCheck>,
+    /// The positions of an input and of an output that may be given the same memory.
+    pub in_place: Vec<(usize, usize)>,
 }
 
 impl Plan {

@@ -9,12 +9,15 @@ mod node;
 mod ops;
 #[doc(hidden)]
 pub mod proto;
+mod rewrite;
 mod scope;
 mod summary;
 mod tensor;
+mod wire;
 
 use std::path::{Path, PathBuf};
 
+use bytes::Bytes;
 use gradfuse_ir::mapping::map_file;
 use gradfuse_ir::{Result, ensure, invalid};
 use prost::Message;
@@ -22,12 +25,16 @@ use prost::Message;
 use census::Census;
 pub use import::Imported;
 use proto::{GraphProto, ModelProto};
+pub use rewrite::Rewritten;
 use scope::Functions;
 pub use summary::{Summary, Weight};
+pub use wire::Pieces;
 
 /// A decoded ONNX file. Its weights stay in the mapped file.
 pub struct Onnx {
     path: PathBuf,
+    file: Bytes,
+    metadata: Vec<proto::StringStringEntryProto>,
     graph: GraphProto,
     opsets: Vec<proto::OperatorSetIdProto>,
     functions: Functions,
@@ -37,12 +44,18 @@ pub struct Onnx {
 impl Onnx {
     pub fn open(path: &Path) -> Result<Self> {
         const NOT_ONNX: &str = "not an ONNX model, or a truncated one";
-        let model = ModelProto::decode(map_file(path)?);
+        let file = map_file(path)?;
+        let model = ModelProto::decode(file.clone());
         let model = model.map_err(|error| invalid!("{NOT_ONNX}: {error}"))?;
         let graph = model.graph.ok_or_else(|| invalid!("{NOT_ONNX}: it has no graph"))?;
         ensure!(!model.opset_import.is_empty(), "{NOT_ONNX}: it imports no opset");
         let (opsets, functions) = (model.opset_import, Functions::new(model.functions));
         let census = Census::of(&graph.node, &opsets, &functions)?;
-        Ok(Self { path: path.into(), graph, opsets, functions, census })
+        let metadata = model.metadata_props;
+        Ok(Self { path: path.into(), file, metadata, graph, opsets, functions, census })
+    }
+
+    pub fn metadata(&self, key: &str) -> Option<&str> {
+        self.metadata.iter().find(|entry| entry.key == key).map(|entry| &*entry.value)
     }
 }

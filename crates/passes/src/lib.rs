@@ -9,6 +9,7 @@ mod estimate;
 mod flow;
 mod fold_scales;
 mod fuse;
+mod in_place;
 mod layouts;
 mod loops;
 mod parameters;

@@ -6,6 +6,7 @@ use gradfuse_ir::{Signature, Target};
 use indexmap::{IndexMap, IndexSet};
 
 use crate::fuse::Fused;
+use crate::in_place::allow_in_place;
 use crate::loops::{self, Context, Role};
 use crate::schedule::{Scheduled, schedule, scratch_stride};
 
@@ -20,7 +21,13 @@ impl Planner {
         Self { target, kernels: IndexSet::new() }
     }
 
-    pub fn plan(&mut self, fused: Vec<Fused>, mut context: Context, signature: Signature) -> Plan {
+    pub fn plan(
+        &mut self,
+        mut fused: Vec<Fused>,
+        mut context: Context,
+        signature: Signature,
+    ) -> Plan {
+        let in_place = allow_in_place(&mut fused, &context, &signature);
         // The first and the last launch of each buffer that has any.
         let mut lives: IndexMap<BufferId, (usize, usize)> = IndexMap::new();
         let mut launches = Vec::new();
@@ -46,7 +53,7 @@ impl Planner {
         }
         let buffers =
             lives.into_iter().map(|(id, life)| planned(context.buffer(id), life)).collect();
-        Plan { setup: None, signature, buffers, launches, checks: context.checks }
+        Plan { setup: None, signature, buffers, launches, checks: context.checks, in_place }
     }
 
     pub fn into_kernels(self) -> Vec<Kernel> {

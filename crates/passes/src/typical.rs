@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use gradfuse_ir::{Atom, Dim, Graph, Op, Slide};
+use gradfuse_ir::{Atom, Dim, Graph, Op, Slide, Type};
 use itertools::Itertools;
 
 use crate::loops::length_if;
@@ -33,11 +33,11 @@ impl Typical {
             shape.iter().filter_map(Dim::as_constant).map(|length| length as f64).product()
         };
         let open = |shape: &[Dim]| shape.iter().filter_map(Dim::as_atom).cloned().collect_vec();
-        let shapes = graph.inputs().map(|(_, input)| &graph.ty(input).shape);
-        let Some(shape) = shapes.max_by_key(|shape| (open(shape).len(), fixed(shape) as u64))
-        else {
-            return Self::default();
-        };
+        // Floats are the data, and integers of as many dims its labels.
+        let rank =
+            |ty: &&Type| (open(&ty.shape).len(), ty.dtype.is_float(), fixed(&ty.shape) as u64);
+        let types = graph.inputs().map(|(_, input)| graph.ty(input));
+        let Some(Type { shape, .. }) = types.max_by_key(rank) else { return Self::default() };
         let (mut lengths, mut rest) = (HashMap::new(), open(shape));
         let mut room = ELEMENTS / fixed(shape).max(1.0);
         if rest.len() > 1 && shape[0].as_atom().is_some() {

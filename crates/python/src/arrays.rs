@@ -27,12 +27,11 @@ unsafe impl<O: Send> Send for Lent<O> {}
 impl<O> AsRef<[u8]> for Lent<O> {
     #[allow(unsafe_code)]
     fn as_ref(&self) -> &[u8] {
-        // SAFETY: `lend`'s caller promised it.
         if self.length == 0 {
-            &[]
-        } else {
-            unsafe { slice::from_raw_parts(self.start, self.length) }
+            return &[];
         }
+        // SAFETY: `lend`'s caller promised it.
+        unsafe { slice::from_raw_parts(self.start, self.length) }
     }
 }
 

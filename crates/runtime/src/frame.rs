@@ -1,42 +1,51 @@
 //! The host memory of one run.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use gradfuse_ir::plan::{Buffer, Plan, Storage};
-use gradfuse_ir::{Result, Tensor, Tensors};
+use gradfuse_ir::{Result, Tensors};
 
 use crate::calls::readable;
 use crate::failures;
 use crate::layout::Layout;
 use crate::pool::{Block, Pool};
+use crate::resident::Resident;
 
 pub struct Frame<'a> {
     plan: &'a Plan,
     layout: &'a Layout,
     inputs: &'a Tensors,
-    outputs: Vec<Block>,
+    outputs: Vec<Resident>,
     workspace: Block,
 }
 
 impl<'a> Frame<'a> {
-    /// `layout` was made for `inputs`.
+    /// `layout` was made for `inputs`. The outputs in `reused` need no memory of their own.
     pub fn new(
         plan: &'a Plan,
         layout: &'a Layout,
         inputs: &'a Tensors,
+        mut reused: BTreeMap<usize, Resident>,
         pool: &Arc<Pool>,
     ) -> Result<Self> {
-        let outputs = layout.outputs.iter().map(|output| output.bytes);
-        let lengths: Vec<_> = outputs.chain([layout.workspace_bytes]).collect();
+        let fresh = (0..layout.outputs.len()).filter(|position| !reused.contains_key(position));
+        let lengths = fresh.clone().map(|position| layout.outputs[position].bytes);
+        let lengths: Vec<_> = lengths.chain([layout.workspace_bytes]).collect();
         let mut blocks = pool.take(&lengths).map_err(|shortage| {
-            let output = plan.signature.outputs.get(shortage.largest);
-            let name = output.map(|(name, _)| format!("output `{name}`"));
+            let output = fresh.clone().nth(shortage.largest);
+            let name = output.map(|it| format!("output `{}`", plan.signature.outputs[it].0));
             shortage.error.context(name.as_deref().unwrap_or("the workspace"))
         })?;
         let workspace = blocks.pop().expect("the workspace was asked for last");
-        let mut frame = Self { plan, layout, inputs, outputs: blocks, workspace };
+        let mut blocks = blocks.into_iter();
+        let declared = plan.signature.outputs.iter().zip(&layout.outputs).enumerate();
+        let outputs = declared.filter_map(|(position, ((_, ty), output))| {
+            let fresh = || Some(Resident::new(ty.dtype, &output.shape, blocks.next()?));
+            reused.remove(&position).or_else(fresh)
+        });
+        let mut frame = Self { plan, layout, inputs, outputs: outputs.collect(), workspace };
         frame.workspace.as_mut()[layout.failure_record.clone()].fill(failures::UNTOUCHED);
         Ok(frame)
     }
@@ -48,7 +57,7 @@ impl<'a> Frame<'a> {
             Storage::Input(position) => {
                 readable(self.inputs[&self.plan.signature.inputs[position].0].bytes())
             }
-            Storage::Output(position) => self.outputs[position].as_mut().as_mut_ptr(),
+            Storage::Output(position) => self.outputs[position].start(),
             Storage::Constant(ref tensor) => readable(tensor.bytes()),
             Storage::Workspace { .. } | Storage::Scratch { .. } | Storage::Failures => {
                 workspace.wrapping_add(place.start)
@@ -62,12 +71,7 @@ impl<'a> Frame<'a> {
         &self.workspace.as_ref()[self.layout.failure_record.clone()]
     }
 
-    pub fn into_outputs(self) -> Result<Tensors> {
-        let declared = self.plan.signature.outputs.iter().zip(&self.layout.outputs);
-        let outputs = declared.zip(self.outputs).map(|(((name, ty), output), block)| {
-            let tensor = Tensor::from_bytes(ty.dtype, &output.shape, Bytes::from_owner(block))?;
-            Ok((name.clone(), tensor))
-        });
-        outputs.collect()
+    pub fn into_outputs(self) -> Vec<Resident> {
+        self.outputs
     }
 }

@@ -1,10 +1,11 @@
 //! A loaded program and its runs on the host.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use gradfuse_ir::plan::Plan;
-use gradfuse_ir::{CpuLevel, Result, Target, Tensors, ensure};
+use gradfuse_ir::{CpuLevel, Result, Target, Tensor, Tensors, ensure};
 
 use crate::calls::Calls;
 use crate::failures;
@@ -13,6 +14,7 @@ use crate::layout::{LastLayout, Layout};
 use crate::loader::Code;
 use crate::pool::Pool;
 use crate::processor::ensure_runs;
+use crate::resident::Resident;
 use crate::setup::set_up;
 use crate::threads::{Team, Threads};
 
@@ -50,13 +52,29 @@ impl Program {
 
     /// Dropping the outputs gives their memory back for later runs.
     pub fn run(&self, inputs: &Tensors, threads: &Threads) -> Result<Tensors> {
-        self.execute(inputs, threads, |launch| launch())
+        let outputs = self.run_reusing(inputs, BTreeMap::new(), threads)?;
+        let names = self.plan.signature.outputs.iter().map(|(name, _)| name.clone());
+        Ok(names.zip(outputs.iter().map(Resident::tensor)).collect())
+    }
+
+    /// Writes some outputs, by their positions, over inputs that the plan pairs them with.
+    pub(crate) fn run_reusing(
+        &self,
+        inputs: &Tensors,
+        reused: BTreeMap<usize, Resident>,
+        threads: &Threads,
+    ) -> Result<Vec<Resident>> {
+        self.execute(inputs, reused, threads, |launch| launch())
+    }
+
+    pub(crate) fn copy(&self, tensor: &Tensor) -> Result<Resident> {
+        Resident::copy_of(tensor, &self.pool)
     }
 
     /// Runs once, and returns the time that each launch took.
     pub fn profile(&self, inputs: &Tensors, threads: &Threads) -> Result<Vec<Duration>> {
         let mut durations = Vec::with_capacity(self.plan.launches.len());
-        self.execute(inputs, threads, |launch| {
+        self.execute(inputs, BTreeMap::new(), threads, |launch| {
             let started = Instant::now();
             launch();
             durations.push(started.elapsed());
@@ -73,11 +91,12 @@ impl Program {
     fn execute(
         &self,
         inputs: &Tensors,
+        reused: BTreeMap<usize, Resident>,
         threads: &Threads,
         mut around: impl FnMut(&mut dyn FnMut()),
-    ) -> Result<Tensors> {
+    ) -> Result<Vec<Resident>> {
         let layout = self.layout(inputs, threads)?;
-        let mut frame = Frame::new(&self.plan, &layout, inputs, &self.pool)?;
+        let mut frame = Frame::new(&self.plan, &layout, inputs, reused, &self.pool)?;
         let calls = Calls::new(&self.plan, &self.code, &frame.addresses(), &layout);
         let mut team = Team::new(threads, calls);
         for (position, launch) in layout.launches.iter().enumerate() {
@@ -85,7 +104,7 @@ impl Program {
         }
         drop(team);
         failures::report(&self.plan.checks, frame.failures(), &layout.bindings)?;
-        frame.into_outputs()
+        Ok(frame.into_outputs())
     }
 
     fn layout(&self, inputs: &Tensors, threads: &Threads) -> Result<Arc<Layout>> {

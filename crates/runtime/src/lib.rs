@@ -38,7 +38,9 @@ mod loader;
 mod pool;
 mod processor;
 mod program;
+mod resident;
 mod setup;
+mod state;
 mod threads;
 
 pub use cuda::{DeviceTensor, DeviceTensors, LaunchProfile, Traffic};
@@ -49,5 +51,6 @@ pub use processor::LoadOptions;
 #[doc(hidden)]
 pub use processor::Processor;
 pub use program::Program;
+pub use state::State;
 #[doc(hidden)]
 pub use threads::Threads;

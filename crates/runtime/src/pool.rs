@@ -67,6 +67,10 @@ impl Pool {
         })
     }
 
+    pub fn take_one(self: &Arc<Self>, length: usize) -> Result<Block> {
+        Ok(self.take(&[length]).map_err(|shortage| shortage.error)?.remove(0))
+    }
+
     fn try_take(self: &Arc<Self>, lengths: &[usize]) -> Result<Vec<Block>, String> {
         let mut blocks: Vec<_> = {
             let mut idle = self.idle();
@@ -190,7 +194,7 @@ mod tests {
     use super::*;
 
     fn take(pool: &Arc<Pool>, length: usize) -> Block {
-        pool.take(&[length]).ok().unwrap().remove(0)
+        pool.take_one(length).unwrap()
     }
 
     /// Fresh pages hold zeros, so a mark tells those that were recycled.

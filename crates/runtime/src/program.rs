@@ -17,11 +17,11 @@ use crate::{Threads, host};
 /// A compiled model on its device. Any number of threads may run it at once, each with its own
 /// lengths for the open dims.
 pub struct Program {
-    loaded: Loaded,
+    pub(crate) loaded: Loaded,
     fixed_inputs: Tensors,
 }
 
-enum Loaded {
+pub(crate) enum Loaded {
     Host(host::Program, Threads),
     Gpu(cuda::Program),
 }
@@ -152,7 +152,7 @@ impl Program {
         }
     }
 
-    fn plan(&self) -> &Plan {
+    pub(crate) fn plan(&self) -> &Plan {
         match &self.loaded {
             Loaded::Host(program, _) => program.plan(),
             Loaded::Gpu(program) => program.plan(),
@@ -160,7 +160,7 @@ impl Program {
     }
 
     /// To ignore another value would give the results of a model that was not asked for.
-    fn check_fixed(&self, inputs: &Tensors) -> Result<()> {
+    pub(crate) fn check_fixed(&self, inputs: &Tensors) -> Result<()> {
         for (name, fixed) in &self.fixed_inputs {
             if let Some(given) = inputs.get(name) {
                 ensure!(

@@ -92,6 +92,18 @@ struct Cpu<'a> {
     worker: Value<'a>,
 }
 
+impl<'a> Cpu<'a> {
+    fn empty_assembly(&self, constraints: String, operands: &[Value<'a>]) {
+        let (context, operands) = (self.code.context, operands.iter().map(|it| it.raw));
+        let types: Vec<_> = operands.clone().map(|it| it.get_type().into()).collect();
+        let ty = context.void_type().fn_type(&types, false);
+        let asm =
+            context.create_inline_asm(ty, String::new(), constraints, true, false, None, false);
+        let arguments: Vec<_> = operands.map(Into::into).collect();
+        self.code.builder.build_indirect_call(ty, asm, &arguments, "").built();
+    }
+}
+
 impl<'a> Machine<'a> for Cpu<'a> {
     fn local(&self, bytes: u32) -> PointerValue<'a> {
         let slot = self.code.stack_slot(self.code.context.i8_type().array_type(bytes));
@@ -117,10 +129,12 @@ impl<'a> Machine<'a> for Cpu<'a> {
     fn vacate(&self) {
         let count = if self.level == CpuLevel::Avx512 { 32 } else { 16 };
         let registers: Vec<_> = (0..count).map(|number| format!("~{{xmm{number}}}")).collect();
-        let (context, clobbers) = (self.code.context, registers.join(","));
-        let ty = context.void_type().fn_type(&[], false);
-        let asm = context.create_inline_asm(ty, String::new(), clobbers, true, false, None, false);
-        self.code.builder.build_indirect_call(ty, asm, &[], "").built();
+        self.empty_assembly(registers.join(","), &[]);
+    }
+
+    /// One that claims to read the value.
+    fn complete(&self, value: Value<'a>) {
+        self.empty_assembly("v".into(), &[value]);
     }
 
     fn warp_exchange(&self, _: Value<'a>, _: u32) -> Result<Value<'a>> {

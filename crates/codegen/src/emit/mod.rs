@@ -30,6 +30,7 @@ pub trait Machine<'a> {
     fn thread(&self) -> Value<'a>;
     fn barrier(&self);
     fn vacate(&self) {}
+    fn complete(&self, _value: Value<'a>) {}
     fn warp_exchange(&self, value: Value<'a>, mask: u32) -> Result<Value<'a>>;
     fn warp_mul_add(&self, _factors: [Value<'a>; 2], _sums: Value<'a>) -> Result<Value<'a>> {
         Err(invalid!("this target has no tensor cores"))
@@ -142,6 +143,7 @@ impl<'a> Emitter<'a, '_> {
             }
             Statement::Barrier => self.machine.barrier(),
             Statement::Vacate => self.machine.vacate(),
+            Statement::Complete(value) => self.machine.complete(self.get(value)?),
         }
         Ok(())
     }

@@ -11,7 +11,7 @@ use gradfuse_ir::{ensure, invalid};
 use itertools::{Itertools, chain};
 
 use super::progress;
-use crate::files::is_program;
+use crate::is_program;
 use crate::{
     Cache, CpuLevel, Device, Error, Model, Options, Program, Result, Target, Tensor, Tensors,
 };
@@ -41,17 +41,9 @@ impl Source {
     }
 }
 
-/// A model with its inputs and the place to run it.
+/// Where to run.
 #[derive(Args)]
-pub struct Job {
-    /// A .gf or .onnx file; for run and bench also a compiled .gfx program
-    model: PathBuf,
-    /// The inputs by name; other tensors in the file are ignored
-    #[arg(long, value_name = "IN.safetensors")]
-    inputs: Option<PathBuf>,
-    /// One input, which wins over the same name in --inputs
-    #[arg(long = "input", value_name = "NAME=FILE.npy", value_parser = assignment::<PathBuf>)]
-    arrays: Vec<(String, PathBuf)>,
+pub struct Machine {
     /// cpu, cuda, cuda:N or cuda-sim
     #[arg(long, default_value = "cpu")]
     device: Device,
@@ -66,7 +58,7 @@ pub struct Job {
     no_cache: bool,
 }
 
-impl Job {
+impl Machine {
     pub fn options(&self) -> Result<Options> {
         let mut options = Options::default();
         options.device = self.device;
@@ -74,6 +66,27 @@ impl Job {
         options.cpu_level = self.cpu_level;
         options.cache = if self.no_cache { None } else { Cache::from_environment()? };
         Ok(options)
+    }
+}
+
+/// A model with its inputs and the place to run it.
+#[derive(Args)]
+pub struct Job {
+    /// A .gf or .onnx file; for run and bench also a compiled .gfx program
+    model: PathBuf,
+    /// The inputs by name; other tensors in the file are ignored
+    #[arg(long, value_name = "IN.safetensors")]
+    inputs: Option<PathBuf>,
+    /// One input, which wins over the same name in --inputs
+    #[arg(long = "input", value_name = "NAME=FILE.npy", value_parser = assignment::<PathBuf>)]
+    arrays: Vec<(String, PathBuf)>,
+    #[command(flatten)]
+    machine: Machine,
+}
+
+impl Job {
+    pub fn options(&self) -> Result<Options> {
+        self.machine.options()
     }
 
     pub fn read_inputs(&self) -> Result<Inputs> {

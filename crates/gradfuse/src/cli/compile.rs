@@ -7,7 +7,7 @@ use strum::VariantNames;
 
 use super::arguments::{Source, assignment, ensure_distinct};
 use super::progress::with_spinner;
-use crate::files::ensure_fit_for_program;
+use crate::ensure_fit_for_program;
 use crate::{Result, Stage, Target};
 
 #[derive(Args)]

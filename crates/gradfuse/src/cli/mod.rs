@@ -12,8 +12,9 @@ mod run;
 use std::ffi::OsString;
 use std::io::{self, ErrorKind, Write};
 
-use clap::Parser;
+use clap::{Args, Parser};
 use gradfuse_ir::invalid;
+use gradfuse_train::{Decode, Train};
 
 use crate::Result;
 
@@ -33,6 +34,18 @@ enum Command {
     Check(check::Check),
     /// Lists a model's inputs, outputs, weights and ops
     Inspect(inspect::Inspect),
+    /// Fine-tunes an ONNX speech or OCR model with CTC
+    Train(Box<On<Train>>),
+    /// Prints the text that such a model reads in each file
+    Decode(On<Decode>),
+}
+
+#[derive(Args)]
+struct On<C: Args> {
+    #[command(flatten)]
+    command: C,
+    #[command(flatten, next_help_heading = "Machine")]
+    machine: arguments::Machine,
 }
 
 /// Gives the exit status. The first argument is the program's name, as in [`std::env::args_os`].
@@ -51,6 +64,15 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Bench(command) => command.execute(),
         Command::Check(command) => command.execute(),
         Command::Inspect(command) => command.execute(),
+        Command::Train(train) => {
+            let On { command, machine } = *train;
+            // Training goes on, though nobody may be reading.
+            let say = |line: &str| _ = print(&format!("{line}\n"));
+            machine.options().and_then(|it| command.execute(&it, &say)).map(|()| String::new())
+        }
+        Command::Decode(On { command, machine }) => {
+            machine.options().and_then(|options| command.execute(&options))
+        }
     };
     match report.and_then(|report| print(&report)) {
         Ok(()) => 0,

@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
-use crate::compile::Report;
 use crate::{Model, Options, Program, Progress, Result};
+
+type Report<'r> = &'r (dyn Fn(Progress) + Sync);
 
 /// Work that ends sooner than this shows nothing.
 const DELAY: Duration = Duration::from_millis(500);

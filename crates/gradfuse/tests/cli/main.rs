@@ -7,6 +7,8 @@ mod files;
 #[allow(dead_code, reason = "the reader's own tests use the rest")]
 #[path = "../../../onnx/tests/reader/models.rs"]
 mod models;
+mod recognizers;
+mod train;
 
 use std::collections::BTreeMap;
 use std::fs;

@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::{Builder, Tracer};
 use crate::graph::NodeId;
-use crate::{Graph, Op, Result, Value};
+use crate::{Graph, Op, Result, Value, ensure};
 
 impl Builder {
     /// Copies the live nodes of `graph` through `copy`, with `arguments` for its inputs, and gives
@@ -39,18 +39,18 @@ impl Builder {
     }
 
     /// Declares the same inputs as `graph` has.
-    #[doc(hidden)]
     pub fn inputs_of(&self, graph: &Graph) -> Vec<Tracer<'_>> {
         graph.inputs().map(|(name, value)| self.input(name, graph.ty(value).clone())).collect()
     }
 
-    /// Copies `graph` unchanged, and gives its outputs.
-    #[doc(hidden)]
+    /// Copies `graph` with `arguments` for its inputs, and gives its outputs.
     pub fn inline<'b>(
         &'b self,
         graph: &Graph,
         arguments: &[Tracer<'b>],
     ) -> Result<Vec<Tracer<'b>>> {
+        let (wanted, given) = (graph.inputs.len(), arguments.len());
+        ensure!(wanted == given, "expected {wanted} arguments, got {given}");
         let copies =
             self.replay(graph, arguments, |id, operands| self.add(graph.op(id).clone(), operands))?;
         Ok(graph.outputs().map(|(_, value)| copies[&value]).collect())

@@ -71,9 +71,9 @@ impl Listing<'_> {
         for statement in body {
             let (used, inner) = match statement {
                 Statement::Let(_, expression) => (operands(expression), &[][..]),
-                Statement::Assign(_, used) | Statement::Prefetch { offset: used, .. } => {
-                    (vec![*used], &[][..])
-                }
+                Statement::Assign(_, used)
+                | Statement::Complete(used)
+                | Statement::Prefetch { offset: used, .. } => (vec![*used], &[][..]),
                 Statement::Store { offset, value, mode: StoreMode::Leading(lanes), .. } => {
                     (vec![*offset, *value, *lanes], &[][..])
                 }
@@ -138,6 +138,7 @@ impl Listing<'_> {
             Statement::If { condition, .. } => format!("if {}", self.text(condition)),
             Statement::Barrier => "barrier".into(),
             Statement::Vacate => "vacate".into(),
+            Statement::Complete(value) => format!("complete {}", self.text(value)),
         })
     }
 

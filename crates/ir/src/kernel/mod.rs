@@ -101,6 +101,8 @@ pub enum Statement {
     Barrier,
     /// Empties the host's vector registers. Between two of these, a loop has them all to itself.
     Vacate,
+    /// On the host, this vector is computed before any later load, which then needs no register yet.
+    Complete(Register),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -28,8 +28,12 @@ fn function(name: &str, inputs: &[&str], nodes: &[NodeProto]) -> FunctionProto {
 
 fn open(nodes: &[NodeProto], functions: Vec<FunctionProto>) -> Result<Onnx> {
     let weights = [floats("one", &[], &[1.0]), list("yes", &[1])];
-    let model =
-        ModelProto { graph: Some(graph("2", nodes, &weights)), opset_import: opsets(), functions };
+    let model = ModelProto {
+        graph: Some(graph("2", nodes, &weights)),
+        opset_import: opsets(),
+        functions,
+        ..Default::default()
+    };
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, model.encode_to_vec()).unwrap();
     Onnx::open(file.path())

@@ -73,6 +73,6 @@ pub fn save(graph: &GraphProto, opset: i64, path: &Path) {
     let import =
         |(domain, version): (&str, _)| OperatorSetIdProto { domain: domain.into(), version };
     let opset_import = [("", opset), ("gradfuse", 1)].map(import).into();
-    let model = ModelProto { graph: Some(graph.clone()), opset_import, functions: vec![] };
+    let model = ModelProto { graph: Some(graph.clone()), opset_import, ..Default::default() };
     std::fs::write(path, model.encode_to_vec()).unwrap();
 }

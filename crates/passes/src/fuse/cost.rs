@@ -17,6 +17,8 @@ const MAX_KERNEL_SIZE: usize = 2000;
 /// Each element of a task's partial result stands for at least this many points.
 const POINTS_PER_PARTIAL: i64 = 16;
 
+const BRIEF_LAUNCHES: f64 = 16.0;
+
 /// A length for an open dim that is far past the likely one.
 const HUGE: i64 = 1 << 22;
 
@@ -83,6 +85,12 @@ impl Machine {
                 has_row_partials: true,
             },
         }
+    }
+
+    /// Whether a launch is a part of this cost that is worth saving. Running a longer kernel early
+    /// would only make its results take more memory, and leave the cache before their use.
+    pub(super) fn is_brief(&self, cost: f64) -> bool {
+        cost < BRIEF_LAUNCHES * self.launch_bytes
     }
 
     /// How many rows a task takes, given the points of all rows and the partial results of one task.

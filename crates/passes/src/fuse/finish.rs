@@ -57,7 +57,7 @@ pub(super) fn finish(
         let [prologue, body] =
             [group.prologue, group.steps].map(|steps| nests(steps, &[], context));
         mark_forwarded(&body, &private, context);
-        Fused { label, task, rows, rows_per_task, prologue, body, product }
+        Fused { label, task, rows, rows_per_task, prologue, body, product, overwritten: Vec::new() }
     });
     kernels.collect()
 }

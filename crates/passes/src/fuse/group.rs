@@ -84,7 +84,8 @@ impl<'m> Grouping<'m> {
             }
         }
         // What is left to save is launches.
-        let leaders = self.slots.iter().flatten().map(|group| group.steps[0]).collect_vec();
+        let brief = self.slots.iter().flatten().filter(|it| self.machine.is_brief(it.cost));
+        let leaders = brief.map(|group| group.steps[0]).collect_vec();
         for (position, &a) in leaders.iter().enumerate() {
             for &b in leaders[position + 1..].iter().take(NEIGHBOURS) {
                 self.try_merge(self.slot_of[a], self.slot_of[b], may_cross, &mut refused);
@@ -107,13 +108,28 @@ impl<'m> Grouping<'m> {
         self.arrange(with_combiners.collect());
     }
 
-    pub fn into_groups(self) -> Vec<Group<Step>> {
+    /// A group that reads no other, such as the packing of a weight in training, waits until its
+    /// first reader is due. Its results then take memory briefly, and are still in cache.
+    fn order(&self) -> Vec<usize> {
+        let slots = (0..self.slots.len()).filter(|&slot| self.slots[slot].is_some());
+        let mut due = BTreeMap::new();
+        for slot in slots.clone() {
+            for producer in self.producer_slots(slot).filter(|&it| it != slot) {
+                due.entry(producer).or_insert(slot);
+            }
+        }
+        due.retain(|&slot, _| self.producer_slots(slot).all(|it| it == slot));
+        slots.sorted_by_key(|slot| *due.get(slot).unwrap_or(slot)).collect()
+    }
+
+    pub fn into_groups(mut self) -> Vec<Group<Step>> {
+        let order = self.order();
         let mut steps = self.steps.into_iter().map(Some).collect_vec();
         let owning = |Group { steps: members, prologue, rows, tasks, cost }: Group| {
             let steps = members.into_iter().filter_map(|step| steps[step].take()).collect();
             Group { steps, prologue, rows, tasks, cost }
         };
-        self.slots.into_iter().flatten().map(owning).collect()
+        order.into_iter().filter_map(|slot| self.slots[slot].take()).map(owning).collect()
     }
 
     fn summarize(&mut self, context: &Context) {

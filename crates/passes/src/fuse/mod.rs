@@ -16,6 +16,7 @@ mod staging;
 mod summary;
 mod transposes;
 
+use gradfuse_ir::plan::BufferId;
 use gradfuse_ir::{Dim, Index};
 
 pub(crate) use cost::Machine;
@@ -37,6 +38,8 @@ pub(crate) struct Fused {
     pub body: Vec<Item>,
     /// Stands in the place of any items. Its schedule chooses the tasks.
     pub product: Option<Product>,
+    /// The inputs that may share their memory with an output of this kernel.
+    pub overwritten: Vec<BufferId>,
 }
 
 impl Fused {

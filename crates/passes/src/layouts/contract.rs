@@ -45,6 +45,11 @@ impl<'b> Factor<'b> {
         self.innermost().filter(|letter| !self.is_constant && !other.letters.contains(letter))
     }
 
+    /// Beside a factor with open dims, such a one holds weights, though they may be in training.
+    fn is_fixed(&self) -> bool {
+        self.stored.ty().elements().as_constant().is_some()
+    }
+
     /// Packing such a factor would copy every window.
     fn is_unfolded(&self) -> bool {
         matches!(unshuffled(self.stored).op(), Op::Unfold(_))
@@ -110,6 +115,7 @@ fn lane_axis(factors: &[Factor; 2], written: &[u8], typical: &Typical) -> (usize
         (
             !factor.is_unfolded(),
             factor.is_constant,
+            factor.is_fixed(),
             ready[k].is_some(),
             Reverse(own[k].len()),
             written_place,

@@ -243,6 +243,12 @@ impl Stage {
         self.formula.dtype(self.value)
     }
 
+    /// Each with whether it writes.
+    pub fn accesses(&self) -> impl Iterator<Item = (&Access, bool)> {
+        let reads = self.formula.loads().map(|access| (access, false));
+        reads.chain(self.sink.target().map(|to| (to, true)))
+    }
+
     /// Whether `inner` and the loop around it can run as one, because every position is the same
     /// linear function of the joined counter.
     pub fn can_join(&self, outer: &Index, inner: &Index, context: &Context) -> bool {
@@ -287,16 +293,12 @@ impl Step {
 
     /// Every access at any depth, with whether it writes.
     pub fn accesses(&self) -> Vec<(&Access, bool)> {
-        fn reads(formula: &Formula) -> impl Iterator<Item = (&Access, bool)> {
-            formula.loads().map(|access| (access, false))
-        }
         match &self.work {
-            Work::Stage(stage) => {
-                reads(&stage.formula).chain(stage.sink.target().map(|to| (to, true))).collect()
+            Work::Stage(stage) => stage.accesses().collect(),
+            Work::Sequence(Sequence { header, steps, .. }) => {
+                let reads = header.loads().map(|access| (access, false));
+                reads.chain(steps.iter().flat_map(Self::accesses)).collect()
             }
-            Work::Sequence(sequence) => reads(&sequence.header)
-                .chain(sequence.steps.iter().flat_map(Self::accesses))
-                .collect(),
             Work::Product(product) => product.accesses().collect(),
         }
     }

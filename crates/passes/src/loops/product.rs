@@ -22,6 +22,8 @@ pub(crate) struct Product {
     pub left: Access,
     pub right: Access,
     pub right_is_constant: bool,
+    /// Whether it lies in panels, in the order of their use.
+    pub right_is_packed: bool,
     pub dtype: DType,
     pub form: Form,
     /// What the epilogue loads to get the sum. It has no memory.

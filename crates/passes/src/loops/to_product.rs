@@ -63,6 +63,7 @@ pub(super) fn product(
         left,
         right,
         right_is_constant,
+        right_is_packed: false,
         dtype,
         form,
         total,

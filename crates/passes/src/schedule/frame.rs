@@ -32,7 +32,7 @@ impl<'c> Frame<'c> {
         let stages = nests.flat_map(|nest| &nest.stages);
         let written = stages.filter_map(|stage| stage.sink.target()).map(|to| to.buffer);
         let mut frame = Self::bare(&fused.task, context);
-        frame.written.extend(written);
+        frame.written.extend(written.chain(fused.overwritten.iter().copied()));
         frame
     }
 

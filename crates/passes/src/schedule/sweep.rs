@@ -28,6 +28,7 @@ fn sweep(body: Vec<Statement>, used: &mut HashSet<Register>) -> Vec<Statement> {
             }
             Statement::For { start, end, .. } => used.extend([start, end]),
             Statement::Assign(_, operand)
+            | Statement::Complete(operand)
             | Statement::Prefetch { offset: operand, .. }
             | Statement::If { condition: operand, .. } => used.extend([operand]),
             Statement::Barrier | Statement::Vacate => {}

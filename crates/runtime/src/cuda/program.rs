@@ -1,6 +1,6 @@
 //! A loaded program and its runs on a GPU.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::mem;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -132,7 +132,17 @@ impl Program {
 
     /// Waits for the kernels only if the graph has checks.
     pub fn run_on_device(&self, inputs: &DeviceTensors) -> Result<DeviceTensors> {
-        let (outputs, ()) = self.execute(inputs, |commands, driver| {
+        self.run_reusing(inputs, BTreeMap::new())
+    }
+
+    /// Writes some outputs, by their positions, over inputs that the plan pairs them with.
+    pub(crate) fn run_reusing(
+        &self,
+        inputs: &DeviceTensors,
+        reused: BTreeMap<usize, DeviceTensor>,
+    ) -> Result<DeviceTensors> {
+        let frame = self.frame(inputs, reused)?;
+        let (outputs, ()) = self.execute_in(frame, inputs, None, |commands, driver| {
             let recording = self.recording(commands, driver)?;
             start(commands, recording, driver)
         })?;
@@ -188,8 +198,7 @@ impl Program {
         inputs: &DeviceTensors,
         enqueue: impl FnOnce(&[Command], &mut dyn Driver) -> Result<T>,
     ) -> Result<(DeviceTensors, T)> {
-        let frame = self.frame(self.layout(self.plan.signature.bind(inputs)?)?)?;
-        self.execute_in(frame, inputs, None, enqueue)
+        self.execute_in(self.frame(inputs, BTreeMap::new())?, inputs, None, enqueue)
     }
 
     /// Without a `stream`, it takes the GPU's own.
@@ -224,10 +233,18 @@ impl Program {
         Ok((names.zip(frame.outputs).collect(), result))
     }
 
-    fn frame(&self, layout: Arc<Layout>) -> Result<Frame> {
-        let declared = self.plan.signature.outputs.iter().zip(&layout.outputs);
-        let outputs = declared.map(|((name, ty), output)| {
-            DeviceTensor::unwritten(&self.gpu, ty.dtype, &output.shape)
+    fn frame(
+        &self,
+        inputs: &DeviceTensors,
+        mut reused: BTreeMap<usize, DeviceTensor>,
+    ) -> Result<Frame> {
+        let layout = self.layout(self.plan.signature.bind(inputs)?)?;
+        let declared = self.plan.signature.outputs.iter().zip(&layout.outputs).enumerate();
+        let outputs = declared.map(|(position, ((name, ty), output))| {
+            let fresh = || DeviceTensor::unwritten(&self.gpu, ty.dtype, &output.shape);
+            reused
+                .remove(&position)
+                .map_or_else(fresh, Ok)
                 .map_err(|error| error.context(format!("output `{name}`")))
         });
         let outputs = outputs.collect::<Result<_>>()?;
@@ -253,7 +270,10 @@ impl Program {
                 Storage::Constant(_) | Storage::Kept(_) => {
                     (whole(&self.constants[&position]), false)
                 }
-                Storage::Output(output) => (whole(&outputs[output]), is_first_use),
+                Storage::Output(output) => {
+                    let is_also_input = Arc::strong_count(&outputs[output].memory) > 1;
+                    (whole(&outputs[output]), is_first_use && !is_also_input)
+                }
                 Storage::Workspace { .. } | Storage::Scratch { .. } => (in_workspace, is_first_use),
                 Storage::Failures => (in_workspace, false),
             };

@@ -73,7 +73,7 @@ impl DeviceTensor {
 
     pub(super) fn download_into(&self, pool: &Arc<Pool>) -> Result<Tensor> {
         let length = self.bytes();
-        let mut block = pool.take(&[length]).map_err(|shortage| shortage.error)?.remove(0);
+        let mut block = pool.take_one(length)?;
         if length > 0 {
             self.memory.gpu.lock().driver.download(self.memory.address, block.as_mut())?;
         }

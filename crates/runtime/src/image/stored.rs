@@ -40,6 +40,7 @@ struct Plan {
     buffers: Vec<Buffer>,
     launches: Vec<Launch>,
     checks: Vec<Check>,
+    in_place: Vec<(usize, usize)>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -140,7 +141,7 @@ struct Writer<'i> {
 
 impl<'i> Writer<'i> {
     fn plan(&mut self, plan: &'i plan::Plan) -> Plan {
-        let plan::Plan { setup: _, signature, buffers, launches, checks } = plan;
+        let plan::Plan { setup: _, signature, buffers, launches, checks, in_place } = plan;
         let Signature { inputs, outputs, requirements } = signature;
         let requirement = |Requirement { left, right, reason }: &Requirement| {
             (self.dims.id(left), self.dims.id(right), reason.clone())
@@ -152,6 +153,7 @@ impl<'i> Writer<'i> {
             buffers: buffers.iter().map(|it| self.buffer(it)).collect(),
             launches: launches.iter().map(|it| self.launch(it)).collect(),
             checks: checks.iter().map(|it| self.check(it)).collect(),
+            in_place: in_place.clone(),
         }
     }
 
@@ -219,6 +221,7 @@ impl Reader {
             buffers: each(plan.buffers, |it| self.buffer(it))?,
             launches: each(plan.launches, |it| self.launch(it))?,
             checks: each(plan.checks, |it| self.check(it))?,
+            in_place: plan.in_place,
         })
     }
 

@@ -1,7 +1,7 @@
 //! A matrix product or a convolution. The left factor is read where it lies, so a convolution
 //! copies no windows.
 
-use gradfuse_ir::kernel::Statement;
+use gradfuse_ir::kernel::{Register, Statement};
 use gradfuse_ir::{Comparison, CpuLevel, Dim, Index};
 use itertools::{Itertools, chain};
 
@@ -20,7 +20,7 @@ use crate::schedule::frame::Frame;
 const MAX_TERMS: i64 = 1280;
 
 /// What a task may keep of the right factor in the second-level cache, while it fetches as much.
-const CACHED_BYTES: i64 = 256 << 10;
+pub(super) const CACHED_BYTES: i64 = 256 << 10;
 
 /// Rows are divided until there are this many tasks, within the two bounds that follow.
 const WANTED_TASKS: i64 = 16;
@@ -28,6 +28,9 @@ const WANTED_TASKS: i64 = 16;
 /// Fewer tiles in a task would end before the next panels have arrived.
 const LEAST_TILES: i64 = 9;
 const MOST_TILES: i64 = 48;
+
+/// Between turns, the sums of at most this many columns wait on the stack.
+const WAITING_COLUMNS: i64 = 128;
 
 /// Tiles run on from one line of an image to the next if lines are shorter than this.
 const SHORT_LINE: i64 = 64;
@@ -41,7 +44,7 @@ struct Dense {
     /// The rows around those that are tiled.
     lines: Vec<Index>,
     multiply: Multiply,
-    right_is_constant: bool,
+    right_is_packed: bool,
     panels: Blocks,
     /// The tiles, of all lines, and the panels that one task takes.
     task_tiles: Blocks,
@@ -71,6 +74,10 @@ fn join_short_lines(product: &mut Product, context: &mut Context) -> bool {
     product.rows.len() < before
 }
 
+fn waiting_panels(tile: Tile) -> i64 {
+    WAITING_COLUMNS / tile.width()
+}
+
 impl Dense {
     fn new(mut product: Product, context: &mut Context, level: CpuLevel) -> Self {
         let mut tile = Tile::of(&product, level);
@@ -87,9 +94,11 @@ impl Dense {
         let inner = Blocks::even(&term.extent, MAX_TERMS, context);
         let room = Dim::from(MAX_TERMS).floor_div(inner.size.greatest(1)).greatest(1);
         let outer = Blocks::even(&points_of(&product.terms), room, context);
-        let terms = (&inner.points * &outer.points).as_constant().filter(|&it| it <= MAX_TERMS);
-        let panel_bytes = terms.map(|terms| terms * tile.width() * product.dtype.size() as i64);
-        let cached = panel_bytes.map_or(1, |bytes| (CACHED_BYTES / bytes.max(1)).max(1));
+        let turn_bytes = &inner.size * &outer.size * (tile.width() * product.dtype.size() as i64);
+        let mut cached = Dim::from(CACHED_BYTES).floor_div(turn_bytes.greatest(1)).greatest(1);
+        if !(inner.count() * outer.count()).is(1) {
+            cached = cached.least(waiting_panels(tile));
+        }
         let task_panels = Blocks::even(panels.count(), cached, context);
 
         let batch = [&product.batch[..], &product.columns].concat();
@@ -101,46 +110,41 @@ impl Dense {
             Blocks::even(&all_tiles, share.least(MOST_TILES).greatest(LEAST_TILES), context);
 
         let epilogue = Epilogue::new(&mut product, [(&row, &tiles), (&column, &panels)], context);
-        let Product { rows: lines, terms, left, mut right, right_is_constant, dtype, .. } = product;
+        let Product { rows: lines, terms, left, mut right, right_is_packed, dtype, .. } = product;
         right.map_dims(&|dim| dim.with_index(&column, &panels.start()));
         let turns = [outer, inner];
         let multiply = Multiply { dtype, tile, left, right, row, tiles, lines: terms, term, turns };
-        Self {
-            batch,
-            lines,
-            multiply,
-            right_is_constant,
-            panels,
-            task_tiles,
-            task_panels,
-            epilogue,
-        }
+        Self { batch, lines, multiply, right_is_packed, panels, task_tiles, task_panels, epilogue }
     }
 
     fn turn_count(&self) -> Dim {
         self.multiply.turns.iter().map(Blocks::count).product()
     }
 
-    /// With several turns, a task has one panel, and the sums of all its tiles wait on the stack.
+    /// With several turns, the sums of all tiles and panels of a task wait on the stack.
     fn emit_task(&self, frame: &mut Frame) {
         let Multiply { tile, tiles, turns, .. } = &self.multiply;
         let has_turns = !self.turn_count().is(1);
-        let sums = self.epilogue.prepare(frame, if has_turns { MOST_TILES } else { 1 });
+        let waiting = self.task_panels.size.as_constant().unwrap_or(waiting_panels(*tile));
+        let sums = self.epilogue.prepare(frame, if has_turns { MOST_TILES * waiting } else { 1 });
         let [zero, count, last] =
             [0.into(), self.turn_count(), self.turn_count() - 1].map(|it| frame.dim(&it));
         let turn = frame.code.open_loop(zero, count, 1);
         frame.bind_digits(&turns.each_ref().map(|it| it.index.clone()), turn);
         let [is_first, is_last] =
             [zero, last].map(|it| frame.code.compare(Comparison::Eq, turn, it));
-        let next_panels = self.next_panels(frame);
 
         let (own, position) = self.task_tiles.open_block(frame);
         frame.bind_digits(&chain(&self.lines, [&tiles.index]).cloned().collect_vec(), position);
-        let ahead = [next_panels, self.next_rows(frame)];
-        let (_, panel) = self.task_panels.open_block(frame);
+        let next_rows = self.next_rows(frame);
+        let (own_panel, panel) = self.task_panels.open_block(frame);
         frame.bind(&self.panels.index, panel);
+        let ahead = [self.next_panel(frame, own, is_last), next_rows];
         let slot = frame.code.index(if has_turns { tile.rows * tile.width() } else { 0 });
-        let origin = frame.code.multiply(own, slot);
+        let waiting = frame.code.index(waiting);
+        let before = frame.code.multiply(own, waiting);
+        let before = frame.code.add(before, own_panel);
+        let origin = frame.code.multiply(before, slot);
         for vector in 0..tile.vectors {
             let column = frame.code.index(vector * tile.lanes);
             self.epilogue.prefetch(frame, column);
@@ -153,18 +157,26 @@ impl Dense {
         (0..4).for_each(|_| frame.code.close());
     }
 
-    /// Packed panels lie in the order of their use, so those of the next turn or task follow these.
-    fn next_panels(&self, frame: &mut Frame) -> Option<Lookahead> {
-        let has_next = !(self.turn_count() * self.task_panels.count()).is(1);
+    /// The share that tile `own` fetches of what takes this panel's place: its next turn, or after
+    /// the last a panel of the next task.
+    fn next_panel(&self, frame: &mut Frame, own: Register, is_last: Register) -> Option<Lookahead> {
+        if !self.right_is_packed || (self.turn_count() * self.task_panels.count()).is(1) {
+            return None;
+        }
         let Multiply { tile, right, turns: [outer, inner], .. } = &self.multiply;
-        let terms = &inner.points * &outer.points;
-        let panel = position_in(&self.batch) * self.panels.count() + self.task_panels.start();
-        let first = panel * terms + outer.start() * &inner.points + inner.start();
-        let next =
-            (first + self.task_panels.length() * outer.length() * inner.length()) * tile.width();
+        let (terms, turn_terms) = (&inner.points * &outer.points, outer.length() * inner.length());
+        let panel = position_in(&self.batch) * self.panels.count() + &self.panels.index;
+        let next_turn =
+            &panel * &terms + outer.start() * &inner.points + inner.start() + &turn_terms;
+        let next_task = (panel + self.task_panels.length()) * terms;
         let pace = Dim::from(tile.width()).ceil_div(self.task_tiles.size.greatest(1));
-        (has_next && self.right_is_constant)
-            .then(|| Lookahead::new(frame, right.buffer, &next, &pace))
+        let [next_turn, next_task, share] =
+            [next_turn * tile.width(), next_task * tile.width(), turn_terms * &pace]
+                .map(|it| frame.dim(&it));
+        let (next, skipped) =
+            (frame.code.select(is_last, next_task, next_turn), frame.code.multiply(own, share));
+        let start = frame.code.add(next, skipped);
+        Some(Lookahead::new(frame, right.buffer, start, &pace))
     }
 
     /// What the next tile reads of the left factor and this one does not, if its rows leave no gaps.
@@ -178,6 +190,7 @@ impl Dense {
         let pace =
             Dim::from(tile.rows * stride).ceil_div(self.task_panels.size.greatest(1) * terms);
         let is_dense = self.turn_count().is(1) && (1..=terms).contains(&stride);
-        is_dense.then(|| Lookahead::new(frame, left.buffer, &next, &pace))
+        let start = is_dense.then(|| frame.dim(&next))?;
+        Some(Lookahead::new(frame, left.buffer, start, &pace))
     }
 }

@@ -109,10 +109,15 @@ impl Multiply {
             frame.bind(&self.row, row);
             let own = frame.dim(&own);
             let element = load(frame, left.buffer, [own, shared], VectorType::scalar(ty.dtype));
-            for (&cell, &vector) in izip!(cells, &vectors) {
+            let sums = izip!(cells, &vectors).map(|(&cell, &vector)| {
                 let held = frame.code.read(cell);
                 let sum = frame.code.mul_add(element, vector, held);
                 frame.code.push(Statement::Assign(cell, sum));
+                sum
+            });
+            // LLVM may otherwise load the elements of all rows first, and spill sums to hold them.
+            for sum in sums.collect_vec() {
+                frame.code.push(Statement::Complete(sum));
             }
         }
     }
@@ -138,9 +143,8 @@ pub(super) struct Lookahead {
 }
 
 impl Lookahead {
-    pub fn new(frame: &mut Frame, buffer: BufferId, start: &Dim, pace: &Dim) -> Self {
-        let [start, pace] = [start, pace].map(|dim| frame.dim(dim));
-        Self { buffer, offset: frame.code.variable(start), pace }
+    pub fn new(frame: &mut Frame, buffer: BufferId, start: Register, pace: &Dim) -> Self {
+        Self { buffer, pace: frame.dim(pace), offset: frame.code.variable(start) }
     }
 
     fn advance(self, frame: &mut Frame) {

@@ -2,16 +2,21 @@
 
 use gradfuse_ir::{CpuLevel, DType, Dim, Index};
 use itertools::{Itertools, chain};
+use num_integer::Integer;
 
+use super::dense::CACHED_BYTES;
 use super::tile::{Tile, lane_loop};
 use super::winograd_filters::transform_filters;
 use crate::loops::{Access, Context, Form, Product, Role, Sink, Stage, Step, Work, points_of};
 
-/// Rows that lie a multiple of this many bytes apart fall into too few of a cache's sets.
+/// Rows that lie a multiple of this many bytes apart fall into too few of a cache's sets. So do
+/// many rows at a multiple of several lines.
 const CRITICAL_STRIDE: i64 = 2048;
+const LINE: i64 = 64;
 
-/// With fewer rows to use it, a copy costs more than those conflicts do.
+/// With fewer rows or columns to use it, a copy costs more than those conflicts do.
 const LEAST_ROWS: f64 = 64.0;
+const LEAST_COLUMNS: f64 = 256.0;
 
 const NARROW: i64 = 48;
 
@@ -27,8 +32,9 @@ pub(crate) fn pack_factors(steps: Vec<Step>, context: &mut Context, level: CpuLe
             let (width, label) = (Tile::of(product, level).width(), format!("pack {}", step.label));
             let packing =
                 (!is_usable(product, width, context)).then(|| pack(product, width, context));
+            product.right_is_packed = packing.is_some();
             let transforming = transform_filters(product, width, &mut spare_bytes, context);
-            let stages = chain(packing, transforming);
+            let stages = chain!(packing, transforming, pack_left(product, context));
             all.extend(stages.map(|(loops, it)| Step {
                 label: label.clone(),
                 loops,
@@ -61,15 +67,44 @@ fn is_usable(product: &Product, width: i64, context: &Context) -> bool {
     }
     // The last panel is read whole, and only the workspace has margins for that.
     let stays_inside = buffer.role == Role::Temporary || lane.extent.modulo(width).is(0);
-    let stride = product.terms.last().and_then(|term| offset.stride_along(term)?.as_constant());
-    let may_conflict = stride
-        .is_none_or(|it| it * buffer.dtype.size() as i64 % CRITICAL_STRIDE == 0)
+    let may_conflict = may_conflict(product, right, context)
         && context.typical(&points_of(&product.rows)) >= LEAST_ROWS;
     is_consecutive
         && stays_inside
         && right.guards.is_empty()
         && buffer.dtype == product.dtype
         && !(may_conflict || product.right_is_constant)
+}
+
+/// Whether the lines that a tile reads of a factor, one for each term, push each other out.
+fn may_conflict(product: &Product, factor: &Access, context: &Context) -> bool {
+    let (offset, size) = (context.offset(factor), context.buffer(factor.buffer).dtype.size());
+    let stride = product.terms.last().and_then(|term| offset.stride_along(term)?.as_constant());
+    stride.is_none_or(|stride| {
+        let alignment = (stride * size as i64).gcd(&CRITICAL_STRIDE);
+        let spread = context.typical(&points_of(&product.terms)) * alignment as f64;
+        alignment == CRITICAL_STRIDE || alignment > LINE && spread > CACHED_BYTES as f64
+    })
+}
+
+/// A transposed left factor, as in a weight's gradient, is read across its rows as the right one is.
+fn pack_left(product: &mut Product, context: &mut Context) -> Option<(Vec<Index>, Stage)> {
+    let [row] = &product.rows[..] else { return None };
+    let pays = product.form == Form::Dense
+        && context.offset(&product.left).stride_along(row)?.is(1)
+        && !product.right_is_constant
+        && context.typical(&points_of(&product.columns)) >= LEAST_COLUMNS
+        && may_conflict(product, &product.left, context);
+    let swap = |product: &mut Product| {
+        std::mem::swap(&mut product.left, &mut product.right);
+        std::mem::swap(&mut product.rows, &mut product.columns);
+    };
+    pays.then(|| {
+        swap(product);
+        let packing = pack(product, LINE / product.dtype.size() as i64, context);
+        swap(product);
+        packing
+    })
 }
 
 fn pack(product: &mut Product, width: i64, context: &mut Context) -> (Vec<Index>, Stage) {

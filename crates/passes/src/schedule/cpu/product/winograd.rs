@@ -231,7 +231,8 @@ impl Winograd {
         frame.bind_digits(&self.place, place);
         let next = right.index[0].with_index(term, &term.extent);
         let pace = Dim::from(tile.width()).ceil_div(tiles.count().greatest(1));
-        let ahead = [Some(Lookahead::new(frame, right.buffer, &next, &pace)), None];
+        let next = frame.dim(&next);
+        let ahead = [Some(Lookahead::new(frame, right.buffer, next, &pace)), None];
         frame.open_loop(&tiles.index);
         let offset = frame
             .dim(&(position_in(&self.place) * self.sums.plane + tiles.start() * self.sums.row));

@@ -133,7 +133,7 @@ impl Model {
         files::write_graph(path.as_ref(), &self.graph)
     }
 
-    fn with_graph(&self, graph: Graph) -> Result<Self> {
+    pub(crate) fn with_graph(&self, graph: Graph) -> Result<Self> {
         Ok(Self { fixed_inputs: self.fixed_inputs.clone(), ..Self::from_graph(graph)? })
     }
 

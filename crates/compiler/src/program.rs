@@ -86,7 +86,8 @@ impl Model {
         self.compile_to_reporting(path.as_ref(), target, &|_| ())
     }
 
-    pub(crate) fn compile_to_reporting(
+    #[doc(hidden)]
+    pub fn compile_to_reporting(
         &self,
         path: &Path,
         target: Option<Target>,

@@ -45,7 +45,7 @@ pub fn is_program(path: &Path) -> bool {
 }
 
 /// No command would load a program under another name, and it might take a model's place.
-pub(crate) fn ensure_fit_for_program(path: &Path) -> Result<()> {
+pub fn ensure_fit_for_program(path: &Path) -> Result<()> {
     let fits = is_program(path) || is_stream(path);
     ensure!(fits, "{}: a compiled program needs a name that ends in .gfx", path.display());
     Ok(())

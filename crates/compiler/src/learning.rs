@@ -1,0 +1,111 @@
+//! What training needs to know about a model that was made for inference.
+
+use std::collections::HashSet;
+
+use gradfuse_ir::{Graph, NodeId, Op, Result, Tensor, UnaryOp, Value};
+
+use crate::Model;
+
+impl Model {
+    /// The model with logits in place of each output that is their softmax or its logarithm.
+    pub fn without_final_softmax(&self) -> Result<Self> {
+        let graph = self.graph();
+        let dropped: HashSet<_> =
+            graph.outputs().flat_map(|(_, value)| final_softmax(graph, value)).flatten().collect();
+        self.with_graph(graph.rebuild(|builder, id, operands| match dropped.contains(&id) {
+            true => Ok(operands.to_vec()),
+            false => builder.add(graph.op(id).clone(), operands),
+        })?)
+    }
+
+    /// The float weights that an output depends on, but for those that training should leave alone:
+    /// single numbers, such as an epsilon; masks; running statistics; and the first states of
+    /// recurrences.
+    pub fn learned_weights(&self) -> Vec<&str> {
+        let graph = self.graph();
+        let (live, fixed) = (graph.live_nodes(), statistics_and_first_states(graph));
+        let is_learned = |tensor: &Tensor, value: Value| {
+            tensor.dtype().is_float()
+                && tensor.len() > 1
+                && live[value.node.index()]
+                && !fixed.contains(&value)
+                && !is_mask(tensor)
+        };
+        let learned = graph.weights().filter(|&(_, tensor, value)| is_learned(tensor, value));
+        learned.map(|(name, ..)| name).collect()
+    }
+
+    /// These weights, and all that the data has passed through by the time that it meets them.
+    pub fn weights_up_to(&self, names: &[&str]) -> Vec<&str> {
+        let graph = self.graph();
+        let mut data: HashSet<_> = graph.inputs().map(|(_, input)| input.node).collect();
+        let named = graph.weights().filter(|(name, ..)| names.contains(name));
+        let mut reached: HashSet<_> = named.map(|(.., value)| value.node).collect();
+        for id in graph.node_ids() {
+            let operands = graph.operands(id);
+            let is_waiting = |it: &Value| reached.contains(&it.node) && !data.contains(&it.node);
+            if operands.iter().any(is_waiting) {
+                reached.insert(id);
+            }
+            if operands.iter().any(|operand| data.contains(&operand.node)) {
+                data.insert(id);
+            }
+        }
+        for id in graph.node_ids().rev() {
+            if reached.contains(&id) {
+                reached.extend(graph.operands(id).iter().map(|operand| operand.node));
+            }
+        }
+        let weights = graph.weights().filter(|(.., value)| reached.contains(&value.node));
+        weights.map(|(name, ..)| name).collect()
+    }
+}
+
+/// The softmax that only views and a logarithm separate from `output`, and that logarithm.
+fn final_softmax(graph: &Graph, output: Value) -> Option<Vec<NodeId>> {
+    let (mut node, mut found) = (output.node, Vec::new());
+    loop {
+        match graph.op(node) {
+            Op::Composite(op) if matches!(op.name(), "softmax" | "log_softmax") => {
+                found.push(node);
+                return Some(found);
+            }
+            Op::Unary(UnaryOp::Log) if found.is_empty() => found.push(node),
+            Op::Reshape(_) | Op::Transpose(_) | Op::Cast(_) => {}
+            _ => return None,
+        }
+        node = graph.operands(node)[0].node;
+    }
+}
+
+/// It has an infinity, or else only zeros and numbers that stand for minus infinity.
+fn is_mask(tensor: &Tensor) -> bool {
+    const HIDES: f64 = -1e4;
+    let values = || tensor.values().map(|element| element.as_f64());
+    let is_additive = values().all(|it| it == 0.0 || it <= HIDES) && values().any(|it| it != 0.0);
+    is_additive || !values().all(f64::is_finite)
+}
+
+fn statistics_and_first_states(graph: &Graph) -> HashSet<Value> {
+    /// The input, the scale and the bias of a batch norm come before its statistics.
+    const FIRST: usize = 3;
+    let of_node = |id| match graph.op(id) {
+        Op::Composite(op) if op.name() == "batch_norm" => {
+            graph.operands(id).split_off(op.given()[..FIRST].iter().filter(|&&it| it).count())
+        }
+        Op::Scan(scan) => scan.split(&graph.operands(id)[1..]).0.to_vec(),
+        _ => Vec::new(),
+    };
+    let source = |mut value: Value| {
+        while let Op::Cast(_)
+        | Op::Reshape(_)
+        | Op::Transpose(_)
+        | Op::Slice(_)
+        | Op::Broadcast(_) = graph.op(value.node)
+        {
+            value = graph.operands(value.node)[0];
+        }
+        value
+    };
+    graph.node_ids().flat_map(of_node).map(source).collect()
+}

@@ -1,0 +1,30 @@
+//! The API that the crate `gradfuse` gives its users, and that its trainer is built on.
+
+mod cache;
+mod compile;
+mod emit;
+mod files;
+mod inspect;
+mod learning;
+mod model;
+mod onnx_file;
+mod program;
+
+pub use cache::Cache;
+pub use compile::Progress;
+pub use emit::Stage;
+pub use files::read_npy;
+#[doc(hidden)]
+pub use files::{ensure_fit_for_program, is_program};
+pub use gradfuse_ir::{
+    Attribute, Bindings, Builder, CpuLevel, DType, Dim, Error, Graph, ReduceOp, Result, Scalar,
+    ScanOperands, Shape, Target, Tensor, Tensors, Tracer, Type, Window,
+};
+pub use gradfuse_runtime::{
+    Device, DeviceTensor, DeviceTensors, LaunchProfile, LoadOptions, Program, State, Traffic,
+    read_each_safetensor, read_safetensors, write_safetensors,
+};
+pub use inspect::inspect;
+pub use model::Model;
+pub use onnx_file::OnnxFile;
+pub use program::Options;

@@ -1,0 +1,225 @@
+//! A copy of a file with other values for some weights.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::PathBuf;
+
+use bytes::Bytes;
+use gradfuse_ir::mapping::{map_file, unreadable};
+use gradfuse_ir::{Result, Tensor, Tensors, ensure, invalid};
+use prost::Message;
+
+use crate::proto::{DataLocation, NodeProto, StringStringEntryProto as Entry, TensorProto};
+use crate::tensor::TensorReader;
+use crate::wire::{Pieces, edit, field};
+use crate::{Onnx, files};
+
+/// Each external file starts at a multiple of this in the new one, so that readers can map it.
+const FILE_ALIGNMENT: usize = 1 << 16;
+
+const SHARED: &str = "two weights share their external data";
+
+/// The tags of a tensor's fields.
+const INT32_DATA: u32 = 5;
+const RAW_DATA: u32 = 9;
+const EXTERNAL_DATA: u32 = 13;
+/// `float_data`, `raw_data` and `double_data` all hold the elements as memory does.
+const PLAIN_DATA: [u32; 3] = [4, RAW_DATA, 10];
+
+pub struct Rewritten {
+    pub model: Pieces,
+    /// All external data, if the model has any.
+    pub data: Option<Pieces>,
+    /// The original's files, with links resolved.
+    pub sources: Vec<PathBuf>,
+}
+
+/// The messages that lead to tensors.
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Model,
+    Function,
+    Graph,
+    Node,
+    Attribute,
+    Tensor,
+}
+
+struct Rewriter<'a> {
+    onnx: &'a Onnx,
+    weights: &'a Tensors,
+    data_name: &'a str,
+    /// The external files one after another, and the start and the length of each.
+    data: Pieces,
+    places: HashMap<String, (usize, usize)>,
+    sources: Vec<PathBuf>,
+    /// New bytes by their offset in the data.
+    patches: BTreeMap<usize, Bytes>,
+}
+
+impl Onnx {
+    pub fn replaceable_weights(&self) -> impl Iterator<Item = (&str, &TensorProto)> {
+        let constants = self.graph.node.iter().filter(|node| node.is_constant());
+        let constants = constants.filter_map(|node| {
+            Some((node.output.first()?.as_str(), node.attribute.first()?.t.as_deref()?))
+        });
+        self.graph.initializer.iter().map(|each| (each.name.as_str(), each)).chain(constants)
+    }
+
+    /// `weights` hold floats. The copy expects its external data in a file called `data_name`.
+    pub fn with_weights(&self, weights: &Tensors, data_name: &str) -> Result<Rewritten> {
+        let stored: HashMap<_, _> = self.replaceable_weights().collect();
+        let reader = TensorReader::new(&self.path);
+        for (name, new) in weights {
+            let old = stored.get(&**name).ok_or_else(|| invalid!("it has no weight `{name}`"))?;
+            let (old, new) = (reader.read(old)?.ty(), new.ty());
+            ensure!(old.dtype.is_float(), "weight `{name}` is {old}, and only floats are replaced");
+            ensure!(old == new, "weight `{name}`: expected {old}, got {new}");
+        }
+        let sources = vec![self.path.canonicalize().map_err(unreadable)?];
+        let (data, places, patches) = Default::default();
+        let mut rewriter =
+            Rewriter { onnx: self, weights, data_name, data, places, sources, patches };
+        let model = rewriter.message(Kind::Model, &self.file, true, None)?;
+        let Rewriter { data, sources, patches, .. } = rewriter;
+        let data = (!data.is_empty()).then(|| patched(data, &patches)).transpose()?;
+        Ok(Rewritten { model, data, sources })
+    }
+}
+
+impl Kind {
+    fn within(self, tag: u32) -> Option<Self> {
+        match (self, tag) {
+            (Self::Model, 7) | (Self::Attribute, 6 | 11) => Some(Self::Graph),
+            (Self::Model, 25) => Some(Self::Function),
+            (Self::Graph, 1) | (Self::Function, 7) => Some(Self::Node),
+            (Self::Node, 5) | (Self::Function, 11) => Some(Self::Attribute),
+            (Self::Graph, 5) | (Self::Attribute, 5 | 10) => Some(Self::Tensor),
+            _ => None,
+        }
+    }
+}
+
+impl<'a> Rewriter<'a> {
+    /// Names count only in the main graph. `new` is the value for a Constant that this is inside.
+    fn message(
+        &mut self,
+        kind: Kind,
+        bytes: &Bytes,
+        is_main: bool,
+        mut new: Option<&'a Tensor>,
+    ) -> Result<Pieces> {
+        if kind == Kind::Node && is_main {
+            let node: NodeProto = decoded(bytes)?;
+            new = node.output.first().and_then(|name| self.weights.get(name));
+        }
+        edit(bytes, |tag, contents| {
+            let pieces = match kind.within(tag) {
+                None => return Ok(None),
+                Some(Kind::Tensor) => {
+                    let tensor: TensorProto = decoded(&contents)?;
+                    let is_initializer = kind == Kind::Graph && is_main;
+                    let new = if is_initializer { self.weights.get(&tensor.name) } else { new };
+                    self.tensor(&tensor, &contents, new)?
+                }
+                Some(inner) => {
+                    let leaves = inner == Kind::Function || kind == Kind::Attribute;
+                    self.message(inner, &contents, is_main && !leaves, new)?
+                }
+            };
+            Ok(Some(field(tag, pieces)))
+        })
+    }
+
+    fn tensor(&mut self, old: &TensorProto, bytes: &Bytes, new: Option<&Tensor>) -> Result<Pieces> {
+        let mut new = new.map(|tensor| Bytes::from_owner(Elements(tensor.clone())));
+        if old.data_location() == DataLocation::External {
+            let mut entries = Some(self.relocated(old, new)?);
+            return edit(bytes, |tag, _| {
+                Ok((tag == EXTERNAL_DATA).then(|| entries.take().unwrap_or_default()))
+            });
+        }
+        let has_new = new.is_some();
+        let pieces = edit(bytes, |tag, contents| {
+            let is_plain = PLAIN_DATA.contains(&tag);
+            let is_data = has_new && (is_plain || tag == INT32_DATA) && !contents.is_empty();
+            let tag = if is_plain { tag } else { RAW_DATA };
+            Ok(is_data.then(|| new.take().map_or_else(Vec::new, |new| field(tag, vec![new]))))
+        })?;
+        ensure!(new.is_none_or(|it| it.is_empty()), "weight `{}` is an unpacked list", old.name);
+        Ok(pieces)
+    }
+
+    /// The fields that say where the tensor is in the new data file.
+    fn relocated(&mut self, old: &TensorProto, new: Option<Bytes>) -> Result<Pieces> {
+        let entries = &old.external_data;
+        let value = |key| entries.iter().find(|it| it.key == key).map(|it| it.value.as_str());
+        let (start, file_bytes) = self.place_of(value("location").unwrap_or_default())?;
+        let offset = value("offset").map_or(Ok(0), str::parse::<usize>);
+        let offset = offset.map_err(|error| invalid!("an external offset: {error}"))?;
+        let (offset, rest) = (start.saturating_add(offset), file_bytes.saturating_sub(offset));
+        // A checksum is that of the whole old file.
+        let mut entries: Vec<_> =
+            entries.iter().filter(|it| it.key != "checksum").cloned().collect();
+        let mut set = |key: &str, value| match entries.iter_mut().find(|it| it.key == key) {
+            Some(entry) => entry.value = value,
+            None => entries.push(Entry { key: key.into(), value }),
+        };
+        set("location", self.data_name.into());
+        if start > 0 {
+            set("offset", offset.to_string());
+        }
+        // It would otherwise reach to the end of the new file.
+        if value("length").is_none() {
+            set("length", rest.to_string());
+        }
+        if let Some(new) = new {
+            let is_shared = self.patches.insert(offset, new).is_some();
+            ensure!(!is_shared, "{SHARED}");
+        }
+        Ok(entries
+            .iter()
+            .flat_map(|it| field(EXTERNAL_DATA, vec![it.encode_to_vec().into()]))
+            .collect())
+    }
+
+    fn place_of(&mut self, name: &str) -> Result<(usize, usize)> {
+        if !self.places.contains_key(name) {
+            let path = files::beside(&self.onnx.path, name)?;
+            let end: usize = self.data.iter().map(Bytes::len).sum();
+            let start = end.next_multiple_of(FILE_ALIGNMENT);
+            let file = map_file(&path)?;
+            self.places.insert(name.into(), (start, file.len()));
+            self.data.extend([vec![0; start - end].into(), file]);
+            self.sources.push(path);
+        }
+        Ok(self.places[name])
+    }
+}
+
+struct Elements(Tensor);
+
+impl AsRef<[u8]> for Elements {
+    fn as_ref(&self) -> &[u8] {
+        self.0.bytes()
+    }
+}
+
+/// Each patch lies within one of the pieces.
+fn patched(whole: Pieces, patches: &BTreeMap<usize, Bytes>) -> Result<Pieces> {
+    let (mut pieces, mut start) = (Pieces::new(), 0);
+    for piece in whole {
+        let mut done = 0;
+        for (offset, new) in patches.range(start..start + piece.len()) {
+            ensure!(offset - start >= done, "{SHARED}");
+            pieces.extend([piece.slice(done..offset - start), new.clone()]);
+            done = offset - start + new.len();
+        }
+        pieces.push(piece.slice(done..));
+        start += piece.len();
+    }
+    Ok(pieces)
+}
+
+fn decoded<M: Message + Default>(bytes: &Bytes) -> Result<M> {
+    M::decode(bytes.clone()).map_err(|error| invalid!("not an ONNX model: {error}"))
+}

@@ -1,0 +1,84 @@
+//! Files of images and sound as a model's input.
+
+mod picture;
+mod sound;
+
+use std::fs::File;
+use std::io::BufReader;
+use std::path::Path;
+
+use clap::Args;
+use gradfuse_compiler::{Result, Type};
+
+use picture::{Picture, PictureFlags};
+use sound::{Sound, SoundFlags};
+
+#[derive(Args)]
+pub struct MediaFlags {
+    #[command(flatten, next_help_heading = "Images")]
+    picture: PictureFlags,
+    #[command(flatten, next_help_heading = "Sound")]
+    sound: SoundFlags,
+}
+
+/// One sample, with its time along the last axis.
+pub struct Signal {
+    pub values: Vec<f32>,
+    pub length: usize,
+}
+
+#[derive(Debug)]
+pub enum Medium {
+    Picture(Picture),
+    Sound(Sound),
+}
+
+impl Medium {
+    /// Also gives the input's axes in the order of a batch of signals.
+    pub fn of(input: &Type, flags: &MediaFlags) -> Result<(Self, Vec<usize>)> {
+        let fixed = |axis: usize| input.shape[axis].as_constant().map(|length| length as usize);
+        let holds_colours = |axis| matches!(fixed(axis), Some(1 | 3));
+        let order = match input.rank() {
+            2 => vec![0, 1],
+            3 if fixed(1) == Some(1) => vec![0, 1, 2],
+            4 if holds_colours(1) => vec![0, 1, 2, 3],
+            4 if holds_colours(3) => vec![0, 3, 1, 2],
+            _ => {
+                return Err(invalid!(
+                    "expected an input of images, [batch, 1 or 3, height, width], or of sound, \
+                     [batch, samples]; got {input}"
+                ));
+            }
+        };
+        let medium = match order[..] {
+            [_, colours, height, width] => {
+                let is_grey = fixed(colours) == Some(1);
+                Self::Picture(Picture::new(&flags.picture, is_grey, fixed(height), fixed(width))?)
+            }
+            _ => Self::Sound(Sound::new(&flags.sound, fixed(input.rank() - 1))),
+        };
+        Ok((medium, order))
+    }
+
+    /// Every number that decides what a file becomes. They are part of the checkpoint format.
+    pub fn settings(&self) -> Vec<f32> {
+        match self {
+            Self::Picture(picture) => picture.settings(),
+            Self::Sound(sound) => sound.settings(),
+        }
+    }
+
+    pub fn load(&self, path: &Path) -> Result<Signal> {
+        let unreadable = |error| invalid!("cannot read the file: {error}");
+        let load = || {
+            // Opening a named pipe would wait for a writer.
+            ensure!(path.metadata().map_err(unreadable)?.is_file(), "not a regular file");
+            let file = File::open(path).map_err(unreadable)?;
+            match self {
+                Self::Picture(picture) => picture.load(BufReader::new(file)),
+                Self::Sound(sound) => sound.load(file),
+            }
+        };
+        load().map_err(|error| error.context(path.display()))
+    }
+}
