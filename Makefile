@@ -1,6 +1,8 @@
 # make demo        compile a model's gradient, show its kernels and run it
 # make test        run every test
 # make wheel       build the Python package into target/wheels
+# make bench       install the peers and print the tables of docs/performance.md; ONLY="ops CTC" picks some
+# make fuzz        fuzz the readers of text, ONNX and programs
 # make snapshots   write the snapshots under tests/snapshots again
 # make gpu-bundle  pack target/gradfuse-gpu.tar.xz, which checks and times a GPU that has no Rust
 # make build       build target/release/gradfuse
@@ -24,10 +26,14 @@ VENV := target/tools/venv
 INSTALL := $(VENV)/bin/uv pip install --quiet --python $(VENV)
 WHEELS ?= target/wheels
 
+FUZZ_SECONDS ?= 600
+FUZZ_SEEDS_text := examples tests/files
+FUZZ_SEEDS_program := crates/runtime/tests/saved
+
 BUNDLE := target/gradfuse-gpu
 MOST_BUNDLE_MIB := 40
 
-.PHONY: build demo test rust-test python-test wheel snapshots gpu-bundle llvm static-llvm
+.PHONY: build demo test rust-test python-test wheel bench fuzz snapshots gpu-bundle llvm static-llvm
 
 build: llvm
 	cargo build $(CARGO_FLAGS) --bins --examples
@@ -69,6 +75,27 @@ $(VENV)/has-maturin:
 $(VENV)/has-test-tools: $(VENV)/has-maturin python/tests/requirements.txt
 	$(INSTALL) --requirements python/tests/requirements.txt
 	touch $@
+
+bench: wheel $(VENV)/has-peers
+	$(INSTALL) --reinstall --no-deps $(WHEELS)/*.whl
+	$(VENV)/bin/python -B benches/run.py $(ONLY)
+
+# OpenVINO goes without its telemetry, and of RapidOCR only the PP-OCR files are needed.
+$(VENV)/has-peers: $(VENV)/has-maturin benches/requirements.txt
+	$(INSTALL) --requirements benches/requirements.txt
+	$(INSTALL) --no-deps openvino rapidocr==3.10.0 rapidocr-onnxruntime==1.4.4
+	touch $@
+
+fuzz: fuzz-text fuzz-onnx fuzz-program
+
+# The readers are safe Rust, so they need no sanitizer, and hence no nightly compiler.
+fuzz-%: target/tools/bin/cargo-fuzz
+	mkdir -p fuzz/corpus/$*
+	$< fuzz run --sanitizer none $* fuzz/corpus/$* $(FUZZ_SEEDS_$*) -- \
+		-max_total_time=$(FUZZ_SECONDS) -timeout=10 -max_len=16384
+
+target/tools/bin/cargo-fuzz:
+	cargo install --locked --debug --root target/tools cargo-fuzz
 
 snapshots: llvm
 	rm -f tests/snapshots/*

@@ -1,31 +1,21 @@
-"""Times `gradfuse.torch` beside `torch.nn.functional`, forward then backward, on the CPU.
-
-python benches/pytorch.py [WORDS IN A ROW'S NAME ...]
-"""
+"""The table of `gradfuse.torch` beside `torch.nn.functional`, forward then backward."""
 
 from __future__ import annotations
 
-import os
-import statistics
-import sys
-import time
-import timeit
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
+from timing import Process, in_turns, median_ms, print_head, print_row, shape_text
 from torch import Tensor
 from torch.nn import functional
 
 import gradfuse
 import gradfuse.torch
 
-# So that page faults are not held against PyTorch.
-WARM_ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 34)}
-
-ROUNDS, ROUND_SECONDS = 5, 0.3
+ROUND_SECONDS = 0.15
 
 # A call takes a module of functions and then the tensors.
 Workload = tuple[Callable[..., Tensor], list[Tensor]]
@@ -63,7 +53,7 @@ def norm(name: str, shape: tuple[int, ...], layout: torch.memory_format) -> Work
 
 def workloads() -> Iterator[tuple[str, Callable[[], Workload]]]:
     for sizes in [(32, 400, 32, 100), (16, 250, 5000, 60)]:
-        label = "B={} T={} C={} L={}".format(*sizes)
+        label = shape_text(sizes)
         yield f"ctc_loss of log-probabilities | {label}", partial(ctc_alone, *sizes)
         yield f"ctc_loss of logits | {label}", partial(ctc, *sizes, fused=True)
         yield f"log_softmax, then ctc_loss | {label}", partial(ctc, *sizes, fused=False)
@@ -76,51 +66,44 @@ def workloads() -> Iterator[tuple[str, Callable[[], Workload]]]:
         ("instance_norm", (32, 64, 56, 56)),
         ("batch_norm", (32, 64, 56, 56)),
     ]:
-        label = f"{name} | {' x '.join(map(str, shape))}"
+        label = f"{name} | {shape_text(shape)}"
         yield label, partial(norm, name, shape, torch.contiguous_format)
         if len(shape) == 4 and name != "instance_norm":
             yield f"{label}, channels last", partial(norm, name, shape, torch.channels_last)
 
 
-def median_ms(step: Callable[[], object]) -> float:
-    step()
-    times: list[float] = []
-    end = time.perf_counter() + ROUND_SECONDS
-    while time.perf_counter() < end or len(times) < 3:
-        times.append(timeit.timeit(step, number=1))
-    return 1e3 * statistics.median(times)
-
-
 def compare(call: Callable[..., Tensor], tensors: list[Tensor]) -> list[float]:
-    """Our time and PyTorch's. They take turns, so that both see the machine's changes of speed."""
+    """Our time and PyTorch's."""
     wrt = [tensor.requires_grad_() for tensor in tensors if tensor.is_floating_point()]
     seed = torch.randn_like(call(functional, *tensors))
 
-    def step(f: Any) -> object:
-        return torch.autograd.grad(call(f, *tensors), wrt, seed, allow_unused=True)
+    def time(f: Any) -> float:
+        def step() -> object:
+            return torch.autograd.grad(call(f, *tensors), wrt, seed, allow_unused=True)
 
-    steps = [partial(step, f) for f in (gradfuse.torch, functional)]
-    rounds = [[median_ms(step) for step in steps] for _ in range(ROUNDS)]
-    return [statistics.median(times) for times in zip(*rounds)]
+        return median_ms(step, ROUND_SECONDS)
+
+    timers = {f.__name__: partial(time, f) for f in (gradfuse.torch, functional)}
+    return list(in_turns(timers).values())
 
 
 def tiny_run_us() -> float:
     model = gradfuse.parse("gradfuse 1\ninput x: f32[N]\ninput y: f32[N]\noutput z = x * y + 1")
     inputs = {"x": np.ones(4, np.float32), "y": np.ones(4, np.float32)}
-    return 1e3 * median_ms(lambda: model.run(inputs))
+    return 1e3 * median_ms(lambda: model.run(inputs), ROUND_SECONDS)
 
 
-def main() -> None:
-    if not WARM_ALLOCATOR.items() <= os.environ.items():
-        os.execve(sys.executable, [sys.executable, *sys.argv], {**os.environ, **WARM_ALLOCATOR})
+def print_table(words: list[str]) -> None:
     torch.manual_seed(0)
-    print("| Function | Shape | gradfuse | PyTorch | Ratio |\n|---|---|---|---|---|")
+    print_head("From PyTorch", "Function", "Shape", "gradfuse", "PyTorch", "Ratio")
     for name, make in workloads():
-        if all(word in name for word in sys.argv[1:]):
+        if all(word in name for word in words):
             ours, theirs = compare(*make())
-            print(f"| {name} | {ours:.2f} | {theirs:.2f} | {theirs / ours:.1f}x |", flush=True)
-    print(f"\nTimes are in ms. `model.run` on tiny inputs takes {tiny_run_us():.1f} µs.")
+            print_row([name, ours, theirs, f"{theirs / ours:.1f}x"])
+    print(f"\n`model.run` on tiny inputs takes {tiny_run_us():.1f} µs.", flush=True)
 
 
-if __name__ == "__main__":
-    main()
+def run(words: list[str]) -> dict[str, float]:
+    with Process(ROUND_SECONDS) as process:
+        process.submit(print_table, words).result()
+    return {}

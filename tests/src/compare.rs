@@ -5,7 +5,7 @@ use gradfuse_ir::ensure;
 
 /// The error allowed, as a share of the tensor's largest finite magnitude or of 1. For the 16-bit
 /// floats it is one step of their last bit.
-fn tolerance(dtype: DType) -> f64 {
+pub fn tolerance(dtype: DType) -> f64 {
     match dtype {
         DType::BF16 => 1.0 / 128.0,
         DType::F16 => 1.0 / 1024.0,

@@ -9,7 +9,7 @@ mod inputs;
 mod running;
 
 pub use case::Case;
-pub use compare::compare;
-pub use differences::check_differences;
+pub use compare::{compare, tolerance};
+pub use differences::{Line, check_differences};
 pub use halves::check_halves;
-pub use running::{compile, compile_for_simulator, run_at_each_thread_count};
+pub use running::{OnHost, compile, compile_for_simulator};

@@ -2,13 +2,21 @@
 
 use std::num::NonZeroUsize;
 
-use gradfuse::{CpuLevel, Device, Model, Options, Program, Result, Tensors};
+use gradfuse::{CpuLevel, Device, LoadOptions, Model, Options, Program, Result, Target, Tensors};
+use gradfuse_ir::ensure;
+use gradfuse_passes::{Lowered, lower};
+use gradfuse_runtime::Processor;
+use gradfuse_runtime::fenced::{Fenced, Flush};
+use gradfuse_runtime::image::{Image, MachineCode};
 
-pub fn compile(model: &Model, level: CpuLevel) -> Result<Program> {
-    let mut options = Options::default();
-    options.cpu_level = Some(level);
-    options.threads = Some(NonZeroUsize::MIN);
-    model.compile(&options)
+/// A program for the CPU, whose every run is repeated between guard pages.
+pub struct OnHost {
+    pub program: Program,
+    fenced: Fenced,
+}
+
+pub fn compile(model: &Model, level: CpuLevel) -> Result<OnHost> {
+    OnHost::new(lower(model.graph(), Target::Cpu(level))?, level)
 }
 
 pub fn compile_for_simulator(model: &Model) -> Result<Program> {
@@ -17,12 +25,35 @@ pub fn compile_for_simulator(model: &Model) -> Result<Program> {
     model.compile(&options)
 }
 
-/// Panics unless 1, 2 and 7 threads give the same bits, or the same error.
-pub fn run_at_each_thread_count(program: &mut Program, inputs: &Tensors) -> Result<Tensors> {
-    let [one, two, seven] = [1, 2, 7].map(|count| {
-        program.set_threads(NonZeroUsize::new(count).unwrap())?;
-        program.run(inputs)
-    });
-    assert!(one == two && one == seven, "the threads change the result: {one:?} {two:?} {seven:?}");
-    one
+impl OnHost {
+    pub fn new(Lowered { plan, kernels }: Lowered, level: CpuLevel) -> Result<Self> {
+        let objects = gradfuse_codegen::objects(&kernels, level)?;
+        let fenced = Fenced::load(plan.clone(), &objects)?;
+        let code = MachineCode::Objects { level, objects };
+        let mut options = LoadOptions::from(Device::Cpu);
+        options.threads = Some(NonZeroUsize::MIN);
+        let image = Image { plan, code, fixed_inputs: Tensors::new() };
+        Ok(Self { program: Program::new(image, Processor::open(options)?)?, fenced })
+    }
+
+    pub fn run(&self, inputs: &Tensors) -> Result<Tensors> {
+        let fenced = [Flush::Start, Flush::End].map(|flush| self.fenced.run(inputs, flush));
+        let usual = self.program.run(inputs);
+        for fenced in fenced {
+            ensure!(fenced == usual, "guard pages change {usual:?} to {fenced:?}");
+        }
+        usual
+    }
+
+    /// Panics unless 1, 2 and 7 threads give the same bits, or the same error.
+    pub fn run_at_each_thread_count(&mut self, inputs: &Tensors) -> Result<Tensors> {
+        let [seven, two] = [7, 2].map(|count| {
+            self.program.set_threads(NonZeroUsize::new(count).unwrap())?;
+            self.program.run(inputs)
+        });
+        self.program.set_threads(NonZeroUsize::MIN)?;
+        let one = self.run(inputs);
+        assert!(one == two && one == seven, "threads change the result: {one:?} {two:?} {seven:?}");
+        one
+    }
 }

@@ -52,11 +52,11 @@ fn main() -> ExitCode {
     for ((number, case), (turn, assembler)) in
         iproduct!(tests.iter().enumerate(), ASSEMBLERS.into_iter().enumerate())
     {
-        trials.push(trial("assembles", case, assembler, false, assembles));
-        // Every SM on every change would take too long, so they take turns at the fixed dims.
+        // Every SM on every change would take too long, so they take turns.
+        let waits = |shift: usize| (number + shift) % ASSEMBLERS.len() != turn;
+        trials.push(trial("assembles", case, assembler, waits(0), assembles));
         if case.runs().iter().any(|lengths| !lengths.is_empty()) {
-            let waits = number % ASSEMBLERS.len() != turn;
-            trials.push(trial("assembles_fixed", case, assembler, waits, assembles_fixed));
+            trials.push(trial("assembles_fixed", case, assembler, waits(2), assembles_fixed));
         }
     }
     for (case, assembler) in iproduct!(Case::all_in("workloads"), ASSEMBLERS) {

@@ -4,11 +4,10 @@
 use std::process::ExitCode;
 use std::slice;
 
-use gradfuse::{Bindings, CpuLevel, Model, Program, Result, Tensors};
+use gradfuse::{Bindings, CpuLevel, Model, Result, Tensors};
 use gradfuse_ir::ensure;
 use gradfuse_tests::{
     Case, check_differences, check_halves, compare, compile, compile_for_simulator,
-    run_at_each_thread_count,
 };
 use libtest_mimic::{Arguments, Trial};
 
@@ -18,19 +17,20 @@ enum Device {
     Simulator,
 }
 
-impl Device {
-    fn compile(self, model: &Model) -> Result<Program> {
-        match self {
-            Self::Cpu(level) => compile(model, level),
-            Self::Simulator => compile_for_simulator(model),
-        }
-    }
+type Runner = Box<dyn FnMut(&Tensors) -> Result<Tensors>>;
 
-    fn run(self, program: &mut Program, inputs: &Tensors) -> Result<Tensors> {
-        match self {
-            Self::Cpu(_) => run_at_each_thread_count(program, inputs),
-            Self::Simulator => program.run(inputs),
-        }
+impl Device {
+    fn compile(self, model: &Model) -> Result<Runner> {
+        Ok(match self {
+            Self::Cpu(level) => {
+                let mut program = compile(model, level)?;
+                Box::new(move |inputs| program.run_at_each_thread_count(inputs))
+            }
+            Self::Simulator => {
+                let program = compile_for_simulator(model)?;
+                Box::new(move |inputs| program.run(inputs))
+            }
+        })
     }
 }
 
@@ -99,20 +99,14 @@ fn fixed_runs(case: &Case, runs: &[Bindings], device: Device) -> Result<()> {
 fn agrees(case: &Case, model: &Model, runs: &[Bindings], device: Device) -> Result<()> {
     let mut program = device.compile(model)?;
     runs.iter().try_for_each(|lengths| {
-        run(case, model, device, &mut program, lengths)
+        run(case, model, &mut program, lengths)
             .map_err(|error| error.context(format!("{lengths:?}")))
     })
 }
 
-fn run(
-    case: &Case,
-    model: &Model,
-    device: Device,
-    program: &mut Program,
-    lengths: &Bindings,
-) -> Result<()> {
+fn run(case: &Case, model: &Model, program: &mut Runner, lengths: &Bindings) -> Result<()> {
     let inputs = case.inputs(model, lengths)?;
-    let (wanted, got) = (model.interpret(&inputs), device.run(program, &inputs));
+    let (wanted, got) = (model.interpret(&inputs), program(&inputs));
     let Some(words) = case.failure() else {
         let wanted = wanted.map_err(|error| error.context("the interpreter"))?;
         return compare(&got?, &wanted, case.is_exact());

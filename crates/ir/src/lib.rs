@@ -33,7 +33,7 @@ pub use dot::dot;
 pub use dtype::DType;
 pub use error::{Error, Result};
 pub use graph::{Graph, Node, NodeId, Value};
-pub use interpreter::interpret;
+pub use interpreter::{Tamper, interpret, interpret_tampering};
 pub use op::{BinaryOp, Check, Comparison, Op, ReduceOp, Scan, Slide, UnaryOp, Window};
 pub use requirement::Requirement;
 pub use scalar::Scalar;

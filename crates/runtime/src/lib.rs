@@ -26,6 +26,8 @@ pub mod cuda;
 mod device;
 mod failures;
 #[doc(hidden)]
+pub mod fenced;
+#[doc(hidden)]
 pub mod files;
 mod float_mode;
 mod frame;

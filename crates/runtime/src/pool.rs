@@ -9,7 +9,7 @@ use memmap2::MmapMut;
 
 use crate::available::available_bytes;
 
-const PAGE: usize = 4 << 10;
+pub const PAGE: usize = 4 << 10;
 pub const HUGE_PAGE: usize = 2 << 20;
 
 /// Asking the system how much memory is left takes longer than mapping less than this does.

@@ -1,7 +1,7 @@
 //! A loss that a user wrote gets its gradient and its kernels with no help from the compiler.
 
 use gradfuse::{CpuLevel, Tensor, Tensors};
-use gradfuse_tests::{Case, check_differences, compare, compile, run_at_each_thread_count};
+use gradfuse_tests::{Case, check_differences, compare, compile};
 use itertools::Itertools;
 
 fn crf(runs: &str) -> Case {
@@ -51,10 +51,11 @@ fn the_kernels_agree_with_the_interpreter() {
     let case = crf("run B=0,1,6 T=1,2,12 K=1,5,19");
     let model = case.fullest().unwrap();
     let mut program = compile(&model, CpuLevel::host().unwrap()).unwrap();
-    assert!(program.launches().len() <= 8, "{:?}", program.launches().collect_vec());
+    let launches = program.program.launches().collect_vec();
+    assert!(launches.len() <= 8, "{launches:?}");
     for lengths in case.runs() {
         let inputs = case.inputs(&model, &lengths).unwrap();
-        let got = run_at_each_thread_count(&mut program, &inputs).unwrap();
+        let got = program.run_at_each_thread_count(&inputs).unwrap();
         let verdict = compare(&got, &model.interpret(&inputs).unwrap(), false);
         verdict.unwrap_or_else(|error| panic!("{lengths:?}: {error}"));
     }

@@ -1,7 +1,7 @@
 //! Forward plus gradient takes few launches and little memory, at sizes that keep threads busy.
 
 use gradfuse::{CpuLevel, Target, Tensors};
-use gradfuse_tests::{Case, compare, compile, run_at_each_thread_count};
+use gradfuse_tests::{Case, compare, compile};
 use itertools::iproduct;
 
 use crate::core_op;
@@ -18,11 +18,12 @@ fn assert_lean(case: &Case, most_launches: usize, most_bytes: impl Fn(&Tensors) 
         for (level, (dims, model)) in iproduct!(levels.clone(), &models) {
             let place = format!("{}, {dims} dims {lengths:?}", level.name());
             let mut program = compile(model, level).unwrap();
-            let (launches, bytes) = (program.launches().len(), program.workspace_bytes(&inputs));
+            let plain = &program.program;
+            let (launches, bytes) = (plain.launches().len(), plain.workspace_bytes(&inputs));
             assert!(launches <= most_launches, "{place}: {launches} launches");
             let (bytes, most_bytes) = (bytes.unwrap(), most_bytes(&inputs));
             assert!(bytes <= most_bytes, "{place}: {bytes} bytes, past {most_bytes}");
-            let got = run_at_each_thread_count(&mut program, &inputs).unwrap();
+            let got = program.run_at_each_thread_count(&inputs).unwrap();
             compare(&got, &wanted, false).expect(&place);
         }
     }
@@ -105,7 +106,7 @@ input x: f32[1024, 1024]
 input w: f32[M]
 output y = x * sum(exp(w), axes=[0])";
     let open = Case::new(source).forward().unwrap();
-    let launches = |model| compile(model, CpuLevel::Avx2).unwrap().launches().len();
+    let launches = |model| compile(model, CpuLevel::Avx2).unwrap().program.launches().len();
     assert!(launches(&open) > 1);
     assert_eq!(launches(&open.with_dims(&[("M".into(), 64)].into()).unwrap()), 1);
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use gradfuse::{Bindings, Builder, CpuLevel, DType, Dim, Model, Target, Tensor, Tensors, Type};
 use gradfuse_passes::{Lowered, lower};
-use gradfuse_tests::{Case, compare, compile, compile_for_simulator, run_at_each_thread_count};
+use gradfuse_tests::{Case, compare, compile, compile_for_simulator};
 
 /// Lowers `x` and two weights followed by `body`, which must give the interpreter's results.
 fn checked(body: &str) -> Lowered {
@@ -22,7 +22,7 @@ weight w: f32[2, 3] = [-1, 0.5, 2, 0, 1, -3]
     for length in [5, 1] {
         let inputs = case.inputs(&model, &Bindings::from([("N".into(), length)])).unwrap();
         let wanted = model.interpret(&inputs).unwrap();
-        compare(&run_at_each_thread_count(&mut host, &inputs).unwrap(), &wanted, false).unwrap();
+        compare(&host.run_at_each_thread_count(&inputs).unwrap(), &wanted, false).unwrap();
         compare(&simulated.run(&inputs).unwrap(), &wanted, false).unwrap();
     }
     lower(model.graph(), Target::Cpu(CpuLevel::Avx2)).unwrap()
@@ -96,7 +96,7 @@ fn a_mapped_weight_leaves_the_resident_set_and_can_still_be_read() {
     builder.output("y", x * builder.weight("w", weight.clone()).sum(&[0]));
     let model = Model::from_graph(builder.finish().unwrap()).unwrap();
 
-    let program = compile(&model, CpuLevel::Avx2).unwrap();
+    let program = model.compile(&Default::default()).unwrap();
     let outputs = program.run(&Tensors::from([("x".into(), ones(&[1, 1024]).unwrap())])).unwrap();
     assert!(outputs["y"].values().all(|value| value.as_f64() == 1024.0));
     assert_eq!(resident_kib(&path), 0);

@@ -12,15 +12,23 @@ use std::rc::Rc;
 use itertools::Itertools;
 
 use crate::{
-    Bindings, Check, Dim, Error, Graph, NodeId, Op, Result, Scalar, Signature, Tensor, Tensors,
-    Value, Window, concrete_shape, invalid,
+    Bindings, Check, DType, Dim, Error, Graph, NodeId, Op, Result, Scalar, Signature, Tensor,
+    Tensors, Value, Window, concrete_shape, invalid,
 };
 use array::Array;
 use primitives::Stride;
 
 /// Runs `graph` on `inputs`, and gives its outputs by name.
 pub fn interpret(graph: &Graph, inputs: &Tensors) -> Result<Tensors> {
-    let interpreter = Interpreter { bindings: Signature::of(graph)?.bind(inputs)? };
+    interpret_tampering(graph, inputs, &|_, _, _, _| ())
+}
+
+/// Sees a primitive, the dtype of its result and its operands, and may change that result.
+pub type Tamper<'t> = &'t dyn Fn(&Op, DType, &[&[Scalar]], &mut [Scalar]);
+
+/// Lets tests find out how far rounding can move the outputs.
+pub fn interpret_tampering(graph: &Graph, inputs: &Tensors, tamper: Tamper) -> Result<Tensors> {
+    let interpreter = Interpreter { bindings: Signature::of(graph)?.bind(inputs)?, tamper };
     let arguments = graph.inputs().map(|(name, _)| Array::of(&inputs[name]).map(Rc::new));
     let results = interpreter.run(graph, arguments.try_collect()?)?;
     let output = |((name, value), array): ((&str, Value), Rc<Array>)| {
@@ -30,11 +38,12 @@ pub fn interpret(graph: &Graph, inputs: &Tensors) -> Result<Tensors> {
     graph.outputs().zip(results).map(output).collect()
 }
 
-struct Interpreter {
+struct Interpreter<'t> {
     bindings: Bindings,
+    tamper: Tamper<'t>,
 }
 
-impl Interpreter {
+impl Interpreter<'_> {
     fn run(&self, graph: &Graph, arguments: Vec<Rc<Array>>) -> Result<Vec<Rc<Array>>> {
         let live = graph.live_nodes();
         let computes = |id: &NodeId| live[id.index()] && !matches!(graph.op(*id), Op::Input { .. });
@@ -118,7 +127,9 @@ impl Interpreter {
                 return self.run(&composite.in_primitives(&operands)?, x);
             }
         };
-        Ok(vec![Rc::new(result?)])
+        let (mut result, operands) = (result?, x.iter().map(|it| &it.elements[..]).collect_vec());
+        (self.tamper)(graph.op(id), dtype(), &operands, &mut result.elements);
+        Ok(vec![Rc::new(result)])
     }
 
     fn check(&self, check: &Check, condition: &Array, value: &Array) -> Result<()> {

@@ -8,7 +8,7 @@ use super::Interpreter;
 use super::array::Array;
 use crate::{Result, Scalar, Scan, Type, concrete_shape};
 
-impl Interpreter {
+impl Interpreter<'_> {
     pub(super) fn scan(
         &self,
         scan: &Scan,

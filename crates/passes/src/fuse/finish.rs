@@ -56,7 +56,10 @@ pub(super) fn finish(
         };
         let [prologue, body] =
             [group.prologue, group.steps].map(|steps| nests(steps, &[], context));
-        mark_forwarded(&body, &private, context);
+        // A product's own buffer is one with no elements, which no step writes.
+        if product.is_none() {
+            mark_forwarded(&body, &private, context);
+        }
         Fused { label, task, rows, rows_per_task, prologue, body, product, overwritten: Vec::new() }
     });
     kernels.collect()

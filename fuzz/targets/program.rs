@@ -1,0 +1,18 @@
+//! Any file is refused, or is decoded and linked. Its code is trusted, and so is never run here.
+
+#![no_main]
+
+use blake3::OUT_LEN;
+use gradfuse_runtime::fenced::Fenced;
+use gradfuse_runtime::image::{Image, MachineCode};
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    // No change would get past the checksum if it were not made again.
+    let body = &bytes[..bytes.len().saturating_sub(OUT_LEN)];
+    let file = [body, blake3::hash(body).as_bytes()].concat();
+    if let Ok(Image { plan, code, .. }) = Image::decode(&file.into(), &[])
+        && let MachineCode::Objects { objects, .. } = code
+    {
+        let _ = Fenced::load(plan, &objects);
+    }
+});

@@ -1,0 +1,162 @@
+//! Compares each stage of the compiler with the interpreter, on one graph.
+
+use std::cell::OnceCell;
+
+use fastrand::Rng;
+use gradfuse::{CpuLevel, Graph, Model, Result, Target, Tensors};
+use gradfuse_ir::{ensure, interpret};
+use gradfuse_passes::{lower, optimize};
+use gradfuse_tests::{Case, Line, OnHost, compile_for_simulator};
+use serde::{Deserialize, Serialize};
+use strum::{EnumIter, IntoEnumIterator};
+
+use crate::planted::Plant;
+use crate::rounding::{agree_but_for_rounding, has_unsettled_sum};
+
+#[derive(Clone, Copy, Debug, PartialEq, EnumIter, Serialize, Deserialize)]
+pub enum Stage {
+    Rewrites,
+    Avx2,
+    Avx512,
+    Simulator,
+    Differences,
+}
+
+impl Stage {
+    /// Those that this machine can run.
+    pub fn all() -> impl Iterator<Item = Self> {
+        Self::iter().filter(|&it| it != Self::Avx512 || CpuLevel::host() == Ok(CpuLevel::Avx512))
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Fault {
+    pub stage: Stage,
+    pub message: String,
+}
+
+pub struct Judge {
+    case: Case,
+    plant: Option<Plant>,
+    subject: OnceCell<Result<Subject>>,
+}
+
+struct Subject {
+    model: Model,
+    optimized: Graph,
+    runs: Vec<Run>,
+}
+
+struct Run {
+    label: String,
+    inputs: Tensors,
+    /// What the interpreter gives for the optimized graph.
+    outputs: Result<Tensors>,
+}
+
+impl Judge {
+    pub fn new(source: &str, plant: Option<Plant>) -> Self {
+        Self { case: Case::new(source), plant, subject: OnceCell::new() }
+    }
+
+    pub fn fault_in(&self, stage: Stage) -> Option<Fault> {
+        let verdict = match self.subject.get_or_init(|| self.prepare()) {
+            Ok(subject) => self.check(subject, stage),
+            Err(error) if stage == Stage::Rewrites => Err(error.clone()),
+            Err(_) => Ok(()),
+        };
+        verdict.err().map(|error| Fault { stage, message: error.to_string() })
+    }
+
+    fn prepare(&self) -> Result<Subject> {
+        let model = self.case.fullest()?;
+        let mut optimized = optimize(model.graph())?;
+        if let Some(plant) = self.plant {
+            optimized = plant.in_graph(optimized)?;
+        }
+        let runs = self.case.runs().into_iter().map(|lengths| {
+            let inputs = self.case.inputs(&model, &lengths)?;
+            let outputs = interpret(&optimized, &inputs);
+            Ok(Run { label: format!("{lengths:?}"), inputs, outputs })
+        });
+        Ok(Subject { runs: runs.collect::<Result<_>>()?, model, optimized })
+    }
+
+    fn check(&self, subject: &Subject, stage: Stage) -> Result<()> {
+        match stage {
+            Stage::Rewrites => subject.each_run(|run| subject.check_rewrites(run)),
+            Stage::Avx2 => self.check_host(subject, CpuLevel::Avx2),
+            Stage::Avx512 => self.check_host(subject, CpuLevel::Avx512),
+            Stage::Simulator => {
+                let program = compile_for_simulator(&subject.model)?;
+                subject.check_program(|inputs| program.run(inputs))
+            }
+            Stage::Differences if self.case.suits_differences() => {
+                subject.each_run(|run| self.check_slopes(&subject.model, run))
+            }
+            Stage::Differences => Ok(()),
+        }
+    }
+
+    fn check_host(&self, subject: &Subject, level: CpuLevel) -> Result<()> {
+        let mut lowered = lower(subject.model.graph(), Target::Cpu(level))?;
+        if let Some(plant) = self.plant {
+            lowered.kernels.iter_mut().for_each(|kernel| plant.in_kernel(kernel));
+        }
+        let mut program = OnHost::new(lowered, level)?;
+        subject.check_program(|inputs| program.run_at_each_thread_count(inputs))
+    }
+
+    /// At a kink or a jump the differences disagree among themselves, and then prove little.
+    fn check_slopes(&self, model: &Model, run: &Run) -> Result<()> {
+        let Ok(outputs) = &run.outputs else { return Ok(()) };
+        for line in Line::each_of(&self.case, model, &run.inputs, &mut Rng::with_seed(0)) {
+            let (derived, numeric) = (line.derived(outputs), line.slope(-1.0, 1.0)?);
+            if line.compare(derived, numeric, 0.0).is_ok() {
+                continue;
+            }
+            let others = [line.slope(0.0, 1.0)?, line.slope(-30.0, 30.0)?];
+            let size: f64 = outputs[line.of].values().map(|y| y.as_f64().abs()).sum();
+            let spread: f64 = others.iter().map(|other| (other - numeric).abs()).sum();
+            let doubt = 4.0 * (spread + size * f64::EPSILON / Line::STEP);
+            // The chain rule gives NaN for `0 * inf`, as at the root of a value that is always 0.
+            if doubt.is_finite() && derived.is_finite() {
+                line.compare(derived, numeric, doubt)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Subject {
+    fn each_run(&self, mut check: impl FnMut(&Run) -> Result<()>) -> Result<()> {
+        self.runs.iter().try_for_each(|run| check(run).map_err(|error| error.context(&run.label)))
+    }
+
+    /// The rules that may remove a NaN all work on sums.
+    fn check_rewrites(&self, run: &Run) -> Result<()> {
+        let written = self.model.graph();
+        agree(&run.outputs, &interpret(written, &run.inputs), written, &run.inputs)
+            .or_else(|error| has_unsettled_sum(written, &run.inputs).then_some(()).ok_or(error))
+    }
+
+    fn check_program(&self, mut program: impl FnMut(&Tensors) -> Result<Tensors>) -> Result<()> {
+        self.each_run(|run| {
+            agree(&program(&run.inputs), &run.outputs, &self.optimized, &run.inputs)
+        })
+    }
+}
+
+/// `wanted` is what `graph` gives for `inputs`.
+fn agree(
+    got: &Result<Tensors>,
+    wanted: &Result<Tensors>,
+    graph: &Graph,
+    inputs: &Tensors,
+) -> Result<()> {
+    if let (Ok(got), Ok(wanted)) = (got, wanted) {
+        return agree_but_for_rounding(got, wanted, graph, inputs);
+    }
+    ensure!(got == wanted, "expected {wanted:?}, got {got:?}");
+    Ok(())
+}

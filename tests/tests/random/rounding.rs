@@ -1,0 +1,156 @@
+//! Tells a wrong result from one that rounding has moved.
+//!
+//! No fixed tolerance suits a random graph, which may cancel, divide by the remainder and then
+//! compare. So an element that differs is computed again and again, each time with other errors of a
+//! few last bits in every inexact op. It is wrong unless those move it about as far.
+
+use std::cell::{Cell, RefCell};
+
+use fastrand::Rng;
+use gradfuse::{DType, Graph, ReduceOp, Result, Scalar, Tensors};
+use gradfuse_ir::{BinaryOp, Op, UnaryOp, ensure, interpret_tampering, invalid};
+use gradfuse_tests::tolerance;
+
+const RETRIALS: u64 = 48;
+
+/// An op's error, in steps of the last bit.
+const NOISE: f64 = 4.0;
+
+/// A few retrials do not reach the extremes.
+const SAFETY: f64 = 4.0;
+
+struct Difference<'a> {
+    name: &'a str,
+    offset: usize,
+    got: Scalar,
+    wanted: Scalar,
+}
+
+/// `wanted` is what `graph` gives for `inputs`.
+pub fn agree_but_for_rounding(
+    got: &Tensors,
+    wanted: &Tensors,
+    graph: &Graph,
+    inputs: &Tensors,
+) -> Result<()> {
+    let mut differences = Vec::new();
+    for (name, wanted) in wanted {
+        let (ty, got) = (wanted.ty(), &got[name]);
+        ensure!(got.ty() == ty, "{name}: expected {ty}, got {}", got.ty());
+        for (offset, (got, wanted)) in got.values().zip(wanted.values()).enumerate() {
+            if !is_close(got, wanted, ty.dtype) {
+                differences.push(Difference { name, offset, got, wanted });
+            }
+        }
+    }
+    for seed in 0..RETRIALS {
+        if differences.is_empty() {
+            break;
+        }
+        let retrial = with_noise(graph, inputs, seed)?;
+        for (name, tensor) in &retrial {
+            let values: Vec<_> = tensor.values().collect();
+            differences.retain(|it| it.name != name || !it.is_explained_by(values[it.offset]));
+        }
+    }
+    differences.first().map_or(Ok(()), |Difference { name, offset, got, wanted }| {
+        let count = differences.len();
+        Err(invalid!("{name} at {offset}: expected {wanted}, got {got}; {count} elements differ"))
+    })
+}
+
+/// The tolerance of the file tests, but as a share of the element itself.
+fn is_close(got: Scalar, wanted: Scalar, dtype: DType) -> bool {
+    let (a, b) = (got.as_f64(), wanted.as_f64());
+    let least = if dtype == DType::F16 { 2f64.powi(-24) } else { least_normal(dtype) };
+    let is_near = b.is_finite() && (a - b).abs() <= tolerance(dtype) * b.abs() + least;
+    got == wanted || dtype.is_float() && (a == b || a.is_nan() && b.is_nan() || is_near)
+}
+
+impl Difference<'_> {
+    fn is_explained_by(&self, retried: Scalar) -> bool {
+        let [got, wanted, again] = [self.got, self.wanted, retried].map(Scalar::as_f64);
+        let is_float = matches!(retried, Scalar::Float(_));
+        if !is_float {
+            retried != self.wanted
+        } else if wanted.is_finite() && again.is_finite() {
+            // A value that has lost all its digits may as well have become a divisor of 0.
+            let moved = SAFETY * (again - wanted).abs();
+            (got - wanted).abs() <= moved || !got.is_finite() && moved > wanted.abs()
+        } else {
+            again != wanted && !(again.is_nan() && wanted.is_nan())
+        }
+    }
+}
+
+fn with_noise(graph: &Graph, inputs: &Tensors, seed: u64) -> Result<Tensors> {
+    let random = RefCell::new(Rng::with_seed(seed));
+    // Equal values must stay equal for `x == max(x)`, but need not after a fused multiply-add.
+    let keeps_ties = seed.is_multiple_of(2);
+    interpret_tampering(graph, inputs, &|op, dtype, operands, result| {
+        if !dtype.is_float() || !is_inexact(op) {
+            return;
+        }
+        let step = if dtype == DType::F64 { f64::EPSILON } else { f32::EPSILON.into() };
+        let partial = if is_sum(op) { partial_sum(operands, result.len()) } else { 0.0 };
+        for element in result {
+            let x = element.as_f64();
+            let draw = if keeps_ties { x.to_bits() ^ seed } else { random.borrow_mut().u64(..) };
+            let error = 2.0 * Rng::with_seed(draw).f64() - 1.0;
+            let moved = if x.abs() < least_normal(dtype) && (partial == 0.0 || keeps_ties) {
+                // Subnormals may be flushed, and a zero may change its sign.
+                if error.abs() < 0.5 { x } else { 0f64.copysign(error) }
+            } else if x.is_finite() {
+                x + NOISE * step * error * (x.abs() + partial)
+            } else {
+                x
+            };
+            *element = Scalar::Float(moved).cast(dtype);
+        }
+    })
+}
+
+/// Whether a sum is NaN. Its order, or a factor that is taken out of it, may then make it a number.
+pub fn has_unsettled_sum(graph: &Graph, inputs: &Tensors) -> bool {
+    let found = Cell::new(false);
+    let run = interpret_tampering(graph, inputs, &|op, _, _, result| {
+        let is_sum = matches!(op, Op::Reduce { op: ReduceOp::Sum, .. });
+        found.set(found.get() || is_sum && result.iter().any(|it| it.as_f64().is_nan()));
+    });
+    run.is_ok() && found.get()
+}
+
+fn is_inexact(op: &Op) -> bool {
+    match op {
+        Op::Unary(op) => !matches!(op, UnaryOp::Neg | UnaryOp::Abs | UnaryOp::Floor),
+        Op::Binary(op) => !matches!(op, BinaryOp::Max | BinaryOp::Min | BinaryOp::Fmod),
+        _ => is_sum(op),
+    }
+}
+
+fn is_sum(op: &Op) -> bool {
+    matches!(
+        op,
+        Op::Reduce { op: ReduceOp::Sum, .. }
+            | Op::Contract(_)
+            | Op::ScatterAdd { .. }
+            | Op::OverlapAdd(_)
+    )
+}
+
+/// How large a sum is likely to grow on its way, even if it then cancels.
+fn partial_sum(operands: &[&[Scalar]], sums: usize) -> f64 {
+    let elements: f64 = operands.iter().map(|it| it.len() as f64).product();
+    let terms = (elements / sums as f64).powf(1.0 / operands.len() as f64);
+    operands.iter().map(|it| peak(it)).product::<f64>() * terms.sqrt().max(1.0)
+}
+
+/// The greatest finite magnitude of floats. Indices count as 1.
+fn peak(elements: &[Scalar]) -> f64 {
+    let magnitude = |it: &Scalar| if let Scalar::Float(x) = it { x.abs() } else { 1.0 };
+    elements.iter().map(magnitude).filter(|it| it.is_finite()).fold(0.0, f64::max)
+}
+
+fn least_normal(dtype: DType) -> f64 {
+    if dtype == DType::F64 { f64::MIN_POSITIVE } else { f32::MIN_POSITIVE.into() }
+}
