@@ -8,8 +8,9 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from op_cases import Arrays
 from safetensors.numpy import save_file
+
+from op_cases import Arrays
 
 # A child's own count of its peak memory starts at that of its parent.
 MEASURED = """

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+
 from op_cases import Arrays
 
 FOLDER = Path(__file__).parents[1] / "target/bench"

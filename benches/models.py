@@ -12,6 +12,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
+
 from floors import PRODUCT_FLOPS, large_product
 from model_files import MODELS, Model
 from timing import CORES, Process, Step, in_turns, print_head, print_row, shape_text

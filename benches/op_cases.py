@@ -29,7 +29,9 @@ class Case:
 
     @property
     def channel_axis(self) -> int:
-        return len(self.shape) - 1 if self.channels_last or self.op == "CTC" else 1
+        if self.op == "CTC":
+            return 2
+        return len(self.shape) - 1 if self.channels_last else 1
 
     def inputs(self) -> tuple[Arrays, Arrays, NDArray[Any]]:
         """The floats, the integers and the cotangent."""

@@ -7,11 +7,12 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+
 from op_cases import GROUPS, Case
 from timing import Step
 
 
-def gradfuse_step(case: Case, has_open_dims: bool) -> Step:
+def gradfuse_step(case: Case, open_lengths: bool = False, open_channels: bool = False) -> Step:
     import gradfuse
 
     layout = f"channels_last={str(case.channels_last).lower()}"
@@ -22,7 +23,10 @@ def gradfuse_step(case: Case, has_open_dims: bool) -> Step:
         "Batch norm + ReLU": f"relu(batch_norm(x, w, b, training=true, {layout}))",
         "Slice": "strided_slice(x, starts=[1, _], steps=[2, -3], axes=[1, 2])",
     }[case.op]
-    dims = [f"D{axis}" if has_open_dims else str(n) for axis, n in enumerate(case.shape)]
+    dims = [
+        f"D{axis}" if (open_channels if axis == case.channel_axis else open_lengths) else str(n)
+        for axis, n in enumerate(case.shape)
+    ]
     channels = dims[case.channel_axis]
     axes = {"w": [channels], "b": [channels], "frames": dims[:1], "lengths": dims[:1]}
     axes |= {"x": dims[:3], "labels": [dims[0], dims[3]]} if case.op == "CTC" else {"x": dims}
@@ -149,8 +153,9 @@ def samples(results: list[Any]) -> list[Any]:
 
 
 OURS: dict[str, Callable[[Case], Step]] = {
-    "fixed": partial(gradfuse_step, has_open_dims=False),
-    "open": partial(gradfuse_step, has_open_dims=True),
+    "gradfuse": gradfuse_step,
+    "Open lengths": partial(gradfuse_step, open_lengths=True),
+    "All open": partial(gradfuse_step, open_lengths=True, open_channels=True),
 }
 PEERS: dict[str, Callable[[Case], Step]] = {
     "PyTorch": pytorch_step,

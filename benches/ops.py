@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+
 from floors import copy_with_numpy, copy_with_pytorch
 from op_cases import CASES, Case
 from op_systems import OURS, PEERS, pytorch_step, samples
@@ -18,7 +19,7 @@ COPIES = {"copy": copy_with_numpy, "small copy": copy_with_pytorch}
 
 def run(words: list[str]) -> dict[str, float]:
     """Gives our speed over the best peer's, by row."""
-    columns = ["gradfuse", "Open dims", "Floor", *PEERS, "Over the best"]
+    columns = [*OURS, "Floor", *PEERS, "Over the best"]
     print_head("Forward plus gradient", "Op", "Type", "Shape", *columns)
     ratios = {}
     with ExitStack() as stack:
@@ -27,8 +28,8 @@ def run(words: list[str]) -> dict[str, float]:
             labels = [case.name, case.dtype, shape_text(case.shape)]
             if all(word in " ".join(labels) for word in words):
                 times = measure(case, processes)
-                ratio = min(times[peer] for peer in PEERS if peer in times) / times["fixed"]
-                ours = [times["fixed"], times["open"], min(times[copy] for copy in COPIES)]
+                ratio = min(times[peer] for peer in PEERS if peer in times) / times["gradfuse"]
+                ours = [*map(times.get, OURS), min(times[copy] for copy in COPIES)]
                 print_row([*labels, *ours, *map(times.get, PEERS), f"{ratio:.1f}x"])
                 ratios[", ".join(labels)] = ratio
     return ratios

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from timing import Process, in_turns, median_ms, print_head, print_row, shape_text
 from torch import Tensor
 from torch.nn import functional
 
 import gradfuse
 import gradfuse.torch
+from timing import Process, in_turns, median_ms, print_head, print_row, shape_text
 
 ROUND_SECONDS = 0.15
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
+
 from command import bench
 from model_files import MODELS
 from timing import print_head, print_row

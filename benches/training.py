@@ -9,6 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
+
 from command import gradfuse
 from floors import PRODUCT_FLOPS, large_product
 from model_files import SPEECH, WAV2VEC2

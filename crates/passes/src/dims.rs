@@ -41,9 +41,30 @@ pub fn unify_dims(graph: &Graph) -> Result<Graph> {
             names.equate(&names.dim(left), &names.dim(right));
         }
         if names.0.len() == known {
-            return names.graph(graph);
+            return spell_multiples(&names.graph(graph)?);
         }
     }
+}
+
+/// Writes a dim `C` that must be a multiple of 8 as `8 * (C / 8)`, past the inputs that give it.
+/// Loops over `C` can then be split to line up with those over its groups.
+fn spell_multiples(graph: &Graph) -> Result<Graph> {
+    let mut multiples = Substitution::default();
+    for Requirement { left, right, .. } in graph.all_requirements()? {
+        let gap = left - right;
+        gap.for_each_atom(|atom| {
+            if let Atom::Div(whole, part) = atom
+                && let (Some(name), Some(2..)) = (whole.as_symbol(), part.as_constant())
+                && [gap.clone(), -gap.clone()].contains(&whole.modulo(part))
+            {
+                multiples.0.entry(name.clone()).or_insert(whole.floor_div(part) * part);
+            }
+        });
+    }
+    multiples.graph_with(graph, |op| match op {
+        Op::Input { .. } => Ok(op.clone()),
+        _ => multiples.op(op),
+    })
 }
 
 fn open_dims(graph: &Graph) -> BTreeSet<Arc<str>> {
@@ -58,7 +79,7 @@ fn open_dims(graph: &Graph) -> BTreeSet<Arc<str>> {
     names
 }
 
-/// What stands for each replaced symbol. No replacement holds a symbol that is itself replaced.
+/// What stands for each replaced symbol. Replacing twice changes nothing more.
 #[derive(Default)]
 struct Substitution(BTreeMap<Arc<str>, Dim>);
 
@@ -76,6 +97,13 @@ impl Substitution {
     }
 
     fn graph(&self, graph: &Graph) -> Result<Graph> {
+        self.graph_with(graph, |op| self.op(op))
+    }
+
+    fn graph_with(&self, graph: &Graph, replace: impl Fn(&Op) -> Result<Op>) -> Result<Graph> {
+        if self.0.is_empty() {
+            return Ok(graph.clone());
+        }
         let builder = Builder::new();
         for Requirement { left, right, reason } in graph.requirements() {
             builder.require(&self.dim(left), &self.dim(right), reason)?;
@@ -83,7 +111,7 @@ impl Substitution {
         let mut copies: HashMap<Value, Tracer> = HashMap::new();
         for id in graph.node_ids() {
             let operands = graph.operands(id).iter().map(|operand| copies[operand]).collect_vec();
-            let results = self.op(graph.op(id)).and_then(|op| match op {
+            let results = replace(graph.op(id)).and_then(|op| match op {
                 Op::Reshape(shape) => Ok(vec![operands[0].reshape(&shape)]),
                 Op::Dim(dim, dtype) => Ok(vec![builder.dim(dim, dtype)]),
                 op => builder.add(op, &operands),

@@ -32,21 +32,30 @@ impl Typical {
         let fixed = |shape: &[Dim]| -> f64 {
             shape.iter().filter_map(Dim::as_constant).map(|length| length as f64).product()
         };
-        let open = |shape: &[Dim]| shape.iter().filter_map(Dim::as_atom).cloned().collect_vec();
+        let open = |shape: &[Dim]| {
+            let symbols = shape.iter().filter(|length| length.as_symbol().is_some());
+            symbols.filter_map(Dim::as_atom).cloned().collect_vec()
+        };
         // Floats are the data, and integers of as many dims its labels.
         let rank =
             |ty: &&Type| (open(&ty.shape).len(), ty.dtype.is_float(), fixed(&ty.shape) as u64);
         let types = graph.inputs().map(|(_, input)| graph.ty(input));
-        let Some(Type { shape, .. }) = types.max_by_key(rank) else { return Self::default() };
+        let Some(Type { shape, dtype }) = types.max_by_key(rank) else { return Self::default() };
         let (mut lengths, mut rest) = (HashMap::new(), open(shape));
         let mut room = ELEMENTS / fixed(shape).max(1.0);
-        if rest.len() > 1 && shape[0].as_atom().is_some() {
-            lengths.insert(rest.remove(0), BATCH);
+        let batch = (rest.len() > 1 && shape[0].as_symbol().is_some()).then(|| rest.remove(0));
+        if let Some(batch) = &batch {
+            lengths.insert(batch.clone(), BATCH);
             room /= BATCH as f64;
         }
         // A power of two, so that the last bit of `powf` cannot change a kernel.
         let share = room.powf(1.0 / rest.len() as f64).clamp(BATCH as f64, LONGEST);
         let mut typical = Self(lengths);
+        // A large matrix of floats has many rows, unless they are sequences that windows slide on.
+        let slides = graph.node_ids().any(|id| matches!(graph.op(id), Op::Unfold(_)));
+        if let Some(rows) = batch.filter(|_| shape.len() == 2 && dtype.is_float() && !slides) {
+            typical.0.insert(rows, LONGEST as i64);
+        }
         for power in (share.log2().round() as u32..).take(1 + DOUBLINGS) {
             typical.0.extend(rest.iter().map(|atom| (atom.clone(), 1 << power)));
             if typical.has_enough_windows(graph) {

@@ -10,8 +10,9 @@ use gradfuse_tests::{Case, Line, OnHost, compile_for_simulator};
 use serde::{Deserialize, Serialize};
 use strum::{EnumIter, IntoEnumIterator};
 
+use crate::exceptions::may_differ;
 use crate::planted::Plant;
-use crate::rounding::{agree_but_for_rounding, has_unsettled_sum};
+use crate::rounding::agree_but_for_rounding;
 
 #[derive(Clone, Copy, Debug, PartialEq, EnumIter, Serialize, Deserialize)]
 pub enum Stage {
@@ -133,11 +134,10 @@ impl Subject {
         self.runs.iter().try_for_each(|run| check(run).map_err(|error| error.context(&run.label)))
     }
 
-    /// The rules that may remove a NaN all work on sums.
     fn check_rewrites(&self, run: &Run) -> Result<()> {
         let written = self.model.graph();
         agree(&run.outputs, &interpret(written, &run.inputs), written, &run.inputs)
-            .or_else(|error| has_unsettled_sum(written, &run.inputs).then_some(()).ok_or(error))
+            .or_else(|error| may_differ(written, &run.inputs).then_some(()).ok_or(error))
     }
 
     fn check_program(&self, mut program: impl FnMut(&Tensors) -> Result<Tensors>) -> Result<()> {

@@ -1,5 +1,6 @@
 //! Hunts miscompiles with random graphs. `GRADFUSE_SEEDS=0..20000` chooses the graphs.
 
+mod exceptions;
 mod generate;
 mod judge;
 mod planted;

@@ -4,7 +4,7 @@
 //! compare. So an element that differs is computed again and again, each time with other errors of a
 //! few last bits in every inexact op. It is wrong unless those move it about as far.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 
 use fastrand::Rng;
 use gradfuse::{DType, Graph, ReduceOp, Result, Scalar, Tensors};
@@ -92,7 +92,12 @@ fn with_noise(graph: &Graph, inputs: &Tensors, seed: u64) -> Result<Tensors> {
             return;
         }
         let step = if dtype == DType::F64 { f64::EPSILON } else { f32::EPSILON.into() };
-        let partial = if is_sum(op) { partial_sum(operands, result.len()) } else { 0.0 };
+        let walk = if is_sum(op) { terms(operands, result.len()).sqrt().max(1.0) } else { 0.0 };
+        // How large a sum is likely to grow on its way, even if it then cancels.
+        let partial =
+            operands.iter().fold(walk, |size, it| if size > 0.0 { size * peak(it) } else { 0.0 });
+        // No wider type takes an f64 sum, so each of its terms rounds it again.
+        let roundings = if dtype == DType::F64 { walk.max(1.0) } else { 1.0 };
         for element in result {
             let x = element.as_f64();
             let draw = if keeps_ties { x.to_bits() ^ seed } else { random.borrow_mut().u64(..) };
@@ -101,23 +106,13 @@ fn with_noise(graph: &Graph, inputs: &Tensors, seed: u64) -> Result<Tensors> {
                 // Subnormals may be flushed, and a zero may change its sign.
                 if error.abs() < 0.5 { x } else { 0f64.copysign(error) }
             } else if x.is_finite() {
-                x + NOISE * step * error * (x.abs() + partial)
+                x + NOISE * step * error * (x.abs() * roundings + partial)
             } else {
                 x
             };
             *element = Scalar::Float(moved).cast(dtype);
         }
     })
-}
-
-/// Whether a sum is NaN. Its order, or a factor that is taken out of it, may then make it a number.
-pub fn has_unsettled_sum(graph: &Graph, inputs: &Tensors) -> bool {
-    let found = Cell::new(false);
-    let run = interpret_tampering(graph, inputs, &|op, _, _, result| {
-        let is_sum = matches!(op, Op::Reduce { op: ReduceOp::Sum, .. });
-        found.set(found.get() || is_sum && result.iter().any(|it| it.as_f64().is_nan()));
-    });
-    run.is_ok() && found.get()
 }
 
 fn is_inexact(op: &Op) -> bool {
@@ -138,11 +133,10 @@ fn is_sum(op: &Op) -> bool {
     )
 }
 
-/// How large a sum is likely to grow on its way, even if it then cancels.
-fn partial_sum(operands: &[&[Scalar]], sums: usize) -> f64 {
+/// Roughly how many terms each of the `sums` has.
+fn terms(operands: &[&[Scalar]], sums: usize) -> f64 {
     let elements: f64 = operands.iter().map(|it| it.len() as f64).product();
-    let terms = (elements / sums as f64).powf(1.0 / operands.len() as f64);
-    operands.iter().map(|it| peak(it)).product::<f64>() * terms.sqrt().max(1.0)
+    (elements / sums as f64).powf(1.0 / operands.len() as f64)
 }
 
 /// The greatest finite magnitude of floats. Indices count as 1.

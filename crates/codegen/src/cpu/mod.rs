@@ -1,5 +1,7 @@
 //! Kernels for x86-64.
 
+mod look_up;
+
 use gradfuse_ir::kernel::{Kernel, Statement, StoreMode, VectorType};
 use gradfuse_ir::{CpuLevel, DType, Result, Target, invalid};
 use inkwell::AddressSpace;
@@ -139,6 +141,10 @@ impl<'a> Machine<'a> for Cpu<'a> {
 
     fn warp_exchange(&self, _: Value<'a>, _: u32) -> Result<Value<'a>> {
         Err(invalid!("a host kernel has no warp to exchange values with"))
+    }
+
+    fn look_up(&self, table: &[Value<'a>], picks: Value<'a>) -> Result<Value<'a>> {
+        Ok(look_up::look_up(self.level, table, picks))
     }
 
     fn prefetch(&self, address: Pointer<'a>) {

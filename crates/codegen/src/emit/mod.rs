@@ -38,6 +38,9 @@ pub trait Machine<'a> {
     fn warp_load(&self, _row: Pointer<'a>, _transposed: bool) -> Result<Value<'a>> {
         Err(invalid!("this target has no tensor cores"))
     }
+    fn look_up(&self, _table: &[Value<'a>], _picks: Value<'a>) -> Result<Value<'a>> {
+        Err(invalid!("this target cannot index its registers"))
+    }
     fn prefetch(&self, address: Pointer<'a>);
     fn gather(&self, base: Pointer<'a>, offsets: Value<'a>) -> Value<'a>;
     fn partial_access(&self, dtype: DType) -> PartialAccess;
@@ -176,6 +179,10 @@ impl<'a> Emitter<'a, '_> {
             Expression::Shuffle(ref sources, ref picks) => {
                 let sources = sources.iter().copied().map(get).collect::<Result<Vec<_>>>()?;
                 Value::shuffle(&sources, picks)
+            }
+            Expression::LookUp { ref table, picks } => {
+                let table = table.iter().copied().map(get).collect::<Result<Vec<_>>>()?;
+                self.machine.look_up(&table, get(picks)?)?
             }
             Expression::Fold(op, x) => get(x)?.fold(op),
             Expression::WarpExchange(x, mask) => self.machine.warp_exchange(get(x)?, mask)?,

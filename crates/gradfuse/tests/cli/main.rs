@@ -4,6 +4,7 @@ mod cache;
 mod commands;
 mod failures;
 mod files;
+mod limits;
 #[allow(dead_code, reason = "the reader's own tests use the rest")]
 #[path = "../../../onnx/tests/reader/models.rs"]
 mod models;

@@ -70,7 +70,7 @@ impl Listing<'_> {
     fn count_uses(&mut self, body: &[Statement], depth: usize) {
         for statement in body {
             let (used, inner) = match statement {
-                Statement::Let(_, expression) => (operands(expression), &[][..]),
+                Statement::Let(_, expression) => (expression.operands(), &[][..]),
                 Statement::Assign(_, used)
                 | Statement::Complete(used)
                 | Statement::Prefetch { offset: used, .. } => (vec![*used], &[][..]),
@@ -180,7 +180,7 @@ impl Listing<'_> {
     }
 
     fn expression(&self, expression: &Expression, ty: VectorType) -> Spelled {
-        let listed = operands(expression).iter().map(|operand| self.text(operand)).join(", ");
+        let listed = expression.operands().iter().map(|operand| self.text(operand)).join(", ");
         let infix = |a, symbol: &str, b| Spelled {
             text: format!("{} {symbol} {}", self.operand(a), self.operand(b)),
             is_infix: true,
@@ -208,6 +208,7 @@ impl Listing<'_> {
             Expression::Shuffle(_, lanes) => {
                 format!("shuffle({listed}, {})", lane_list(lanes.iter().map(|&lane| lane.into())))
             }
+            Expression::LookUp { .. } => format!("look_up({listed})"),
             Expression::Fold(op, _) => format!("fold_{op}({listed})"),
             Expression::WarpExchange(_, mask) => format!("warp_exchange({listed}, {mask})"),
             Expression::WarpMulAdd { .. } => format!("warp_mma({listed})"),
@@ -232,21 +233,5 @@ fn lane_list(lanes: impl Iterator<Item = i64>) -> String {
     match lanes[..] {
         [first, second, _, _, .., last] if is_regular => format!("[{first}, {second}, .., {last}]"),
         _ => format!("{lanes:?}"),
-    }
-}
-
-fn operands(expression: &Expression) -> Vec<Register> {
-    use Expression::*;
-    match expression {
-        Constant(_) | Lanes(_) | Size(_) | Task | Worker | Thread | Read(_) => Vec::new(),
-        Unary(_, a) | Cast(a) | Splat(a) | Fold(_, a) | WarpExchange(a, _) => vec![*a],
-        Reinterpret(a) | Load { offset: a, .. } | WarpLoad { offset: a, .. } => vec![*a],
-        WarpMulAdd { left, right, sums } => vec![*left, *right, *sums],
-        Binary(_, a, b) | Quotient(a, b) | Compare(_, a, b) => vec![*a, *b],
-        LoadWithin { offset: a, length: b, .. } | Gather { base: a, offsets: b, .. } => {
-            vec![*a, *b]
-        }
-        MulAdd(a, b, c) | Select(a, b, c) => vec![*a, *b, *c],
-        Shuffle(parts, _) => parts.clone(),
     }
 }

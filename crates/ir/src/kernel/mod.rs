@@ -148,6 +148,12 @@ pub enum Expression {
     Splat(Register),
     /// Picks lanes by number from the concatenation of vectors of one type.
     Shuffle(Vec<Register>, Vec<u32>),
+    /// A shuffle of 32-bit elements, for the host, whose `i32` picks are known only when it runs.
+    /// The vectors of `table` have 16 lanes. A pick past their end gives an unspecified element.
+    LookUp {
+        table: Vec<Register>,
+        picks: Register,
+    },
     /// Combines the lanes into a scalar, halves first. Their count is a power of two.
     Fold(ReduceOp, Register),
     /// The scalar of the GPU thread whose position in the warp differs by this XOR mask.
@@ -190,6 +196,25 @@ pub enum Expression {
         base: Register,
         offsets: Register,
     },
+}
+
+impl Expression {
+    pub fn operands(&self) -> Vec<Register> {
+        use Expression::*;
+        match self {
+            Constant(_) | Lanes(_) | Size(_) | Task | Worker | Thread | Read(_) => Vec::new(),
+            Unary(_, a) | Cast(a) | Splat(a) | Fold(_, a) | WarpExchange(a, _) => vec![*a],
+            Reinterpret(a) | Load { offset: a, .. } | WarpLoad { offset: a, .. } => vec![*a],
+            WarpMulAdd { left, right, sums } => vec![*left, *right, *sums],
+            Binary(_, a, b) | Quotient(a, b) | Compare(_, a, b) => vec![*a, *b],
+            LoadWithin { offset: a, length: b, .. } | Gather { base: a, offsets: b, .. } => {
+                vec![*a, *b]
+            }
+            MulAdd(a, b, c) | Select(a, b, c) => vec![*a, *b, *c],
+            Shuffle(parts, _) => parts.clone(),
+            LookUp { table, picks } => [&table[..], &[*picks]].concat(),
+        }
+    }
 }
 
 impl VectorType {

@@ -45,6 +45,8 @@ pub(crate) struct Machine {
     brief_task_bytes: f64,
     /// Whether each row may leave a partial result of its own.
     has_row_partials: bool,
+    /// Whether one thread runs a sample's scan. Other work of its size then at most doubles its time.
+    scans_alone: bool,
     /// Whether a scan loads for its next step. The host runs ahead by itself.
     pub(super) stages_scans: bool,
     /// Whether a tile is transposed by shuffles, since reading down its columns would be slow.
@@ -55,6 +57,7 @@ impl Machine {
     pub fn of(target: Target) -> Self {
         match target {
             Target::Cpu(_) => Self {
+                scans_alone: true,
                 stages_scans: false,
                 shuffles_tiles: true,
                 launch_bytes: 256e3,
@@ -70,6 +73,7 @@ impl Machine {
                 has_row_partials: false,
             },
             Target::Cuda { .. } => Self {
+                scans_alone: false,
                 stages_scans: true,
                 shuffles_tiles: false,
                 launch_bytes: 8e6,
@@ -161,12 +165,14 @@ impl Machine {
 
     /// Whether a scan would hold back a step that could run all its time steps at once.
     fn serializes(&self, steps: &[&Summary]) -> bool {
-        let width = steps.iter().filter_map(|step| step.scan_width).reduce(f64::max);
-        let is_wider = |step: &&Summary| {
-            let most = width.map(|width| (2.0 * width).max(self.grain as f64));
-            step.scan_width.is_none() && most.is_some_and(|most| step.points > most)
+        let carried = |scan: &&Summary| {
+            scan.scan_width.map(|width| if self.scans_alone { scan.points } else { width })
         };
-        steps.iter().any(is_wider)
+        let most = steps.iter().filter_map(carried).reduce(f64::max);
+        let most = most.map(|points| (2.0 * points).max(self.grain as f64));
+        steps
+            .iter()
+            .any(|step| step.scan_width.is_none() && most.is_some_and(|it| step.points > it))
     }
 
     fn tile_for(&self, steps: &[&Summary], rows: &Rows) -> i64 {

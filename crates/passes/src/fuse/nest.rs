@@ -41,6 +41,11 @@ impl Item {
 }
 
 impl Nest {
+    /// Roughly the instructions of a point. Stages share most of their work.
+    pub fn cost(&self) -> u32 {
+        self.stages.iter().map(|stage| stage.formula.cost()).max().unwrap_or(0)
+    }
+
     /// How many innermost loops all take the sink to another element, or all leave it in place,
     /// and whether they move it.
     pub fn inner_run(&self, stage: &Stage) -> (usize, bool) {

@@ -1,6 +1,7 @@
 //! Has each step of a scan load what the next one reads, into scratch memory with two halves. A
 //! GPU runs a sample on too few threads to hide the wait for global memory in any other way.
 
+use gradfuse_ir::plan::BufferId;
 use gradfuse_ir::{Dim, Index};
 use itertools::Itertools;
 
@@ -51,12 +52,10 @@ fn stage_step(turn: &Index, step: &mut [Item], context: &mut Context) -> Vec<Nes
             let known = staged.iter().position(|it| it.holds(load, loops)).unwrap_or_else(|| {
                 let dtype = context.buffer(load.buffer).dtype;
                 let halves = context.add_buffer(dtype, vec![&points * 2], Role::Scratch);
-                let half = Dim::from(turn).modulo(2) * &points;
-                let to = Access::new(halves, vec![half + position_in(loops)]);
-                staged.push(Staged { position, loops: loops.clone(), from: load.clone(), to });
+                staged.push(Staged { position, loops: loops.clone(), from: load.clone(), halves });
                 staged.len() - 1
             });
-            *load = staged[known].renamed(&staged[known].to, loops);
+            *load = staged[known].renamed(&staged[known].slot(&turn.into()), loops);
         }
     }
 
@@ -78,7 +77,7 @@ struct Staged {
     position: usize,
     loops: Vec<Index>,
     from: Access,
-    to: Access,
+    halves: BufferId,
 }
 
 impl Staged {
@@ -92,11 +91,17 @@ impl Staged {
         Access::new(access.buffer, vec![substituted(&access.index[0], &names)])
     }
 
+    /// Where the turn `at` finds its element. The remainder is taken anew for each `at`, since one
+    /// that is simplified for the turns of a short scan is wrong past their end.
+    fn slot(&self, at: &Dim) -> Access {
+        let half = at.modulo(2) * points_of(&self.loops);
+        Access::new(self.halves, vec![half + position_in(&self.loops)])
+    }
+
     /// The stage that loads for the turn `at`, if there is such a turn.
     fn copy(&self, turn: &Index, at: &Dim, context: &Context) -> Stage {
-        let [mut from, to] = [&self.from, &self.to]
-            .map(|it| Access::new(it.buffer, vec![it.index[0].with_index(turn, at)]));
+        let mut from = Access::new(self.from.buffer, vec![self.from.index[0].with_index(turn, at)]);
         from.guards.push(&turn.extent - at - 1);
-        Stage::moving(from, context.buffer(to.buffer).dtype, Sink::Store(to))
+        Stage::moving(from, context.buffer(self.halves).dtype, Sink::Store(self.slot(at)))
     }
 }

@@ -3,9 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use gradfuse_ir::plan::{BufferId, PlannedCheck};
-use gradfuse_ir::{
-    BinaryOp, DType, Dim, Graph, Index, NodeId, Op, ReduceOp, Scan, Target, Type, Value,
-};
+use gradfuse_ir::{BinaryOp, DType, Dim, Graph, NodeId, Op, ReduceOp, Target, Type, Value};
 use itertools::{Itertools, izip};
 
 use super::inline::{Home, Inliner, Scope};
@@ -15,14 +13,12 @@ use super::short_runs::Repeated;
 use super::taps::few_taps;
 use super::tiled::{Tiled, Tilings, tilings};
 use super::to_product::product;
-use super::{
-    Access, Context, ExprId, Formula, Role, Sequence, Sink, Stage, Step, Work, row_major_offset,
-};
+use super::{Access, Context, ExprId, Role, Sink, Stage, Step, Work, row_major_offset};
 use crate::typical::Typical;
 
 /// Lowers a graph of primitives. The steps are in an order in which they can run.
 pub(crate) fn from_graph(graph: &Graph, target: Target) -> (Context, Vec<Step>) {
-    let mut context = Context { typical: Typical::of(graph), ..Context::default() };
+    let mut context = Context::new(Typical::of(graph));
     let mut scope = Scope {
         graph,
         parent: None,
@@ -77,11 +73,17 @@ fn before_reshapes(graph: &Graph, mut value: Value, stored: &[bool]) -> Value {
 
 /// What is decided about the nodes of a graph before they are lowered.
 #[derive(Default)]
-struct Storing {
+pub(super) struct Storing {
     stored: Vec<bool>,
     /// The values that are written straight to an output.
     outputs: HashMap<Value, BufferId>,
     tilings: Tilings,
+}
+
+impl Storing {
+    pub fn only(stored: Vec<bool>) -> Self {
+        Self { stored, ..Self::default() }
+    }
 }
 
 /// The nodes without a home that an epilogue reads, at any distance.
@@ -96,16 +98,16 @@ fn pending_operands(scope: &Scope, epilogue: &[NodeId]) -> BTreeSet<NodeId> {
     found
 }
 
-struct Lowering<'c> {
-    context: &'c mut Context,
-    steps: Vec<Step>,
+pub(super) struct Lowering<'c> {
+    pub context: &'c mut Context,
+    pub steps: Vec<Step>,
     /// `None` inside a scan, where a copy would have to be made for each sample and step.
-    repeated: Option<Repeated>,
+    pub repeated: Option<Repeated>,
 }
 
 impl Lowering<'_> {
     /// Gives a home to those of `nodes` that need one and have none yet.
-    fn stored_values(
+    pub fn stored_values(
         &mut self,
         scope: &mut Scope,
         storing: &Storing,
@@ -159,7 +161,7 @@ impl Lowering<'_> {
         output.unwrap_or_else(|| self.temporary(scope, &[], scope.graph.ty(value)))
     }
 
-    fn temporary(&mut self, scope: &Scope, leading: &[Dim], ty: &Type) -> BufferId {
+    pub fn temporary(&mut self, scope: &Scope, leading: &[Dim], ty: &Type) -> BufferId {
         let shape = [&scope.batch_shape, leading, &ty.shape].concat();
         self.context.add_buffer(ty.dtype, shape, Role::Temporary)
     }
@@ -292,7 +294,7 @@ impl Lowering<'_> {
     }
 
     /// Stores the part of `value` at `from` in the part of `buffer` at `to`.
-    fn copy(
+    pub fn copy(
         &mut self,
         label: &str,
         scope: &Scope,
@@ -307,7 +309,7 @@ impl Lowering<'_> {
         });
     }
 
-    fn stage(
+    pub fn stage(
         &mut self,
         label: &str,
         shape: &[Dim],
@@ -326,102 +328,5 @@ impl Lowering<'_> {
                 None => self.steps.push(step),
             }
         }
-    }
-
-    fn sequence(
-        &mut self,
-        label: &str,
-        loops: Vec<Index>,
-        header: Formula,
-        carries: Vec<BufferId>,
-        fill: impl FnOnce(&mut Lowering),
-    ) {
-        let mut inner = Lowering { context: self.context, steps: Vec::new(), repeated: None };
-        fill(&mut inner);
-        let work = Work::Sequence(Sequence { header, steps: inner.steps, carries });
-        self.steps.push(Step { label: label.into(), loops, work });
-    }
-
-    /// Each carry has two halves, which trade places at every step.
-    fn scan(
-        &mut self,
-        label: &str,
-        scope: &Scope,
-        scan: &Scan,
-        operands: &[Value],
-        results: &[BufferId],
-    ) {
-        let batch_shape = &scope.graph.ty(operands[0]).shape;
-        let (batch_loops, own_sample) = self.context.loops_over(batch_shape);
-        let mut header = Inliner::new(self.context);
-        let count = header.element(scope, operands[0], &own_sample);
-        let count = Dim::from(&header.bind_clamped(count, &(&scan.steps + 1)).0);
-        let header = header.formula;
-        let turn = self.context.index(count.clone());
-        let time = if scan.reverse { &count - &turn - 1 } else { Dim::from(&turn) };
-
-        let mut body = Scope {
-            graph: &scan.body,
-            parent: Some(scope),
-            batch_shape: [&scope.batch_shape[..], batch_shape].concat(),
-            sample: [&scope.sample[..], &own_sample].concat(),
-            homes: HashMap::new(),
-        };
-        let sample = body.sample.clone();
-        let then = |position: Dim| [&sample[..], &[position]].concat();
-        let inputs = scan.body.inputs().map(|(_, input)| input).collect_vec();
-        let outputs = scan.body.outputs().map(|(_, output)| output).collect_vec();
-        let mut carries = Vec::new();
-        for (position, (&input, &value)) in izip!(&inputs, &operands[1..]).enumerate() {
-            let home = if position < scan.carries {
-                carries.push(self.temporary(&body, &[2.into()], scan.body.ty(input)));
-                Home::Buffer { buffer: carries[position], prefix: then(Dim::from(&turn).modulo(2)) }
-            } else if position < scan.carries + scan.sequences {
-                Home::Outer {
-                    value,
-                    prefix: [&own_sample[..], std::slice::from_ref(&time)].concat(),
-                }
-            } else {
-                Home::Outer { value, prefix: own_sample.clone() }
-            };
-            body.homes.insert(input, home);
-        }
-
-        self.sequence(label, batch_loops, header, Vec::new(), |lowering| {
-            for (&carry, &initial) in izip!(&carries, &operands[1..]) {
-                lowering.copy(label, scope, initial, &own_sample, carry, &then(0.into()));
-            }
-            lowering.sequence(
-                label,
-                vec![turn.clone()],
-                Formula::default(),
-                carries.clone(),
-                |lowering| {
-                    let stored = stored_nodes(&scan.body, StoreCost::State, &BTreeSet::new());
-                    let storing = Storing { stored, ..Storing::default() };
-                    lowering.stored_values(&mut body, &storing, scan.body.node_ids());
-                    for (position, &output) in outputs.iter().enumerate() {
-                        let (buffer, slot) = match carries.get(position) {
-                            Some(&carry) => (carry, Dim::from(1) - Dim::from(&turn).modulo(2)),
-                            None => (results[position], time.clone()),
-                        };
-                        lowering.copy(label, &body, output, &[], buffer, &then(slot));
-                    }
-                },
-            );
-            for (&carry, &input, &result) in izip!(&carries, &inputs, results) {
-                body.homes
-                    .insert(input, Home::Buffer { buffer: carry, prefix: then(count.modulo(2)) });
-                lowering.copy(label, &body, input, &[], result, &sample);
-            }
-            for (&output, &result) in izip!(&outputs, results).skip(scan.carries) {
-                let ty = scan.body.ty(output);
-                let unused = [&[&scan.steps - &count], &ty.shape[..]].concat();
-                lowering.stage(label, &unused, |inliner, at| {
-                    let to = [&then(&count + &at[0]), &at[1..]].concat();
-                    (inliner.constant(0.into(), ty.dtype), Sink::Store(Access::new(result, to)))
-                });
-            }
-        });
     }
 }

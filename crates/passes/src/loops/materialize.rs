@@ -105,7 +105,8 @@ impl Choice<'_> {
             || cone.len() > MAX_INLINED
             || indexing == Indexing::DividedAgain
             || (costs.clone().any(|cost| cost >= DIVISION_COST) && self.is_stretched(id))
-            || (costs.sum::<u32>() > 0 && self.is_read_in_time_loop(id));
+            || (costs.sum::<u32>() > 0
+                && (self.is_read_in_time_loop(id) || self.is_repeated_index(id)));
         self.stored.push(stored);
         self.indexing.push(if stored { Indexing::Linear } else { indexing });
         self.cones.push(if stored { Vec::new() } else { cone });
@@ -171,6 +172,19 @@ impl Choice<'_> {
             let may_stretch = op.is_elementwise() || matches!(op, Op::Broadcast(_) | Op::Unfold(_));
             may_stretch && elements(user) != elements(id) && !elements(id).is(1)
         })
+    }
+
+    /// Indices that change along the innermost loop cannot be hoisted out of those that repeat it.
+    fn is_repeated_index(&self, id: NodeId) -> bool {
+        let graph = self.graph;
+        let is_index = |spread: NodeId| {
+            self.users(spread).any(|user| {
+                matches!(graph.op(user), Op::Gather { .. } | Op::ScatterAdd { .. })
+                    && graph.operands(user)[1].node == spread
+            })
+        };
+        self.users(id).any(|user| matches!(graph.op(user), Op::Broadcast(_)) && is_index(user))
+            && graph.node(id).types[0].shape.last().is_some_and(|length| !length.is(1))
     }
 
     /// A scan is serial, so work on its sequences and captured values is better done before it.

@@ -1,59 +1,26 @@
 //! The loop form of a graph: one step for each value that is stored, with every other value
 //! inlined into the steps that use it. Views have become arithmetic on indices.
 
+mod context;
 mod formula;
 mod from_graph;
 mod inline;
 mod materialize;
 mod product;
 mod refine;
+mod scan;
 mod short_runs;
 mod taps;
 mod tiled;
 mod to_product;
 
-use gradfuse_ir::plan::{BufferId, PlannedCheck};
-use gradfuse_ir::{Atom, DType, Dim, Index, ReduceOp, Scalar, Shape, Tensor, strides};
+use gradfuse_ir::plan::BufferId;
+use gradfuse_ir::{Atom, DType, Dim, Index, ReduceOp, Scalar, strides};
 
+pub(crate) use context::{Buffer, Context, Role};
 pub(crate) use formula::{Expr, ExprId, Formula};
 pub(crate) use from_graph::from_graph;
 pub(crate) use product::{Form, Product};
-
-use crate::typical::Typical;
-
-/// What steps refer to by number.
-#[derive(Clone, Default)]
-pub(crate) struct Context {
-    pub buffers: Vec<Buffer>,
-    pub checks: Vec<PlannedCheck>,
-    /// Where the checks record their failures, if there are any checks.
-    pub failures: Option<BufferId>,
-    next_index: u32,
-    typical: Typical,
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct Buffer {
-    pub dtype: DType,
-    pub shape: Shape,
-    pub role: Role,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Role {
-    Input(usize),
-    Output(usize),
-    Constant(Tensor),
-    /// The setup's output at this position: a constant with the margins of a temporary.
-    Kept(usize),
-    /// Passes a value from step to step.
-    Temporary,
-    /// A temporary of one kernel, cut down to the part that one row needs.
-    Scratch,
-    /// A temporary that is only read where it is computed, and so needs no memory.
-    Forwarded,
-    Failures,
-}
 
 /// One element of a buffer.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -119,54 +86,6 @@ pub(crate) struct Sequence {
     pub steps: Vec<Step>,
     /// Buffers of which the steps read one half and write the other.
     pub carries: Vec<BufferId>,
-}
-
-impl Context {
-    pub fn index(&mut self, extent: Dim) -> Index {
-        self.next_index += 1;
-        Index { id: self.next_index, extent }
-    }
-
-    /// Loops over `shape`, and the position that they give. An axis of length 1 needs none.
-    pub fn loops_over(&mut self, shape: &[Dim]) -> (Vec<Index>, Vec<Dim>) {
-        let axes: Vec<_> =
-            shape.iter().map(|n| (!n.is(1)).then(|| self.index(n.clone()))).collect();
-        let position = axes.iter().map(|axis| axis.as_ref().map_or(0.into(), Dim::from)).collect();
-        (axes.into_iter().flatten().collect(), position)
-    }
-
-    pub fn add_buffer(&mut self, dtype: DType, shape: Shape, role: Role) -> BufferId {
-        self.buffers.push(Buffer { dtype, shape, role });
-        BufferId(self.buffers.len() as u32 - 1)
-    }
-
-    pub fn buffer(&self, id: BufferId) -> &Buffer {
-        &self.buffers[id.0 as usize]
-    }
-
-    pub fn buffer_mut(&mut self, id: BufferId) -> &mut Buffer {
-        &mut self.buffers[id.0 as usize]
-    }
-
-    /// The likely value of a length.
-    pub fn typical(&self, length: &Dim) -> f64 {
-        self.typical.length(length)
-    }
-
-    /// The one that is likely to be the longest.
-    pub fn longest(&self, lengths: impl Iterator<Item = Dim>) -> Dim {
-        lengths.max_by(|a, b| self.typical(a).total_cmp(&self.typical(b))).unwrap_or(1.into())
-    }
-
-    pub fn offset(&self, access: &Access) -> Dim {
-        row_major_offset(&access.index, &self.buffer(access.buffer).shape)
-    }
-}
-
-impl Buffer {
-    pub fn elements(&self) -> Dim {
-        self.shape.iter().product()
-    }
 }
 
 impl Access {

@@ -5,14 +5,14 @@
 use std::collections::HashMap;
 
 use gradfuse_ir::plan::BufferId;
-use gradfuse_ir::{Dim, Index};
+use gradfuse_ir::{Atom, Dim, Index};
 use itertools::Itertools;
 
 use super::{
     Access, Context, Role, Sink, Stage, Step, Work, joins, points_of, position_in, substituted,
 };
 
-const LONGEST_SHORT_RUN: i64 = 32;
+const LONGEST_SHORT_RUN: f64 = 32.0;
 
 /// How many times smaller than the stage an operand must be to be worth repeating.
 const LEAST_REUSE: f64 = 16.0;
@@ -80,7 +80,11 @@ fn joinable_from(stage: &Stage, loops: &[Index], context: &Context) -> Option<us
     let breaks = |at: &usize| !stage.can_join(&loops[*at], &loops[at + 1], context);
     let first = (0..loops.len().checked_sub(1)?).rfind(breaks)?;
     let run = points_of(&loops[first + 1..]);
-    let is_plain = run.as_constant().is_some_and(|run| (1..=LONGEST_SHORT_RUN).contains(&run))
+    // The share of an open dim that falls to one group.
+    let is_share =
+        matches!(run.as_atom(), Some(Atom::Div(whole, _)) if whole.as_symbol().is_some());
+    let is_plain = (is_share || run.as_constant().is_some_and(|run| run > 0))
+        && context.typical(&run) <= LONGEST_SHORT_RUN
         && matches!(stage.sink, Sink::Store(_) | Sink::Reduce { .. })
         && stage.formula.bound_indices().next().is_none()
         && stage.formula.positions().all(|dim| is_linear(dim, &loops[first..]));

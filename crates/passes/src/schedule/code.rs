@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use gradfuse_ir::kernel::{Expression, Kernel, Memory, Register, Statement, Variable, VectorType};
 
-use super::sweep::{operands, without_dead_code};
+use super::sweep::without_dead_code;
 
 pub(super) struct Code {
     definitions: Vec<Definition>,
@@ -84,7 +84,7 @@ impl Code {
 
     /// An expression that may move anywhere in `epoch`.
     pub fn within(&mut self, epoch: Epoch, expression: Expression, ty: VectorType) -> Register {
-        let depths = operands(&expression).into_iter().map(|operand| self.depth(operand));
+        let depths = expression.operands().into_iter().map(|operand| self.depth(operand));
         let depth = depths.fold(epoch.depth, usize::max);
         let key = (expression, ty, epoch);
         if let Some(&known) = self.blocks[depth].known.get(&key) {
@@ -129,7 +129,7 @@ impl Code {
         expression: Expression,
         ty: VectorType,
     ) -> Register {
-        let needed = operands(&expression).into_iter().chain([condition]);
+        let needed = expression.operands().into_iter().chain([condition]);
         let depth = needed.map(|operand| self.depth(operand)).fold(depth, usize::max);
         let key = (expression, ty, condition);
         let known = self.blocks[depth].held.get(&key).copied();

@@ -31,7 +31,7 @@ pub(crate) struct Scheduled {
 /// The launches, in order. A target may add buffers of its own, and the nests that fill them.
 pub(crate) fn schedule(fused: &mut Fused, context: &mut Context, target: Target) -> Vec<Scheduled> {
     match (target, fused.product.take()) {
-        (Target::Cpu(_), None) => vec![cpu::schedule(fused, context)],
+        (Target::Cpu(level), None) => vec![cpu::schedule(fused, context, level)],
         (Target::Cpu(level), Some(product)) => {
             vec![cpu::product::schedule(fused, product, context, level)]
         }

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use gradfuse_ir::kernel::{Expression, Register, Statement, StoreMode};
+use gradfuse_ir::kernel::{Register, Statement, StoreMode};
 
 pub(super) fn without_dead_code(body: Vec<Statement>) -> Vec<Statement> {
     sweep(body, &mut HashSet::new())
@@ -19,7 +19,7 @@ fn sweep(body: Vec<Statement>, used: &mut HashSet<Register>) -> Vec<Statement> {
         }
         match statement {
             Statement::Let(register, _) if !used.contains(&register) => continue,
-            Statement::Let(_, ref expression) => used.extend(operands(expression)),
+            Statement::Let(_, ref expression) => used.extend(expression.operands()),
             Statement::Store { offset, value, mode: StoreMode::Leading(count), .. } => {
                 used.extend([offset, value, count]);
             }
@@ -37,32 +37,4 @@ fn sweep(body: Vec<Statement>, used: &mut HashSet<Register>) -> Vec<Statement> {
     }
     kept.reverse();
     kept
-}
-
-pub(super) fn operands(expression: &Expression) -> Vec<Register> {
-    match *expression {
-        Expression::Constant(_)
-        | Expression::Lanes(_)
-        | Expression::Size(_)
-        | Expression::Task
-        | Expression::Worker
-        | Expression::Thread
-        | Expression::Read(_) => Vec::new(),
-        Expression::Unary(_, a)
-        | Expression::Cast(a)
-        | Expression::Splat(a)
-        | Expression::Fold(_, a)
-        | Expression::WarpExchange(a, _)
-        | Expression::Reinterpret(a)
-        | Expression::WarpLoad { offset: a, .. }
-        | Expression::Load { offset: a, .. } => vec![a],
-        Expression::WarpMulAdd { left, right, sums } => vec![left, right, sums],
-        Expression::Binary(_, a, b)
-        | Expression::Quotient(a, b)
-        | Expression::Compare(_, a, b)
-        | Expression::LoadWithin { offset: a, length: b, .. }
-        | Expression::Gather { base: a, offsets: b, .. } => vec![a, b],
-        Expression::MulAdd(a, b, c) | Expression::Select(a, b, c) => vec![a, b, c],
-        Expression::Shuffle(ref sources, _) => sources.clone(),
-    }
 }

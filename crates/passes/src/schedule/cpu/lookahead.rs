@@ -1,5 +1,5 @@
 //! Prefetches. A row's first pass over a large tensor waits for memory, and its later passes leave
-//! memory idle, so each pass that finds all its data cached asks for the data of a later one.
+//! memory idle, so the passes with time to spare ask for the data of a later one.
 
 use std::collections::BTreeSet;
 
@@ -7,6 +7,7 @@ use gradfuse_ir::plan::{ALIGNMENT, BufferId};
 use gradfuse_ir::{Dim, Index};
 use itertools::Itertools;
 
+use super::streaming::UNCACHED_BYTES;
 use crate::fuse::{Fused, Item, Nest, all_nests};
 use crate::loops::{Context, joins, points_of, position_in, substituted};
 use crate::schedule::frame::Frame;
@@ -18,8 +19,16 @@ const LEAST_BUFFER_BYTES: f64 = 1e6;
 /// The processor's own prefetcher follows a longer run.
 const LONG_RUN_BYTES: f64 = 4096.0;
 
-/// Data that is asked for any earlier may be evicted before its use.
+/// Data that is asked for any earlier may be evicted before its use. A longer pass also finds
+/// little of what the one before it has read.
 const MOST_BYTES_AHEAD: f64 = 2e6;
+
+/// Passes of this size leave room in the cache for the whole of the next row.
+const SHORT_PASS_BYTES: f64 = 256e3;
+
+/// How far ahead a pass asks for its own data, if no other pass can. The processor's own prefetcher
+/// stops at the end of each page.
+const OWN_BYTES_AHEAD: i64 = 2048;
 
 /// Elements for a nest to ask for, at each of its points.
 #[derive(Clone)]
@@ -33,36 +42,51 @@ pub(super) struct Request {
 /// The requests of each item of the kernel's body.
 pub(super) fn requests(fused: &Fused, context: &Context) -> Vec<Vec<Request>> {
     let nests = fused.body.iter().map(Item::nest).collect_vec();
-    let stages = all_nests(&fused.body).into_iter().flat_map(|nest| &nest.stages);
-    let mut seen: BTreeSet<_> = stages.filter_map(|it| Some(it.sink.target()?.buffer)).collect();
-    let mut first_reads = Vec::new();
-    for (position, nest) in nests.iter().enumerate().filter_map(|(at, nest)| Some((at, (*nest)?))) {
-        for access in nest.stages.iter().flat_map(|stage| stage.formula.loads()) {
-            let read = Request::of(access.buffer, &access.index[0], nest, context);
-            first_reads
-                .extend(read.filter(|it| seen.insert(it.buffer)).map(|it| (position, nest, it)));
-        }
-    }
-
-    let mut requests = vec![Vec::new(); nests.len()];
-
+    let cold = cold_reads(fused, context);
+    let mut requests: Vec<Vec<Request>> = vec![Vec::new(); nests.len()];
     let mut is_busy = vec![false; nests.len()];
-    first_reads.iter().for_each(|(position, ..)| is_busy[*position] = true);
+    cold.iter().for_each(|(position, ..)| is_busy[*position] = true);
     // The reads that come last in a row have the fewest passes before them to choose from.
-    for (position, nest, read) in first_reads.into_iter().rev() {
-        let hosts = (0..position).rev().chain((position + 1..nests.len()).rev());
-        let early = hosts.filter(|&host| !is_busy[host]).find_map(|host| {
+    for (position, nest, read) in cold.into_iter().rev() {
+        let hosts = if read.bytes(&points_of(&nest.loops), context) <= SHORT_PASS_BYTES {
+            let cost = |host: usize| nests[host].map_or(0, Nest::cost);
+            let spare = |&host: &usize| cost(host) >> (2 * requests[host].len()).min(31);
+            (0..nests.len()).sorted_by_key(spare).rev().collect_vec()
+        } else {
+            let nearest = (0..position).rev().chain((position + 1..nests.len()).rev());
+            nearest.filter(|&host| !is_busy[host]).collect()
+        };
+        let early = hosts.into_iter().filter(|_| nests.len() > 1).find_map(|host| {
             let moved = read.moved(nest, nests[host]?, context)?;
             Some((host, if host < position { moved } else { moved.ahead(fused.rows.last()?, 1)? }))
         });
-        let (host, request) = match early {
-            Some((host, request)) => (host, Some(request)),
-            None => (position, read.over_gaps(nest, &fused.rows, context)),
-        };
+        let own = || read.over_gaps(nest, &fused.rows, context).or_else(|| read.further(context));
+        let (host, request) = early.map_or_else(|| (position, own()), |(at, it)| (at, Some(it)));
         is_busy[host] = true;
         requests[host].extend(request);
     }
     requests
+}
+
+/// The reads that will miss the cache, each with its nest and the position of that in the body.
+fn cold_reads<'f>(fused: &'f Fused, context: &Context) -> Vec<(usize, &'f Nest, Request)> {
+    let stages = all_nests(&fused.body).into_iter().flat_map(|nest| &nest.stages);
+    let mut cached: BTreeSet<_> = stages.filter_map(|it| Some(it.sink.target()?.buffer)).collect();
+    let mut cold = Vec::new();
+    for (position, item) in fused.body.iter().enumerate() {
+        let Some(nest) = item.nest() else { continue };
+        let loads = nest.stages.iter().flat_map(|stage| stage.formula.loads());
+        let reads = loads.filter_map(|it| Request::of(it.buffer, &it.index[0], nest, context));
+        for read in reads.unique_by(|read| read.buffer) {
+            if !cached.contains(&read.buffer) {
+                if read.bytes(&points_of(&nest.loops), context) <= MOST_BYTES_AHEAD {
+                    cached.insert(read.buffer);
+                }
+                cold.push((position, nest, read));
+            }
+        }
+    }
+    cold
 }
 
 impl Request {
@@ -108,6 +132,15 @@ impl Request {
         let has_gaps = self.stride < 0 || !joins(&self.offset, outer, run);
         self.ahead(outer, (LONG_RUN_BYTES / 2.0 / bytes).ceil() as i64)
             .filter(|_| has_gaps && bytes < LONG_RUN_BYTES)
+    }
+
+    /// The elements further along the run, in a buffer that no cache holds.
+    fn further(&self, context: &Context) -> Option<Self> {
+        let buffer = context.buffer(self.buffer);
+        let size = buffer.dtype.size() as i64;
+        let offset = &self.offset + OWN_BYTES_AHEAD / size * self.stride.signum();
+        let bytes = context.typical(&buffer.elements()) * size as f64;
+        (bytes >= UNCACHED_BYTES as f64).then_some(Self { offset, ..*self })
     }
 
     fn ahead(&self, index: &Index, steps: i64) -> Option<Self> {

@@ -1,12 +1,15 @@
 //! Schedules for the host. A task walks its rows one by one, with vectors along each nest's
 //! innermost loop.
 
+mod jam;
 mod load;
 mod lookahead;
 mod nest;
 pub(super) mod product;
 mod streaming;
 mod width;
+
+use gradfuse_ir::CpuLevel;
 
 use super::Scheduled;
 use super::evaluate::evaluate;
@@ -19,27 +22,41 @@ use lookahead::Request;
 use streaming::Streamed;
 use width::Width;
 
-pub(super) fn schedule(fused: &Fused, context: &Context) -> Scheduled {
+pub(super) fn schedule(fused: &Fused, context: &Context, level: CpuLevel) -> Scheduled {
     let (mut frame, streamed) = (Frame::new(fused, context), Streamed::of(fused, context));
     for item in &fused.prologue {
-        emit_item(&mut frame, item, &streamed, &[]);
+        emit_item(&mut frame, item, level, &streamed, &[]);
     }
     frame.open_rows(fused);
     for (item, requests) in fused.body.iter().zip(lookahead::requests(fused, context)) {
-        emit_item(&mut frame, item, &streamed, &requests);
+        emit_item(&mut frame, item, level, &streamed, &requests);
     }
     frame.code.close();
     frame.finish(1)
 }
 
-fn emit_item(frame: &mut Frame, item: &Item, streamed: &Streamed, requests: &[Request]) {
+fn emit_item(
+    frame: &mut Frame,
+    item: &Item,
+    level: CpuLevel,
+    streamed: &Streamed,
+    requests: &[Request],
+) {
     match item {
-        Item::Nest(nest) => nest::emit(frame, nest, Width::of(nest), streamed, requests),
+        Item::Nest(nest) => {
+            let width = Width::paired(nest, frame.context, level);
+            match jam::jammed(nest).filter(|_| width.lanes == 1) {
+                Some(parts) => {
+                    parts.iter().for_each(|it| nest::emit(frame, it, width, streamed, &[]))
+                }
+                None => nest::emit(frame, nest, width, streamed, requests),
+            }
+        }
         Item::Sequence { loops, header, items } => {
             loops.iter().for_each(|index| frame.open_loop(index));
             let epoch = frame.code.epoch();
             evaluate(frame, header, &Reader { strip: Strip::POINT, nest: epoch, here: epoch }, &[]);
-            items.iter().for_each(|item| emit_item(frame, item, streamed, &[]));
+            items.iter().for_each(|item| emit_item(frame, item, level, streamed, &[]));
             loops.iter().for_each(|_| frame.code.close());
         }
     }

@@ -82,7 +82,9 @@ impl<'a> Emitter<'a, '_> {
         let turns = code.quotient(rest, turn);
         let tail = code.remainder(rest, turns, turn);
         let end = code.subtract(length, tail);
-        if let Some(stream) = &stream {
+        let lanes = i64::from(self.width.lanes);
+        let streams_to_end = head == zero && code.integer(tail).is_some_and(|it| it % lanes == 0);
+        if let Some(stream) = stream.as_ref().filter(|_| !streams_to_end) {
             stream.prefetch_end(self.frame, index, tail);
         }
         let code = &mut self.frame.code;

@@ -14,9 +14,9 @@ use crate::loops::{Access, Context, Role, Sink};
 use crate::schedule::frame::Frame;
 
 /// A smaller buffer is likely to be still in cache when it is read.
-const LEAST_BUFFER_BYTES: i64 = 8 << 20;
+pub(super) const UNCACHED_BYTES: i64 = 8 << 20;
 
-/// A shorter run has too few whole cache lines.
+/// A shorter run has too few whole cache lines, unless it has nothing else.
 const LEAST_RUN_BYTES: i64 = 512;
 
 /// The buffers that a kernel writes once and never reads.
@@ -85,15 +85,18 @@ impl Streamed {
         let line = ALIGNMENT as i64 / size;
         // Half a line will do, as its other half follows at once.
         let has_wide_vectors = 2 * i64::from(width.lanes) % line == 0;
-        let spare = (buffer.elements() * size - LEAST_BUFFER_BYTES)
-            .least(&index.extent * size - LEAST_RUN_BYTES);
+        let start = first.index[0].with_index(index, &0.into());
+        let is_whole_lines = |dim: &Dim| dim.modulo(line).is(0);
+        let mut spare = buffer.elements() * size - UNCACHED_BYTES;
+        if !(is_whole_lines(&start) && is_whole_lines(&index.extent)) {
+            spare = spare.least(&index.extent * size - LEAST_RUN_BYTES);
+        }
         if !has_wide_vectors || spare.range().1 < 0 {
             return None;
         }
 
         // `start + period * n` must be a multiple of `unit`.
-        let (start, unit) =
-            (first.index[0].with_index(index, &0.into()), line.min(width.lanes.into()));
+        let unit = line.min(width.lanes.into());
         let ExtendedGcd { gcd, x: inverse, .. } = width.period.extended_gcd(&unit);
         let head = (start.floor_div(gcd) * (-inverse).rem_euclid(unit / gcd)).modulo(unit / gcd)
             * width.period;

@@ -1,14 +1,20 @@
 //! Chooses the lanes of a nest's vectors.
 
-use gradfuse_ir::{Atom, Dim, Index};
+use gradfuse_ir::{Atom, CpuLevel, Dim, Index};
 use num_integer::gcd;
 
 use crate::fuse::Nest;
-use crate::loops::{Expr, Sink, Stage};
+use crate::loops::{Context, Expr, Sink, Stage};
 use crate::schedule::strip::{common_multiple, period_of};
 
-/// One AVX-512 register of f32, or two of AVX2. The same for both, so that sums round alike.
+/// One AVX-512 register of f32, or two of AVX2.
 const LANES: i64 = 16;
+
+/// A shorter loop would lose to its wider tail what pairs of registers gain.
+const LEAST_PAIRED_POINTS: f64 = 256.0;
+
+/// A longer formula has enough independent work of its own, and would spill.
+const MOST_PAIRED_COST: u32 = 80;
 
 /// The most vectors that are worked on side by side.
 const INTERLEAVED: i128 = 4;
@@ -71,6 +77,17 @@ impl Width {
         }
     }
 
+    /// Two registers for each value of a long loop, where there are registers to spare.
+    pub fn paired(nest: &Nest, context: &Context, level: CpuLevel) -> Self {
+        let plain = Self::of(nest);
+        let is_long = |index: &Index| context.typical(&index.extent) >= LEAST_PAIRED_POINTS;
+        let pays = level == CpuLevel::Avx512
+            && (plain.period, i64::from(plain.lanes)) == (1, LANES)
+            && nest.loops.last().is_some_and(is_long)
+            && nest.cost() <= MOST_PAIRED_COST;
+        Self { lanes: if pays { 2 * plain.lanes } else { plain.lanes }, ..plain }
+    }
+
     /// The points of one turn of the innermost loop.
     pub fn turn(self) -> u32 {
         self.lanes * self.strips
@@ -87,13 +104,13 @@ fn takes_vectors(stage: &Stage, index: &Index) -> bool {
     let stride = to.index[0].stride_along(index).and_then(|stride| stride.as_constant());
     match stage.sink {
         Sink::Reduce { .. } => matches!(stride, Some(0 | 1)),
-        Sink::Scatter { .. } => stride == Some(1) && !chooses_by_lane(stage, &to.index[0], index),
+        Sink::Scatter { .. } => stride == Some(1) && !chooses_along(stage, &to.index[0], index),
         Sink::Store(_) | Sink::Check { .. } => stride == Some(1),
     }
 }
 
 /// Whether `offset` holds an index whose value, taken from the data, changes with `index`.
-fn chooses_by_lane(stage: &Stage, offset: &Dim, index: &Index) -> bool {
+pub(super) fn chooses_along(stage: &Stage, offset: &Dim, index: &Index) -> bool {
     let (mut bound, mut varies): (Vec<&Index>, Vec<bool>) = (Vec::new(), Vec::new());
     let holds_any = |dim: &Dim, bound: &[&Index]| {
         dim.any_atom(&mut |atom: &Atom| bound.iter().any(|own| atom.is_index(own)))
