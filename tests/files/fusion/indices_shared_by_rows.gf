@@ -10,4 +10,4 @@ input wanted: i32[B, 1, K]
 
 shared = broadcast(wanted, [B, T, K])
 output picked = gather(x, shared, axis=2), few = gather(narrow, shared, axis=2)
-output added = scatter_add(updates, shared, axis=2, length=C) * cast(2, D)
+output added = scatter_add(updates, shared, axis=2, length=C) * 2

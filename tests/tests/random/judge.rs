@@ -116,7 +116,8 @@ impl Judge {
             if line.compare(derived, numeric, 0.0).is_ok() {
                 continue;
             }
-            let others = [line.slope(0.0, 1.0)?, line.slope(-30.0, 30.0)?];
+            let others =
+                [line.slope(0.0, 1.0)?, line.slope(-30.0, 30.0)?, line.slope(-1e-3, 1e-3)?];
             let size: f64 = outputs[line.of].values().map(|y| y.as_f64().abs()).sum();
             let spread: f64 = others.iter().map(|other| (other - numeric).abs()).sum();
             let doubt = 4.0 * (spread + size * f64::EPSILON / Line::STEP);

@@ -39,7 +39,7 @@ fn text() {
         (format!("x = {}", nested("exp(", ")")), ["nest", "64"]),
         ("x = broadcast(x, [1000000000, 1000000000])".into(), ["limit", "2^48"]),
         (format!("x = broadcast(x, [{terms}, N])"), ["dim", "4096"]),
-        ("x = broadcast(x, [1000000, 1000000])".into(), ["4000000000000 bytes", "memory"]),
+        ("x = broadcast(x, [1000000, 1000000, N])".into(), ["4000000000000 bytes", "memory"]),
         ("x = broadcast(x, [750000000, N])".into(), ["3000000000 bytes", "memory"]),
     ] {
         let folder = Folder::new();

@@ -174,12 +174,13 @@ impl Choice<'_> {
         })
     }
 
-    /// Indices that change along the innermost loop cannot be hoisted out of those that repeat it.
+    /// A scatter is scalar code, in which indices that change along the innermost loop cannot be
+    /// hoisted out of the loops that repeat it.
     fn is_repeated_index(&self, id: NodeId) -> bool {
         let graph = self.graph;
         let is_index = |spread: NodeId| {
             self.users(spread).any(|user| {
-                matches!(graph.op(user), Op::Gather { .. } | Op::ScatterAdd { .. })
+                matches!(graph.op(user), Op::ScatterAdd { .. })
                     && graph.operands(user)[1].node == spread
             })
         };

@@ -11,7 +11,7 @@ use super::crew::{Crew, WARP, threads_for};
 use super::peel::Peel;
 use super::width::{proved_lanes, widest_lanes};
 use crate::fuse::Nest;
-use crate::loops::{Stage, points_of};
+use crate::loops::{Sink, Stage, points_of};
 use crate::schedule::frame::Frame;
 
 /// A loop leaves threads to those around it if they then have this many turns or more, of which
@@ -85,9 +85,14 @@ impl Bands {
         };
         let agree = (0..all.len()).all(|position| !is_left_outside(&sorted, position));
         let order = if agree { sorted } else { own_order };
+        // A scatter's threads settle their collisions along the last band alone.
+        let scatters = matches!(nest.stages[0].sink, Sink::Scatter { .. });
+        let collides =
+            |band: usize| scatters && all[band].reduced_by[0] && order.last() != Some(&band);
         // Such a band adds onto memory, which only one thread may do.
-        let is_serial =
-            (0..all.len()).map(|band| !agree && is_left_outside(&order, band)).collect_vec();
+        let is_serial = (0..all.len())
+            .map(|band| collides(band) || (!agree && is_left_outside(&order, band)))
+            .collect_vec();
         deal_threads(&mut all, &is_serial, team);
 
         let ranked = all.into_iter().enumerate();
