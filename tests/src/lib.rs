@@ -1,4 +1,4 @@
-//! What the tests share: file tests, whose headers docs/adding-an-op.md describes, their inputs,
+//! What the tests share: file tests, whose headers docs/testing.md describes, their inputs,
 //! and the comparison of results.
 
 mod case;

@@ -6,7 +6,7 @@ use itertools::{Itertools, chain};
 use strum::IntoEnumIterator;
 
 const IR: &str = include_str!("../../../docs/ir.md");
-const ADDING_AN_OP: &str = include_str!("../../../docs/adding-an-op.md");
+const TESTING: &str = include_str!("../../../docs/testing.md");
 
 #[test]
 fn every_listed_op_has_a_file_test_and_a_place_in_the_manual() {
@@ -27,7 +27,7 @@ fn every_listed_op_has_a_file_test_and_a_place_in_the_manual() {
 
 #[test]
 fn the_graphs_in_the_manual_parse() {
-    for page in [IR, ADDING_AN_OP] {
+    for page in [IR, TESTING] {
         let blocks = page.split("```").filter_map(|block| block.strip_prefix("gf\n")).collect_vec();
         assert!(!blocks.is_empty());
         for case in blocks.into_iter().map(Case::new).flat_map(Case::variants) {
