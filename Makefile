@@ -90,9 +90,10 @@ fuzz: fuzz-text fuzz-onnx fuzz-program
 
 # The readers are safe Rust, so they need no sanitizer, and hence no nightly compiler.
 fuzz-%: target/tools/bin/cargo-fuzz
-	mkdir -p fuzz/corpus/$*
-	$< fuzz run --sanitizer none $* fuzz/corpus/$* $(FUZZ_SEEDS_$*) -- \
-		-max_total_time=$(FUZZ_SECONDS) -timeout=10 -max_len=16384
+	$< fuzz build --sanitizer none $*
+	mkdir -p fuzz/corpus/$* fuzz/artifacts
+	ulimit -v 2000000; fuzz/target/*/release/$* fuzz/corpus/$* $(FUZZ_SEEDS_$*) \
+		-artifact_prefix=fuzz/artifacts/$*- -max_total_time=$(FUZZ_SECONDS) -timeout=10 -max_len=32768
 
 target/tools/bin/cargo-fuzz:
 	cargo install --locked --debug --root target/tools cargo-fuzz

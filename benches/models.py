@@ -15,7 +15,7 @@ import numpy as np
 
 from floors import PRODUCT_FLOPS, large_product
 from model_files import MODELS, Model
-from timing import CORES, Process, Step, in_turns, print_head, print_row, shape_text
+from timing import CORES, Process, Step, in_turns, print_head, print_row, ratio_text, shape_text
 
 
 def gradfuse_step(model: Model) -> Step:
@@ -97,7 +97,7 @@ def run(words: list[str]) -> dict[str, float]:
             rows[model.name] = {peer: times[peer] / times["gradfuse"] for peer in PEERS}
             cells = [times["gradfuse"], floor, *map(times.get, PEERS)]
             ratio = min(rows[model.name].values())
-            print_row([model.name, shape_text(model.shape), *cells, f"{ratio:.2f}x"])
+            print_row([model.name, shape_text(model.shape), *cells, ratio_text(ratio)])
     print()
     for peer in PEERS:
         mean = statistics.geometric_mean(ratios[peer] for ratios in rows.values())

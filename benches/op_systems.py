@@ -47,7 +47,9 @@ def pytorch_step(case: Case, is_compiled: bool = False, in_f32: bool = False) ->
     def forward(x: Any, *rest: Any) -> Any:
         if case.op == "CTC":
             scores = x.log_softmax(-1, dtype=torch.float32).transpose(0, 1)
-            return functional.ctc_loss(scores, *rest, reduction="none").to(x.dtype)
+            labels, frames, lengths = rest
+            loss = functional.ctc_loss(scores, labels, frames, lengths, reduction="none")
+            return loss.to(x.dtype)
         if case.op == "Slice":
             return x[:, 1::2, (x.shape[2] - 1) % 3 :: 3].flip(2)
         if case.op == "Layer norm":

@@ -12,7 +12,7 @@ import numpy as np
 from floors import copy_with_numpy, copy_with_pytorch
 from op_cases import CASES, Case
 from op_systems import OURS, PEERS, pytorch_step, samples
-from timing import Process, in_turns, print_head, print_row, shape_text
+from timing import Process, in_turns, print_head, print_row, ratio_text, shape_text
 
 COPIES = {"copy": copy_with_numpy, "small copy": copy_with_pytorch}
 
@@ -30,7 +30,8 @@ def run(words: list[str]) -> dict[str, float]:
                 times = measure(case, processes)
                 ratio = min(times[peer] for peer in PEERS if peer in times) / times["gradfuse"]
                 ours = [*map(times.get, OURS), min(times[copy] for copy in COPIES)]
-                print_row([*labels, *ours, *map(times.get, PEERS), f"{ratio:.1f}x"])
+                peers = [times.get(peer, "fails") for peer in PEERS]
+                print_row([*labels, *ours, *peers, ratio_text(ratio)])
                 ratios[", ".join(labels)] = ratio
     return ratios
 

@@ -13,7 +13,7 @@ from torch.nn import functional
 
 import gradfuse
 import gradfuse.torch
-from timing import Process, in_turns, median_ms, print_head, print_row, shape_text
+from timing import Process, in_turns, median_ms, print_head, print_row, ratio_text, shape_text
 
 ROUND_SECONDS = 0.15
 
@@ -77,13 +77,15 @@ def compare(call: Callable[..., Tensor], tensors: list[Tensor]) -> list[float]:
     wrt = [tensor.requires_grad_() for tensor in tensors if tensor.is_floating_point()]
     seed = torch.randn_like(call(functional, *tensors))
 
-    def time(f: Any) -> float:
-        def step() -> object:
-            return torch.autograd.grad(call(f, *tensors), wrt, seed, allow_unused=True)
+    def step(f: Any) -> tuple[Tensor, ...]:
+        return torch.autograd.grad(call(f, *tensors), wrt, seed, allow_unused=True)
 
-        return median_ms(step, ROUND_SECONDS)
-
-    timers = {f.__name__: partial(time, f) for f in (gradfuse.torch, functional)}
+    (got, *_), (wanted, *_) = step(gradfuse.torch), step(functional)
+    torch.testing.assert_close(got, wanted, rtol=5e-3, atol=5e-3)
+    timers = {
+        f.__name__: partial(median_ms, partial(step, f), ROUND_SECONDS)
+        for f in (gradfuse.torch, functional)
+    }
     return list(in_turns(timers).values())
 
 
@@ -99,7 +101,7 @@ def print_table(words: list[str]) -> None:
     for name, make in workloads():
         if all(word in name for word in words):
             ours, theirs = compare(*make())
-            print_row([name, ours, theirs, f"{theirs / ours:.1f}x"])
+            print_row([name, ours, theirs, ratio_text(theirs / ours)])
     print(f"\n`model.run` on tiny inputs takes {tiny_run_us():.1f} µs.", flush=True)
 
 

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import argparse
 from importlib import import_module
+from importlib.metadata import version
 
 from model_files import FOLDER
 
 # Each is imported only when it runs: the peers' processes import this file too.
 TABLES = ["ops", "models", "training", "starting", "scaling", "pytorch"]
+
+PACKAGES = ["torch", "jax", "paddlepaddle", "onnxruntime", "openvino", "transformers"]
 
 
 def main() -> None:
@@ -19,6 +22,7 @@ def main() -> None:
     if arguments.table:
         import_module(arguments.table).run(arguments.words)
         return
+    print("The peers are", ", ".join(f"{name} {version(name)}" for name in PACKAGES))
     ratios = {row: ratio for it in TABLES for row, ratio in import_module(it).run([]).items()}
     import_module("chart").draw(ratios, FOLDER / "speed.svg")
     print(f"\nThe chart is {FOLDER / 'speed.svg'}.")

@@ -38,5 +38,6 @@ def run(words: list[str]) -> dict[str, float]:
     [(name, lines)] = model.inputs().items()
     small, large = (bench(model.path(), {name: lines[:4].repeat(n, 0)}) for n in [1, 10])
     row(f"Running the {model.name} on 4 lines, ms", small["median_ms"], large["median_ms"])
+    row("Its peak memory, MB", small["peak_mb"], large["peak_mb"])
     row("Its workspace, MB", small["workspace_bytes"] / 1e6, large["workspace_bytes"] / 1e6)
     return {}

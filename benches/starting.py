@@ -7,6 +7,7 @@ import statistics
 import timeit
 from functools import partial
 from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
 from command import bench
 from model_files import MODELS
@@ -19,8 +20,7 @@ def run(words: list[str]) -> dict[str, float]:
     columns = ["Weights, MB", "Cold", "From the cache", *PEERS, "Peak memory, MB"]
     print_head("Starting", "Model", *columns)
     for model, path in paths.items():
-        with TemporaryDirectory() as cache:
-            os.environ["GRADFUSE_CACHE_DIR"] = cache
+        with TemporaryDirectory() as cache, patch.dict(os.environ, GRADFUSE_CACHE_DIR=cache):
             cold, cached = (bench(path, model.inputs()) for _ in range(2))
         opens = (timeit.repeat(partial(SYSTEMS[peer], model), number=1, repeat=3) for peer in PEERS)
         peers = [1e3 * statistics.median(times) for times in opens]

@@ -5,13 +5,18 @@ from __future__ import annotations
 import multiprocessing
 import os
 import statistics
+import time
 import timeit
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any
+from unittest.mock import patch
 
 CORES = len(os.sched_getaffinity(0))
 ROUNDS = 5
+
+# The threads of the system before may still be spinning.
+SETTLE_SECONDS = 0.05
 
 # Spares the peers page faults. A process reads these as it starts.
 WARM_ALLOCATOR = {
@@ -34,8 +39,13 @@ def median_ms(step: Step, seconds: float) -> float:
 
 
 def in_turns(timers: Mapping[str, Callable[[], float]]) -> dict[str, float]:
-    rounds = [[timer() for timer in timers.values()] for _ in range(ROUNDS)]
-    return dict(zip(timers, map(statistics.median, zip(*rounds))))
+    names = list(timers)
+    times: dict[str, list[float]] = {name: [] for name in names}
+    for first in range(ROUNDS):
+        for name in names[first:] + names[:first]:
+            time.sleep(SETTLE_SECONDS)
+            times[name].append(timers[name]())
+    return {name: statistics.median(rounds) for name, rounds in times.items()}
 
 
 def _prepare(make: Callable[[], Step], digest: Callable[[Any], Any]) -> Any:
@@ -52,8 +62,9 @@ class Process(ProcessPoolExecutor):
     """Holds one system, whose threads and allocator then disturb no other."""
 
     def __init__(self, seconds: float) -> None:
-        os.environ.update(WARM_ALLOCATOR)
         super().__init__(1, multiprocessing.get_context("spawn"))
+        with patch.dict(os.environ, WARM_ALLOCATOR):
+            self.submit(os.getpid).result()
         self.seconds = seconds
 
     def prepare(self, make: Callable[[], Step], digest: Callable[[Any], Any]) -> Any:
@@ -78,6 +89,10 @@ def _cell(value: object) -> str:
     if not isinstance(value, float):
         return "" if value is None else str(value)
     return f"{value:,.0f}" if value >= 100 else f"{value:#.3g}"
+
+
+def ratio_text(ratio: float) -> str:
+    return f"{ratio:.{2 if ratio < 2 else 1}f}x"
 
 
 def shape_text(shape: Iterable[int]) -> str:

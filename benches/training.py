@@ -13,7 +13,7 @@ import numpy as np
 from command import gradfuse
 from floors import PRODUCT_FLOPS, large_product
 from model_files import SPEECH, WAV2VEC2
-from timing import Process, Step, print_head, print_row, shape_text
+from timing import Process, Step, print_head, print_row, ratio_text, shape_text
 
 BATCH, SAMPLES, LABELS, STEPS = 2, 80_000, 55, 6
 
@@ -71,5 +71,5 @@ def run(words: list[str]) -> dict[str, float]:
     ours, product_ms, theirs = map(statistics.median, zip(*rounds))
     print_head("Training", "Model", "Batch", "gradfuse", "Floor", "PyTorch", "Ratio")
     times = [ours, product_ms * flops / PRODUCT_FLOPS, theirs]
-    print_row([SPEECH.name, shape_text([BATCH, SAMPLES]), *times, f"{theirs / ours:.2f}x"])
+    print_row([SPEECH.name, shape_text([BATCH, SAMPLES]), *times, ratio_text(theirs / ours)])
     return {f"{SPEECH.name}, a training step": theirs / ours}

@@ -3,16 +3,16 @@
 #![no_main]
 
 use blake3::OUT_LEN;
-use gradfuse_runtime::fenced::Fenced;
-use gradfuse_runtime::image::{Image, MachineCode};
+use gradfuse_runtime::image::Image;
+use gradfuse_runtime::{Device, Processor, Program};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     // No change would get past the checksum if it were not made again.
     let body = &bytes[..bytes.len().saturating_sub(OUT_LEN)];
     let file = [body, blake3::hash(body).as_bytes()].concat();
-    if let Ok(Image { plan, code, .. }) = Image::decode(&file.into(), &[])
-        && let MachineCode::Objects { objects, .. } = code
+    if let Ok(image) = Image::decode(&file.into(), &[])
+        && image.plan.setup.is_none()
     {
-        let _ = Fenced::load(plan, &objects);
+        let _ = Program::new(image, Processor::open(Device::Cpu.into()).unwrap());
     }
 });

@@ -27,7 +27,7 @@ pub fn compile_for_simulator(model: &Model) -> Result<Program> {
 
 impl OnHost {
     pub fn new(Lowered { plan, kernels }: Lowered, level: CpuLevel) -> Result<Self> {
-        let objects = gradfuse_codegen::objects(&kernels, level)?;
+        let objects = gradfuse_codegen::objects(&kernels, level, &|| ())?;
         let fenced = Fenced::load(plan.clone(), &objects)?;
         let code = MachineCode::Objects { level, objects };
         let mut options = LoadOptions::from(Device::Cpu);

@@ -31,12 +31,13 @@ fn last_rows_are_right(formula: &str) {
     let model = |shape: &str| {
         Model::from_text(&format!("gradfuse 1\ninput x: f16[{shape}]\noutput y = {formula}"))
     };
-    let wanted = model("N, C").unwrap().interpret(&[("x".into(), last_rows(&x, 9))].into());
+    let wanted =
+        model("N, C").unwrap().interpret(&[("x".into(), last_rows(&x, 9))].into()).unwrap();
     for shape in ["N, C".into(), format!("{ROWS}, {WIDTH}")] {
         let program = model(&shape).unwrap().compile(&Options::default()).unwrap();
         let outputs = program.run(&[("x".into(), x.clone())].into()).unwrap();
-        let got = Tensors::from([("y".into(), last_rows(&outputs["y"], 9))]);
-        compare(&got, wanted.as_ref().unwrap(), false).unwrap();
+        let got = Tensors::from([("y".into(), last_rows(&outputs["y"], wanted["y"].shape()[0]))]);
+        compare(&got, &wanted, false).unwrap();
     }
 }
 

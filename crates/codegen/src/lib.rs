@@ -20,21 +20,13 @@ type OnEach<'f> = &'f (dyn Fn() + Sync);
 
 /// Compiles each kernel to a position-independent ELF object, whose entry point is
 /// `extern "C" fn(pointers: *const *mut u8, sizes: *const i64, task: i64, worker: i64)`.
-pub fn objects(kernels: &[Kernel], level: CpuLevel) -> Result<Vec<Vec<u8>>> {
-    objects_reporting(kernels, level, &|| ())
-}
-
-/// Like [`objects`], and calls `on_each` whenever a kernel is done.
-pub fn objects_reporting(
-    kernels: &[Kernel],
-    level: CpuLevel,
-    on_each: OnEach,
-) -> Result<Vec<Vec<u8>>> {
+/// Calls `on_each` whenever a kernel is done.
+pub fn objects(kernels: &[Kernel], level: CpuLevel, on_each: OnEach) -> Result<Vec<Vec<u8>>> {
     in_parallel(kernels, Target::Cpu(level), FileType::Object, on_each)
 }
 
 /// One PTX module with all kernels. Calls `on_each` whenever a kernel is done.
-pub fn ptx_reporting(kernels: &[Kernel], sm: u32, on_each: OnEach) -> Result<String> {
+pub fn ptx(kernels: &[Kernel], sm: u32, on_each: OnEach) -> Result<String> {
     const END_OF_HEADER: &str = ".address_size 64\n";
     let target = Target::Cuda { sm };
     let modules = in_parallel(kernels, target, FileType::Assembly, on_each)?;
@@ -55,7 +47,7 @@ pub fn llvm_ir(kernels: &[Kernel], target: Target) -> Result<String> {
 pub fn assembly(kernels: &[Kernel], target: Target) -> Result<String> {
     match target {
         Target::Cpu(_) => as_one_module(kernels, target),
-        Target::Cuda { sm } => ptx_reporting(kernels, sm, &|| ()),
+        Target::Cuda { sm } => ptx(kernels, sm, &|| ()),
     }
 }
 

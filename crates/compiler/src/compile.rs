@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::{Mutex, PoisonError};
 
-use gradfuse_codegen::{objects_reporting, ptx_reporting};
+use gradfuse_codegen::{objects, ptx};
 use gradfuse_ir::{Graph, Result, Target, Tensors};
 use gradfuse_passes::{Lowered, lower};
 use gradfuse_runtime::image::{Image, MachineCode};
@@ -39,11 +39,9 @@ pub(crate) fn compile(graph: &Graph, target: Target, report: Report) -> Result<I
     };
     let code = match target {
         Target::Cpu(level) => {
-            MachineCode::Objects { level, objects: objects_reporting(&kernels, level, &count_one)? }
+            MachineCode::Objects { level, objects: objects(&kernels, level, &count_one)? }
         }
-        Target::Cuda { sm } => {
-            MachineCode::Ptx { sm, module: ptx_reporting(&kernels, sm, &count_one)? }
-        }
+        Target::Cuda { sm } => MachineCode::Ptx { sm, module: ptx(&kernels, sm, &count_one)? },
     };
     Ok(Image { plan, code, fixed_inputs: Tensors::new() })
 }

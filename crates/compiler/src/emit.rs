@@ -18,7 +18,7 @@ pub enum Stage {
     Graph,
     /// The graph with each composite op replaced by its definition.
     Primitives,
-    /// The graph after the rewrites.
+    /// The graph after the rewrites and the choice of layouts.
     Optimized,
     /// The launches and their kernels.
     Kernels,

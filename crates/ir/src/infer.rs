@@ -249,18 +249,6 @@ impl Inferred {
     }
 }
 
-impl Graph {
-    /// The stated requirements, and those of every op.
-    pub fn all_requirements(&self) -> Result<Vec<Requirement>> {
-        let implied = self.implied.iter().map(|(id, each)| Requirement {
-            reason: format!("{}: {}", self.describe(*id), each.reason),
-            ..each.clone()
-        });
-        let all = self.requirements.iter().cloned().chain(implied);
-        Ok(all.unique_by(|each| (each.left.clone(), each.right.clone())).collect())
-    }
-}
-
 fn nesting(graph: &Graph) -> usize {
     let depth = |id| if let Op::Scan(scan) = graph.op(id) { 1 + nesting(&scan.body) } else { 0 };
     graph.node_ids().map(depth).max().unwrap_or(0)

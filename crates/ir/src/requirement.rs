@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use itertools::Itertools;
 
-use crate::{Atom, Bindings, Dim, Result, ensure, invalid};
+use crate::{Atom, Bindings, Dim, Graph, Result, ensure, invalid};
 
 /// Two dims that must be equal.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -46,5 +46,17 @@ impl Requirement {
         }
         let used = bindings.iter().filter(|(name, _)| names.contains(*name));
         used.map(|(name, value)| format!("{name} = {value}")).join(", ")
+    }
+}
+
+impl Graph {
+    /// The stated requirements, and those of every op.
+    pub fn all_requirements(&self) -> Result<Vec<Requirement>> {
+        let implied = self.implied.iter().map(|(id, each)| Requirement {
+            reason: format!("{}: {}", self.describe(*id), each.reason),
+            ..each.clone()
+        });
+        let all = self.requirements.iter().cloned().chain(implied);
+        Ok(all.unique_by(|each| (each.left.clone(), each.right.clone())).collect())
     }
 }

@@ -27,7 +27,7 @@ pub use autodiff::{gradient, pullback, split};
 pub use decompose::decompose;
 pub use dims::{bind_dims, unify_dims};
 pub use parameters::weights_as_inputs;
-pub use pipeline::{Lowered, lower, optimize};
+pub use pipeline::{Lowered, lower, lower_in_miniature, optimize};
 pub use prune::prune;
 pub use rewrite::rewrite;
 pub use widen::widen;

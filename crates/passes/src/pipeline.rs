@@ -37,17 +37,26 @@ pub fn optimize(graph: &Graph) -> Result<Graph> {
 }
 
 pub fn lower(graph: &Graph, target: Target) -> Result<Lowered> {
+    lower_for(graph, target, &Machine::of(target))
+}
+
+/// Gives small tensors many tasks, tiles and partial results, so that tests reach those quickly.
+pub fn lower_in_miniature(graph: &Graph, target: Target) -> Result<Lowered> {
+    lower_for(graph, target, &Machine::miniature(target))
+}
+
+fn lower_for(graph: &Graph, target: Target, machine: &Machine) -> Result<Lowered> {
     let signature = Signature::of(graph)?;
     let (mut context, mut steps) = from_graph(&optimize(graph)?, target);
     if let Target::Cpu(level) = target {
         steps = pack_factors(steps, &mut context, level);
     }
     let setup = split_off_setup(&mut context, &mut steps);
-    let (machine, mut planner) = (Machine::of(target), Planner::new(target));
-    let fused = fuse(&mut context, steps, &machine);
+    let mut planner = Planner::new(target);
+    let fused = fuse(&mut context, steps, machine);
     let mut plan = planner.plan(fused, context, signature);
     plan.setup = setup.map(|Setup { mut context, steps, signature }| {
-        let apart = keep_apart(&mut context, steps, &machine);
+        let apart = keep_apart(&mut context, steps, machine);
         Box::new(planner.plan(apart, context, signature))
     });
     Ok(Lowered { plan, kernels: planner.into_kernels() })

@@ -1,16 +1,17 @@
 //! Compares each stage of the compiler with the interpreter, on one graph.
 
 use std::cell::OnceCell;
+use std::iter;
 
 use fastrand::Rng;
 use gradfuse::{CpuLevel, Graph, Model, Result, Target, Tensors};
 use gradfuse_ir::{ensure, interpret};
-use gradfuse_passes::{lower, optimize};
+use gradfuse_passes::{Lowered, lower, lower_in_miniature, optimize};
 use gradfuse_tests::{Case, Line, OnHost, compile_for_simulator};
 use serde::{Deserialize, Serialize};
 use strum::{EnumIter, IntoEnumIterator};
 
-use crate::exceptions::may_differ;
+use crate::exceptions::alternatives;
 use crate::planted::Plant;
 use crate::rounding::agree_but_for_rounding;
 
@@ -19,6 +20,7 @@ pub enum Stage {
     Rewrites,
     Avx2,
     Avx512,
+    Miniature,
     Simulator,
     Differences,
 }
@@ -86,8 +88,9 @@ impl Judge {
     fn check(&self, subject: &Subject, stage: Stage) -> Result<()> {
         match stage {
             Stage::Rewrites => subject.each_run(|run| subject.check_rewrites(run)),
-            Stage::Avx2 => self.check_host(subject, CpuLevel::Avx2),
-            Stage::Avx512 => self.check_host(subject, CpuLevel::Avx512),
+            Stage::Avx2 => self.check_host(subject, CpuLevel::Avx2, lower),
+            Stage::Avx512 => self.check_host(subject, CpuLevel::Avx512, lower),
+            Stage::Miniature => self.check_host(subject, CpuLevel::host()?, lower_in_miniature),
             Stage::Simulator => {
                 let program = compile_for_simulator(&subject.model)?;
                 subject.check_program(|inputs| program.run(inputs))
@@ -99,7 +102,12 @@ impl Judge {
         }
     }
 
-    fn check_host(&self, subject: &Subject, level: CpuLevel) -> Result<()> {
+    fn check_host(
+        &self,
+        subject: &Subject,
+        level: CpuLevel,
+        lower: fn(&Graph, Target) -> Result<Lowered>,
+    ) -> Result<()> {
         let mut lowered = lower(subject.model.graph(), Target::Cpu(level))?;
         if let Some(plant) = self.plant {
             lowered.kernels.iter_mut().for_each(|kernel| plant.in_kernel(kernel));
@@ -137,26 +145,26 @@ impl Subject {
 
     fn check_rewrites(&self, run: &Run) -> Result<()> {
         let written = self.model.graph();
-        agree(&run.outputs, &interpret(written, &run.inputs), written, &run.inputs)
-            .or_else(|error| may_differ(written, &run.inputs).then_some(()).ok_or(error))
+        let wanted = interpret(written, &run.inputs);
+        agree(&run.outputs, &wanted, written, &run.inputs, alternatives(written, &run.inputs))
     }
 
     fn check_program(&self, mut program: impl FnMut(&Tensors) -> Result<Tensors>) -> Result<()> {
         self.each_run(|run| {
-            agree(&program(&run.inputs), &run.outputs, &self.optimized, &run.inputs)
+            agree(&program(&run.inputs), &run.outputs, &self.optimized, &run.inputs, iter::empty())
         })
     }
 }
 
-/// `wanted` is what `graph` gives for `inputs`.
 fn agree(
     got: &Result<Tensors>,
     wanted: &Result<Tensors>,
     graph: &Graph,
     inputs: &Tensors,
+    alternatives: impl Iterator<Item = Tensors>,
 ) -> Result<()> {
     if let (Ok(got), Ok(wanted)) = (got, wanted) {
-        return agree_but_for_rounding(got, wanted, graph, inputs);
+        return agree_but_for_rounding(got, wanted, graph, inputs, alternatives);
     }
     ensure!(got == wanted, "expected {wanted:?}, got {got:?}");
     Ok(())

@@ -2,7 +2,7 @@
 
 use gradfuse::{Graph, Result, Scalar};
 use gradfuse_ir::kernel::{Expression, Kernel, Register, Statement, StoreMode, VectorType};
-use gradfuse_ir::{BinaryOp, Op};
+use gradfuse_ir::{BinaryOp, Op, UnaryOp};
 use serde::{Deserialize, Serialize};
 use strum::EnumIter;
 
@@ -14,6 +14,8 @@ pub enum Plant {
     WrongRule,
     /// A loop's last, partial vector stores one lane too many.
     OffByOne,
+    /// Loses the sign that the gradients of a difference and of a quotient need.
+    LostSign,
 }
 
 impl Plant {
@@ -21,6 +23,7 @@ impl Plant {
         match self {
             Self::WrongRule => Stage::Rewrites,
             Self::OffByOne => Stage::Avx2,
+            Self::LostSign => Stage::Differences,
         }
     }
 
@@ -29,6 +32,7 @@ impl Plant {
             (Self::WrongRule, Op::Select, &[c, a, b]) if a.dtype().is_float() => {
                 Ok(vec![c.cast(a.dtype()) * a + (1.0 - c.cast(a.dtype())) * b])
             }
+            (Self::LostSign, Op::Unary(UnaryOp::Neg), &[x]) => Ok(vec![x]),
             (_, op, _) => builder.add(op.clone(), operands),
         })
     }

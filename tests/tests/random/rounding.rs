@@ -4,7 +4,7 @@
 //! compare. So an element that differs is computed again and again, each time with other errors of a
 //! few last bits in every inexact op. It is wrong unless those move it about as far.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 
 use fastrand::Rng;
 use gradfuse::{DType, Graph, ReduceOp, Result, Scalar, Tensors};
@@ -26,12 +26,13 @@ struct Difference<'a> {
     wanted: Scalar,
 }
 
-/// `wanted` is what `graph` gives for `inputs`.
+/// `wanted` is what `graph` gives for `inputs`, and `alternatives` are what it may also give.
 pub fn agree_but_for_rounding(
     got: &Tensors,
     wanted: &Tensors,
     graph: &Graph,
     inputs: &Tensors,
+    alternatives: impl Iterator<Item = Tensors>,
 ) -> Result<()> {
     let mut differences = Vec::new();
     for (name, wanted) in wanted {
@@ -43,14 +44,17 @@ pub fn agree_but_for_rounding(
             }
         }
     }
-    for seed in 0..RETRIALS {
-        if differences.is_empty() {
-            break;
-        }
-        let retrial = with_noise(graph, inputs, seed)?;
-        for (name, tensor) in &retrial {
+    let has_poles = Cell::new(false);
+    let noisy = (0..RETRIALS).map(|seed| with_noise(graph, inputs, seed, &has_poles));
+    let mut retrials = noisy.chain(alternatives.map(Ok));
+    while !differences.is_empty()
+        && let Some(retrial) = retrials.next()
+    {
+        for (name, tensor) in &retrial? {
             let values: Vec<_> = tensor.values().collect();
-            differences.retain(|it| it.name != name || !it.is_explained_by(values[it.offset]));
+            differences.retain(|it| {
+                it.name != name || !it.is_explained_by(values[it.offset], has_poles.get())
+            });
         }
     }
     differences.first().map_or(Ok(()), |Difference { name, offset, got, wanted }| {
@@ -68,7 +72,7 @@ fn is_close(got: Scalar, wanted: Scalar, dtype: DType) -> bool {
 }
 
 impl Difference<'_> {
-    fn is_explained_by(&self, retried: Scalar) -> bool {
+    fn is_explained_by(&self, retried: Scalar, has_poles: bool) -> bool {
         let [got, wanted, again] = [self.got, self.wanted, retried].map(Scalar::as_f64);
         let is_float = matches!(retried, Scalar::Float(_));
         if !is_float {
@@ -76,18 +80,25 @@ impl Difference<'_> {
         } else if wanted.is_finite() && again.is_finite() {
             // A value that has lost all its digits may as well have become a divisor of 0.
             let moved = SAFETY * (again - wanted).abs();
-            (got - wanted).abs() <= moved || !got.is_finite() && moved > wanted.abs()
+            (got - wanted).abs() <= moved || has_poles && !got.is_finite() && moved > wanted.abs()
         } else {
             again != wanted && !(again.is_nan() && wanted.is_nan())
         }
     }
 }
 
-fn with_noise(graph: &Graph, inputs: &Tensors, seed: u64) -> Result<Tensors> {
+/// Notes in `has_poles` whether some op makes an infinity or NaN of a number near 0.
+fn with_noise(
+    graph: &Graph,
+    inputs: &Tensors,
+    seed: u64,
+    has_poles: &Cell<bool>,
+) -> Result<Tensors> {
     let random = RefCell::new(Rng::with_seed(seed));
     // Equal values must stay equal for `x == max(x)`, but need not after a fused multiply-add.
     let keeps_ties = seed.is_multiple_of(2);
     interpret_tampering(graph, inputs, &|op, dtype, operands, result| {
+        has_poles.set(has_poles.get() || has_pole(op));
         if !dtype.is_float() || !is_inexact(op) {
             return;
         }
@@ -100,6 +111,8 @@ fn with_noise(graph: &Graph, inputs: &Tensors, seed: u64) -> Result<Tensors> {
         let roundings = if dtype == DType::F64 { walk.max(1.0) } else { 1.0 };
         for element in result {
             let x = element.as_f64();
+            // A bin that nothing was added to is exact.
+            let partial = if x == 0.0 && is_spread(op) { 0.0 } else { partial };
             let draw = if keeps_ties { x.to_bits() ^ seed } else { random.borrow_mut().u64(..) };
             let error = 2.0 * Rng::with_seed(draw).f64() - 1.0;
             let moved = if x.abs() < least_normal(dtype) && (partial == 0.0 || keeps_ties) {
@@ -123,14 +136,20 @@ fn is_inexact(op: &Op) -> bool {
     }
 }
 
-fn is_sum(op: &Op) -> bool {
+fn has_pole(op: &Op) -> bool {
     matches!(
         op,
-        Op::Reduce { op: ReduceOp::Sum, .. }
-            | Op::Contract(_)
-            | Op::ScatterAdd { .. }
-            | Op::OverlapAdd(_)
+        Op::Unary(UnaryOp::Log | UnaryOp::Sqrt)
+            | Op::Binary(BinaryOp::Div | BinaryOp::Pow | BinaryOp::Fmod)
     )
+}
+
+fn is_sum(op: &Op) -> bool {
+    matches!(op, Op::Reduce { op: ReduceOp::Sum, .. } | Op::Contract(_)) || is_spread(op)
+}
+
+fn is_spread(op: &Op) -> bool {
+    matches!(op, Op::ScatterAdd { .. } | Op::OverlapAdd(_))
 }
 
 /// Roughly how many terms each of the `sums` has.

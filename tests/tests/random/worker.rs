@@ -1,9 +1,11 @@
 //! Judges graphs in another process, so that a crash is a failure like any other.
 
 use std::cell::RefCell;
-use std::env;
 use std::io::{BufRead, BufReader, Write, stdin};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command, Stdio, abort};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+use std::{env, thread};
 
 use serde::{Deserialize, Serialize};
 
@@ -11,6 +13,9 @@ use crate::judge::{Fault, Judge, Stage};
 use crate::planted::Plant;
 
 const ROLE: &str = "GRADFUSE_RANDOM_WORKER";
+
+/// A graph that takes this long has hung.
+const DEADLINE: Duration = Duration::from_secs(300);
 
 type Request = (String, Option<Plant>, Option<Stage>);
 
@@ -64,6 +69,13 @@ pub fn serve() {
     let say = |reply: Reply| println!("{}", serde_json::to_string(&reply).unwrap());
     for line in stdin().lines() {
         let (source, plant, only): Request = serde_json::from_str(&line.unwrap()).unwrap();
+        let (_working, done) = mpsc::channel::<()>();
+        thread::spawn(move || {
+            if done.recv_timeout(DEADLINE) == Err(RecvTimeoutError::Timeout) {
+                eprintln!("no verdict in {DEADLINE:?}");
+                abort();
+            }
+        });
         let judge = Judge::new(&source, plant);
         let stages = Stage::all().filter(|&stage| only.is_none_or(|only| only == stage));
         let mut stages = stages.inspect(|&stage| say(Reply::Starting(stage)));

@@ -5,7 +5,9 @@
 
 mod matrix;
 
-use gradfuse_ir::kernel::{GPU_VECTOR_BYTES, Kernel, Memory, Space, Statement, VectorType};
+use gradfuse_ir::kernel::{
+    GPU_SHARED_BYTES, GPU_VECTOR_BYTES, Kernel, Memory, Space, Statement, VectorType,
+};
 use gradfuse_ir::{DType, Error, Result, Target};
 use inkwell::AddressSpace;
 use inkwell::attributes::AttributeLoc;
@@ -22,7 +24,6 @@ const KNOWN_SMS: [u32; 15] = [70, 72, 75, 80, 86, 87, 88, 89, 90, 100, 101, 103,
 const KERNEL_CONVENTION: u32 = 71;
 const GLOBAL_SPACE: u16 = 1;
 const SHARED_SPACE: u16 = 3;
-const MAX_STATIC_SHARED_BYTES: usize = 48 << 10;
 
 /// Of 8 bytes each.
 const MAX_PARAMETERS: usize = 512;
@@ -84,9 +85,9 @@ fn check_shared_memory(kernel: &Kernel) -> Result<()> {
         }
     };
     match kernel.memories.iter().map(bytes).sum() {
-        ..=MAX_STATIC_SHARED_BYTES => Ok(()),
+        ..=GPU_SHARED_BYTES => Ok(()),
         total => Err(Error::Limit(format!(
-            "{total} bytes of shared memory are past the limit of {MAX_STATIC_SHARED_BYTES}"
+            "{total} bytes of shared memory are past the limit of {GPU_SHARED_BYTES}"
         ))),
     }
 }

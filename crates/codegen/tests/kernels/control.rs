@@ -112,7 +112,9 @@ fn a_wrong_kernel_is_named_in_the_error() {
         let mut sketch = Sketch::new();
         sketch.task();
         sketch.define(ty, expression);
-        objects(&[Sketch::new().kernel, sketch.kernel], CpuLevel::Avx2).unwrap_err().to_string()
+        objects(&[Sketch::new().kernel, sketch.kernel], CpuLevel::Avx2, &|| ())
+            .unwrap_err()
+            .to_string()
     };
     let message = refusal(INDEX, Expression::WarpExchange(Register(0), 1));
     assert_eq!(message, "kernel_1: a host kernel has no warp to exchange values with");

@@ -16,7 +16,7 @@ pub fn levels() -> impl Iterator<Item = CpuLevel> {
 
 /// Loading fails if the code needs an outside symbol, so every test checks that too.
 pub fn load(plan: Plan, kernels: &[Kernel], level: CpuLevel) -> Program {
-    let objects = gradfuse_codegen::objects(kernels, level).unwrap();
+    let objects = gradfuse_codegen::objects(kernels, level, &|| ()).unwrap();
     Program::load(plan, &objects, level, &Threads::new(1).unwrap()).unwrap()
 }
 

@@ -200,7 +200,7 @@ fn code_that_is_not_the_plans_is_refused() {
             .unwrap()
             .to_string()
     };
-    let objects = objects(&[increment(), increment()], CpuLevel::Avx2).unwrap();
+    let objects = objects(&[increment(), increment()], CpuLevel::Avx2, &|| ()).unwrap();
     assert_eq!(refusal(&[]), "the plan launches kernel 0, but there are 0");
     for wrong in [&objects[1][..], &objects[0][..100], b""] {
         let message = refusal(&[wrong.to_vec()]);

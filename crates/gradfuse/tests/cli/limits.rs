@@ -31,12 +31,17 @@ fn text() {
     };
     let doubled = |level| format!("fn g{}(x) {{ return g{level}(g{level}(x)) }}\n", level + 1);
     let doublings: String = (0..40).map(doubled).collect();
+    let (scan, end) = ("x = scan(carry x = x, steps=2) {\n", "return x\n}\n");
     let terms = (0..13).map(|k| format!("(N / {} + 1)", k + 2)).collect::<Vec<_>>().join(" * ");
     for (lines, words) in [
         (format!("x = reshape(x, [{}])", "1, ".repeat(17)), ["rank 17", "16"]),
         ("x = -x\n".repeat(PAST_THE_NODES), ["limit", "1000000"]),
         (format!("fn g0(x) {{ return -x }}\n{doublings}x = g40(x)"), ["limit", "1000000"]),
         (format!("x = {}", nested("exp(", ")")), ["nest", "64"]),
+        (
+            format!("{}{}", scan.repeat(PAST_THE_NESTING), end.repeat(PAST_THE_NESTING)),
+            ["nest", "64"],
+        ),
         ("x = broadcast(x, [1000000000, 1000000000])".into(), ["limit", "2^48"]),
         (format!("x = broadcast(x, [{terms}, N])"), ["dim", "4096"]),
         ("x = broadcast(x, [1000000, 1000000, N])".into(), ["4000000000000 bytes", "memory"]),

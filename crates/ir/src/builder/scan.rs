@@ -36,12 +36,9 @@ impl Builder {
             ("captured", captured, &batch),
         ] {
             for (position, operand) in group.iter().enumerate() {
-                let ty = operand.ty();
-                let reason = format!("scan: {ty} must begin with the axes {leading:?}");
-                ensure!(ty.rank() >= leading.len(), "{reason}");
-                let own = &ty.shape[leading.len()..];
-                outer.push(operand.conform(&[leading, own].concat(), &reason)?);
-                inner.push(body.input(&format!("{role}{position}"), Type::new(ty.dtype, own)));
+                let (operand, ty) = operand.split_leading(leading)?;
+                outer.push(operand);
+                inner.push(body.input(&format!("{role}{position}"), ty));
             }
         }
         for (position, output) in step(&body, &inner)?.into_iter().enumerate() {
@@ -50,5 +47,16 @@ impl Builder {
         let (carries, sequences) = (carries.len(), sequences.len());
         let scan = Scan { body: Arc::new(body.finish()?), steps, carries, sequences, reverse };
         self.add(Op::Scan(scan), &outer)
+    }
+}
+
+impl Tracer<'_> {
+    /// A scan's operand with exactly these leading axes, and the type of what lies under them.
+    pub(crate) fn split_leading(self, leading: &[Dim]) -> Result<(Self, Type)> {
+        let ty = self.ty();
+        let reason = format!("scan: {ty} must begin with the axes {leading:?}");
+        ensure!(ty.rank() >= leading.len(), "{reason}");
+        let own = &ty.shape[leading.len()..];
+        Ok((self.conform(&[leading, own].concat(), &reason)?, Type::new(ty.dtype, own)))
     }
 }

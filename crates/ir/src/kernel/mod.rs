@@ -11,6 +11,9 @@ use crate::{BinaryOp, Comparison, DType, ReduceOp, Scalar, UnaryOp};
 /// whole `Store` is a multiple of the vector's size, or of this.
 pub const GPU_VECTOR_BYTES: u32 = 16;
 
+/// The shared memory that every GPU gives a block.
+pub const GPU_SHARED_BYTES: usize = 48 << 10;
+
 /// The first GPUs with [`Expression::WarpMulAdd`] and [`Expression::WarpLoad`].
 pub const FIRST_MATRIX_SM: u32 = 80;
 

@@ -91,6 +91,12 @@ impl Machine {
         }
     }
 
+    /// Cuts tensors of a few hundred elements as the real machine cuts those of millions.
+    pub fn miniature(target: Target) -> Self {
+        let (launch_bytes, cache_bytes, tile) = (64.0, 1e3, 96);
+        Self { launch_bytes, cache_bytes, grain: 4, tile, least_tile: tile, ..Self::of(target) }
+    }
+
     /// Whether a launch is a part of this cost that is worth saving. Running a longer kernel early
     /// would only make its results take more memory, and leave the cache before their use.
     pub(super) fn is_brief(&self, cost: f64) -> bool {

@@ -5,11 +5,11 @@ use std::collections::HashMap;
 use gradfuse_ir::plan::BufferId;
 use gradfuse_ir::{
     BinaryOp, Comparison, DType, Dim, Graph, Index, NodeId, Op, Scalar, Slide, UnaryOp, Value,
-    Window, strides,
+    Window,
 };
 use itertools::{Itertools, izip};
 
-use super::{Access, Context, Expr, ExprId, Formula, row_major_offset};
+use super::{Access, Context, Expr, ExprId, Formula, reshaped};
 
 /// A graph being lowered: the model, or the body of a scan.
 pub(super) struct Scope<'a> {
@@ -274,26 +274,4 @@ impl Element {
     fn moved(&self, index: Vec<Dim>) -> Self {
         Self { index, guards: self.guards.clone() }
     }
-}
-
-/// The position in `source` of the element at `index` in `shape`. Runs of axes with the same
-/// number of elements are mapped apart, so that untouched axes keep their plain positions.
-pub(super) fn reshaped(index: &[Dim], shape: &[Dim], source: &[Dim]) -> Vec<Dim> {
-    let elements = |lengths: &[Dim]| lengths.iter().product::<Dim>();
-    let ends = (1..=shape.len()).cartesian_product(1..=source.len());
-    let (end, source_end) = ends
-        .into_iter()
-        .find(|&(end, source_end)| elements(&shape[..end]) == elements(&source[..source_end]))
-        .unwrap_or((shape.len(), source.len()));
-    let mut rest = row_major_offset(&index[..end], &shape[..end]);
-    let mut position = Vec::new();
-    for (length, stride) in izip!(source, strides(&source[..source_end])) {
-        let digit = if length.is(1) { 0.into() } else { rest.floor_div(&stride) };
-        rest = rest - &digit * stride;
-        position.push(digit);
-    }
-    if source_end < source.len() {
-        position.extend(reshaped(&index[end..], &shape[end..], &source[source_end..]));
-    }
-    position
 }

@@ -4,6 +4,7 @@
 mod context;
 mod formula;
 mod from_graph;
+mod indices;
 mod inline;
 mod materialize;
 mod product;
@@ -15,11 +16,15 @@ mod tiled;
 mod to_product;
 
 use gradfuse_ir::plan::BufferId;
-use gradfuse_ir::{Atom, DType, Dim, Index, ReduceOp, Scalar, strides};
+use gradfuse_ir::{DType, Dim, Index, ReduceOp, Scalar};
 
 pub(crate) use context::{Buffer, Context, Role};
 pub(crate) use formula::{Expr, ExprId, Formula};
 pub(crate) use from_graph::from_graph;
+use indices::{at_most, reshaped};
+pub(crate) use indices::{
+    joins, length_if, longest, points_of, position_in, row_major_offset, substituted,
+};
 pub(crate) use product::{Form, Product};
 
 /// One element of a buffer.
@@ -258,48 +263,4 @@ impl Step {
             }
         }
     }
-}
-
-pub(crate) fn substituted(dim: &Dim, values: &[(Index, Dim)]) -> Dim {
-    dim.substitute(&|atom| {
-        values.iter().find(|(index, _)| atom.is_index(index)).map(|(_, value)| value.clone())
-    })
-}
-
-pub(crate) fn points_of(loops: &[Index]) -> Dim {
-    loops.iter().map(|index| &index.extent).product()
-}
-
-/// The row-major number of the point at which `loops` are.
-pub(crate) fn position_in(loops: &[Index]) -> Dim {
-    loops.iter().fold(0.into(), |position, index| position * &index.extent + Dim::from(index))
-}
-
-pub(crate) fn row_major_offset(index: &[Dim], shape: &[Dim]) -> Dim {
-    index.iter().zip(strides(shape)).map(|(position, stride)| position * stride).sum()
-}
-
-/// Whether `dim` is a linear function of the counter of two loops that run as one.
-pub(crate) fn joins(dim: &Dim, outer: &Index, inner: &Index) -> bool {
-    let strides = dim.stride_along(outer).zip(dim.stride_along(inner));
-    strides.is_some_and(|(long, short)| long == short * &inner.extent)
-}
-
-/// A length, given those of the open dims. It is at least 1, so that it can divide.
-pub(crate) fn length_if(length: &Dim, of_symbol: &impl Fn(&Atom) -> i64) -> f64 {
-    let value = at_most(length).evaluate_with(&|atom| Some(of_symbol(atom)));
-    value.map_or(i64::MAX as f64, |value| value.max(1) as f64)
-}
-
-/// The extent of a loop. For the loop over one tile, it is that of the first, which is the longest.
-pub(crate) fn longest(index: &Index) -> Dim {
-    index.extent.substitute(&|atom| matches!(atom, Atom::Index(_)).then(|| 0.into()))
-}
-
-/// A length that depends on indices, where each of them is at its end.
-fn at_most(length: &Dim) -> Dim {
-    length.substitute(&|atom| match atom {
-        Atom::Index(index) => Some(at_most(&index.extent) - 1),
-        _ => None,
-    })
 }

@@ -6,7 +6,8 @@ use gradfuse_ir::plan::BufferId;
 use gradfuse_ir::{Contraction, Dim, Index, Value};
 use itertools::{Itertools, chain, izip};
 
-use super::inline::{Home, Inliner, Scope, reshaped};
+use super::indices::reshaped;
+use super::inline::{Home, Inliner, Scope};
 use super::tiled::Tiled;
 use super::{Access, Context, Product, Role, Sink, Stage};
 

@@ -36,10 +36,7 @@ fn sweep(egraph: &mut EGraph, rules: &[&Rule], limit: usize) -> bool {
         }
         for rule in rules {
             for expr in (rule.search)(Class::new(egraph, id)) {
-                if egraph.nodes().len() < limit && expr.equate(egraph, id) {
-                    tracing::trace!(rule = rule.name, "applied");
-                    changed = true;
-                }
+                changed |= egraph.nodes().len() < limit && expr.equate(egraph, id);
             }
         }
     }

@@ -6,7 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use gradfuse_ir::{Result, Shaped, ensure};
 
 use super::driver::{Address, Stream};
-use super::program::{Frame, Program, start};
+use super::frame::Frame;
+use super::program::{Program, start};
 use super::tensor::{DeviceTensor, DeviceTensors};
 
 /// What a caller must allocate for a run.

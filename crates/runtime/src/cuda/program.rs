@@ -1,25 +1,22 @@
 //! A loaded program and its runs on a GPU.
 
 use std::collections::{BTreeMap, HashMap};
-use std::mem;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use gradfuse_ir::mapping::release;
 use gradfuse_ir::plan::{Plan, Storage};
-use gradfuse_ir::{Bindings, Error, Result, Tensor, Tensors, ensure};
+use gradfuse_ir::{Bindings, Result, Tensor, Tensors, ensure};
 
-use super::driver::{Address, Command, Driver, Extent, Handle, Stream, Traffic};
-use super::gpu::{Allocation, Gpu};
+use super::driver::{Command, Driver, Handle, Stream, Traffic};
+use super::frame::Frame;
+use super::gpu::Gpu;
 use super::replay::Replays;
 use super::tensor::{DeviceTensor, DeviceTensors};
 use crate::failures;
 use crate::layout::{LastLayout, Layout};
 use crate::pool::Pool;
-
-/// The limit on the first axis of a grid.
-const MAX_BLOCKS: u64 = i32::MAX as u64;
 
 /// Any block may run beside any other, so each has its own scratch memory.
 const WORKERS: usize = usize::MAX;
@@ -52,13 +49,6 @@ pub struct LaunchProfile {
     pub time: Option<Duration>,
     /// Only on the simulator.
     pub traffic: Option<Traffic>,
-}
-
-/// The memory of one run.
-pub(super) struct Frame {
-    pub layout: Arc<Layout>,
-    pub outputs: Vec<DeviceTensor>,
-    pub workspace: Option<Allocation>,
 }
 
 impl Program {
@@ -213,7 +203,7 @@ impl Program {
         for (name, _) in &signature.inputs {
             ensure!(inputs[name].memory.gpu.is(&self.gpu), "input `{name}` is on another device");
         }
-        let commands = self.commands(&frame, inputs)?;
+        let commands = frame.commands(&self.plan, self.module.handle, &self.constants, inputs)?;
         let mut record = vec![failures::UNTOUCHED; frame.layout.failure_record.len()];
         let result = {
             let driver = &mut *self.gpu.lock().driver;
@@ -254,56 +244,6 @@ impl Program {
         Ok(Frame { layout, outputs, workspace })
     }
 
-    /// Clears the record of failures if there is one, and then has one command for each launch.
-    fn commands(&self, frame: &Frame, inputs: &DeviceTensors) -> Result<Vec<Command>> {
-        let Frame { layout, outputs, .. } = frame;
-        let whole = |tensor: &DeviceTensor| (tensor.memory.address, tensor.bytes());
-        let mut is_used = vec![false; self.plan.buffers.len()];
-        let mut pointer = |position: usize| {
-            let (place, is_first_use) =
-                (&layout.places[position], !mem::replace(&mut is_used[position], true));
-            let in_workspace = (frame.in_workspace(place.start), place.len());
-            let ((address, bytes), is_stale) = match self.plan.buffers[position].storage {
-                Storage::Input(input) => {
-                    (whole(&inputs[&self.plan.signature.inputs[input].0]), false)
-                }
-                Storage::Constant(_) | Storage::Kept(_) => {
-                    (whole(&self.constants[&position]), false)
-                }
-                Storage::Output(output) => {
-                    let is_also_input = Arc::strong_count(&outputs[output].memory) > 1;
-                    (whole(&outputs[output]), is_first_use && !is_also_input)
-                }
-                Storage::Workspace { .. } | Storage::Scratch { .. } => (in_workspace, is_first_use),
-                Storage::Failures => (in_workspace, false),
-            };
-            (address, Extent { bytes, is_stale })
-        };
-        let record = &layout.failure_record;
-        let clear = (!record.is_empty()).then(|| {
-            let address = frame.in_workspace(record.start);
-            Ok(Command::Fill { address, length: record.len(), byte: failures::UNTOUCHED })
-        });
-        let launches = self.plan.launches.iter().zip(&layout.launches).map(|(launch, sized)| {
-            if sized.tasks > MAX_BLOCKS {
-                let message = format!("{} blocks are past the limit of {MAX_BLOCKS}", sized.tasks);
-                return Err(Error::Limit(message).context(&launch.label));
-            }
-            let pointers = launch.buffers.iter().map(|buffer| pointer(buffer.0 as usize));
-            let (mut arguments, extents): (Vec<_>, _) = pointers.unzip();
-            arguments.extend(sized.sizes.iter().map(|&size| size as u64));
-            Ok(Command::Launch {
-                module: self.module.handle,
-                kernel: launch.kernel,
-                blocks: sized.tasks as u32,
-                threads: launch.threads,
-                arguments,
-                extents,
-            })
-        });
-        clear.into_iter().chain(launches).collect()
-    }
-
     fn recording(&self, commands: &[Command], driver: &mut dyn Driver) -> Result<Option<Handle>> {
         self.replays.lock().unwrap_or_else(PoisonError::into_inner).find(commands, driver)
     }
@@ -317,12 +257,6 @@ pub(super) fn start(
     match recording {
         Some(recording) => driver.replay(recording),
         None => commands.iter().try_for_each(|command| driver.submit(command).map(drop)),
-    }
-}
-
-impl Frame {
-    fn in_workspace(&self, offset: usize) -> Address {
-        self.workspace.as_ref().map_or(0, |workspace| workspace.address) + offset as Address
     }
 }
 

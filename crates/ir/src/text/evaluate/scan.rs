@@ -10,7 +10,7 @@ use super::expression::Place;
 use super::item::Item;
 use crate::text::error::{At, Parsed, Span};
 use crate::text::syntax::{Block, Name, ScanExpression};
-use crate::{Builder, DType, Dim, Graph, Op, Result, Scan, Tracer, Type, ensure, invalid};
+use crate::{Builder, DType, Dim, Graph, Op, Scan, Tracer, Type, invalid};
 
 const OPTIONS: &[&str] = &["counts", "steps", "reverse"];
 
@@ -38,7 +38,8 @@ impl<'s, 'b> Scope<'s, 'b> {
         for (position, ((name, value), operand)) in bindings.into_iter().zip(given).enumerate() {
             let is_sequence = (carries..carries + sequences).contains(&position);
             let leading = if is_sequence { &timed } else { &batch };
-            let (operand, ty) = split_leading(operand, leading).at(value.span)?;
+            let operand = if operand.rank() == 0 { operand.broadcast(leading) } else { operand };
+            let (operand, ty) = operand.split_leading(leading).at(value.span)?;
             operands.push(operand);
             parameters.push((name, ty));
         }
@@ -82,14 +83,4 @@ impl<'s, 'b> Scope<'s, 'b> {
         let shared = scope.shared;
         Ok((builder.finish().at(span)?, shared))
     }
-}
-
-/// The operand with exactly these leading axes, and the type of what lies under them.
-fn split_leading<'b>(operand: Tracer<'b>, leading: &[Dim]) -> Result<(Tracer<'b>, Type)> {
-    let operand = if operand.rank() == 0 { operand.broadcast(leading) } else { operand };
-    let ty = operand.ty();
-    let reason = format!("scan: {ty} must begin with the axes {leading:?}");
-    ensure!(ty.rank() >= leading.len(), "{reason}");
-    let own = &ty.shape[leading.len()..];
-    Ok((operand.conform(&[leading, own].concat(), &reason)?, Type::new(ty.dtype, own)))
 }

@@ -10,6 +10,7 @@ use super::class::Class;
 use super::expr::Expr;
 
 pub struct Rule {
+    #[cfg(test)]
     pub name: &'static str,
     /// Other ways to compute a class. Each may be smaller than the class, if it stretches to it.
     pub search: fn(Class) -> Vec<Expr>,
@@ -19,7 +20,7 @@ pub struct Rule {
 macro_rules! rules {
     ($($search:ident,)*) => {
         pub const RULES: &[super::Rule] =
-            &[$(super::Rule { name: stringify!($search), search: $search }),*];
+            &[$(super::Rule { #[cfg(test)] name: stringify!($search), search: $search }),*];
     };
 }
 use rules;

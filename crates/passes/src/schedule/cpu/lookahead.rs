@@ -7,7 +7,7 @@ use gradfuse_ir::plan::{ALIGNMENT, BufferId};
 use gradfuse_ir::{Dim, Index};
 use itertools::Itertools;
 
-use super::streaming::UNCACHED_BYTES;
+use super::UNCACHED_BYTES;
 use crate::fuse::{Fused, Item, Nest, all_nests};
 use crate::loops::{Context, joins, points_of, position_in, substituted};
 use crate::schedule::frame::Frame;

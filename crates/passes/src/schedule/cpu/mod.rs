@@ -3,6 +3,7 @@
 
 mod jam;
 mod load;
+mod look_up;
 mod lookahead;
 mod nest;
 pub(super) mod product;
@@ -21,6 +22,9 @@ use load::Reader;
 use lookahead::Request;
 use streaming::Streamed;
 use width::Width;
+
+/// A smaller buffer is likely to be still in cache when it is read.
+const UNCACHED_BYTES: i64 = 8 << 20;
 
 pub(super) fn schedule(fused: &Fused, context: &Context, level: CpuLevel) -> Scheduled {
     let (mut frame, streamed) = (Frame::new(fused, context), Streamed::of(fused, context));

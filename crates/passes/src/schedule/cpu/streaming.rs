@@ -8,13 +8,11 @@ use gradfuse_ir::plan::{ALIGNMENT, BufferId};
 use gradfuse_ir::{BinaryOp, Comparison, Dim, Index};
 use num_integer::{ExtendedGcd, Integer};
 
+use super::UNCACHED_BYTES;
 use super::width::Width;
 use crate::fuse::{Fused, Nest, all_nests};
 use crate::loops::{Access, Context, Role, Sink};
 use crate::schedule::frame::Frame;
-
-/// A smaller buffer is likely to be still in cache when it is read.
-pub(super) const UNCACHED_BYTES: i64 = 8 << 20;
 
 /// A shorter run has too few whole cache lines, unless it has nothing else.
 const LEAST_RUN_BYTES: i64 = 512;

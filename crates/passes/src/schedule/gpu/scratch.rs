@@ -1,7 +1,7 @@
 //! Shares out a block's shared memory. A row's temporaries come first, the smallest first.
 
 use gradfuse_ir::DType;
-use gradfuse_ir::kernel::GPU_VECTOR_BYTES;
+use gradfuse_ir::kernel::{GPU_SHARED_BYTES, GPU_VECTOR_BYTES};
 use gradfuse_ir::plan::{ALIGNMENT, BufferId};
 use itertools::Itertools;
 
@@ -10,9 +10,6 @@ use super::teams::{LARGEST_BLOCK, Teams};
 use crate::fuse::{Fused, all_nests};
 use crate::loops::{Buffer, Context, Role, Sink};
 use crate::schedule::frame::Frame;
-
-/// What every GPU gives a block.
-const SHARED_BYTES: usize = 48 << 10;
 
 /// Who has a copy of a buffer to itself.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -32,7 +29,7 @@ pub(super) struct Room {
 
 impl Room {
     pub fn of(fused: &Fused, context: &Context) -> Self {
-        let budget = SHARED_BYTES - mailbox_bytes(fused);
+        let budget = GPU_SHARED_BYTES - mailbox_bytes(fused);
         let mut room =
             Self { budget, claims: Vec::new(), residents: Vec::new(), has_refused_team: false };
         let early = Footprint::of(&fused.prologue).buffers().collect_vec();
@@ -98,7 +95,7 @@ impl Owner {
 /// The elements from one copy to the next, so that each is aligned for the vectors that it can
 /// hold. An open size counts as too large.
 pub(super) fn stride(buffer: &Buffer) -> usize {
-    let too_many = SHARED_BYTES as i64 + 1;
+    let too_many = GPU_SHARED_BYTES as i64 + 1;
     let elements = buffer.elements().as_constant().unwrap_or(too_many).clamp(1, too_many) as usize;
     let vector = GPU_VECTOR_BYTES as usize / buffer.dtype.size();
     elements.next_multiple_of(vector.min(elements.next_power_of_two()))
