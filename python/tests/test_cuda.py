@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-STAND_IN = Path(__file__).parents[2] / "target/debug/libcuda_stand_in.so"
+STAND_IN = Path(__file__).parents[2] / "target/debug/deps/libcuda_stand_in.so"
 
 PRELUDE = """
         import ctypes
