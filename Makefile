@@ -13,8 +13,10 @@ PYTHON ?= python3
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 apt_install = $(SUDO) apt-get update -qq; \
 	$(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends $(1)
-CARGO_FLAGS := --locked --profile $(PROFILE) --package gradfuse
-GRADFUSE := cargo run --quiet $(CARGO_FLAGS) --
+PACKAGES ?= --package gradfuse
+CARGO_FLAGS := --locked --profile $(PROFILE) $(PACKAGES)
+BUILT := target/$(PROFILE:dev=debug)
+GRADFUSE := $(BUILT)/gradfuse
 
 # PTX must assemble with the oldest ptxas that we support and with a recent one.
 PTXAS := nvidia/cuda_nvcc/bin/ptxas
@@ -33,7 +35,7 @@ FUZZ_SEEDS_program := crates/runtime/tests/saved
 BUNDLE := target/gradfuse-gpu
 MOST_BUNDLE_MIB := 40
 
-.PHONY: build demo test rust-test python-test wheel bench fuzz snapshots gpu-bundle llvm static-llvm
+.PHONY: build demo test rust-test python-test wheel bench fuzz snapshots gpu-cases gpu-bundle llvm static-llvm
 
 build: llvm
 	cargo build $(CARGO_FLAGS) --bins --examples
@@ -44,7 +46,7 @@ demo: build
 	$(GRADFUSE) compile target/demo/grad.gf --emit kernels -o target/demo/kernels.txt
 	@grep -A 8 ': kernel(' target/demo/kernels.txt | cut -c 1-100
 	@echo 'These are the first lines of each kernel. The rest is in target/demo/kernels.txt.'
-	cargo run --quiet $(CARGO_FLAGS) --example demo -- target/demo/inputs.safetensors
+	$(BUILT)/examples/demo target/demo/inputs.safetensors
 	$(GRADFUSE) bench target/demo/grad.gf --inputs target/demo/inputs.safetensors
 	$(GRADFUSE) check target/demo/grad.gf --inputs target/demo/inputs.safetensors
 	$(GRADFUSE) run target/demo/grad.gf --inputs target/demo/inputs.safetensors
@@ -102,14 +104,17 @@ snapshots: llvm
 	rm -f tests/snapshots/*
 	INSTA_UPDATE=always cargo test --locked --workspace --test examples stages::
 
-gpu-bundle: static-llvm
+gpu-cases: llvm
 	rm -rf $(BUNDLE) $(BUNDLE).tar.xz
-	cargo run --locked --package gradfuse-tests --example export_cases -- $(BUNDLE)
-	cargo rustc $(CARGO_FLAGS) --bin gradfuse --no-default-features \
-		--features llvm-static,cuda,cuda-sim -- -C link-arg="$(CURDIR)/tests/bundle/arc4random.c"
-	install -D --strip target/$(PROFILE:dev=debug)/gradfuse $(BUNDLE)/bin/gradfuse
+	cargo build --locked --workspace --example export_cases
+	target/debug/examples/export_cases $(BUNDLE)
 	cp LICENSE tests/bundle/*.py $(BUNDLE)
 	cp docs/gpu-bundle.md $(BUNDLE)/README.md
+
+gpu-bundle: static-llvm gpu-cases
+	cargo rustc $(CARGO_FLAGS) --bin gradfuse --no-default-features \
+		--features llvm-static,cuda,cuda-sim -- -C link-arg="$(CURDIR)/tests/bundle/arc4random.c"
+	install -D --strip $(GRADFUSE) $(BUNDLE)/bin/gradfuse
 	XZ_OPT=-T0 tar --create --xz --sort=name --owner=0 --group=0 --file $(BUNDLE).tar.xz \
 		--directory $(dir $(BUNDLE)) $(notdir $(BUNDLE))
 	@du -h $(BUNDLE).tar.xz

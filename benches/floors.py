@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from timing import CORES, Step
+from timing import CORES, Step, median_ms
 
 PRODUCT_SIZE = 2048
 PRODUCT_FLOPS = 2 * PRODUCT_SIZE**3
@@ -28,5 +28,14 @@ def copy_with_pytorch(traffic: int) -> Step:
 
 
 def large_product() -> Step:
+    """NumPy's product or ours, whichever is faster here. Its library does not know every CPU."""
+    import gradfuse
+
     left, right, result = np.ones((3, PRODUCT_SIZE, PRODUCT_SIZE), np.float32)
-    return lambda: np.matmul(left, right, out=result)
+    inputs = (f"input {name}: f32[{PRODUCT_SIZE}, {PRODUCT_SIZE}]" for name in "ab")
+    model = gradfuse.parse("\n".join(["gradfuse 1", *inputs, "output y = matmul(a, b)"]))
+    steps: list[Step] = [
+        lambda: model.run({"a": left, "b": right}),
+        lambda: np.matmul(left, right, out=result),
+    ]
+    return min(steps, key=lambda step: median_ms(step, 0.5))
