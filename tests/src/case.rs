@@ -3,7 +3,8 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use gradfuse::{Bindings, Model, Result, Tensors};
+use gradfuse::{Bindings, CpuLevel, Model, Result, Target, Tensors};
+use gradfuse_passes::{Lowered, lower, lower_in_miniature};
 use itertools::{Itertools, iproduct};
 
 use crate::inputs::Recipe;
@@ -104,6 +105,12 @@ impl Case {
         graph.inputs().map(input).collect()
     }
 
+    pub fn lower(&self, model: &Model, level: CpuLevel) -> Result<Lowered> {
+        let is_miniature = self.lines("miniature").next().is_some();
+        let lower = if is_miniature { lower_in_miniature } else { lower };
+        lower(model.graph(), Target::Cpu(level))
+    }
+
     pub fn is_exact(&self) -> bool {
         self.lines("exact").next().is_some()
     }
@@ -122,8 +129,17 @@ impl Case {
 
     /// One case for each choice of the `each` lines.
     pub fn variants(self) -> Vec<Self> {
-        const VERBS: &[&str] =
-            &["each", "grad", "no-differences", "run", "fill", "sprinkle", "exact", "fails"];
+        const VERBS: &[&str] = &[
+            "each",
+            "grad",
+            "no-differences",
+            "run",
+            "fill",
+            "sprinkle",
+            "exact",
+            "fails",
+            "miniature",
+        ];
         for (verb, _) in self.header() {
             assert!(VERBS.contains(&verb), "{}: `{verb}` is none of {VERBS:?}", self.name);
         }

@@ -7,7 +7,7 @@ use std::slice;
 use gradfuse::{Bindings, CpuLevel, Model, Result, Tensors};
 use gradfuse_ir::ensure;
 use gradfuse_tests::{
-    Case, check_differences, check_halves, compare, compile, compile_for_simulator,
+    Case, OnHost, check_differences, check_halves, compare, compile, compile_for_simulator,
 };
 use libtest_mimic::{Arguments, Trial};
 
@@ -20,10 +20,10 @@ enum Device {
 type Runner = Box<dyn FnMut(&Tensors) -> Result<Tensors>>;
 
 impl Device {
-    fn compile(self, model: &Model) -> Result<Runner> {
+    fn compile(self, case: &Case, model: &Model) -> Result<Runner> {
         Ok(match self {
             Self::Cpu(level) => {
-                let mut program = compile(model, level)?;
+                let mut program = OnHost::new(case.lower(model, level)?, level)?;
                 Box::new(move |inputs| program.run_at_each_thread_count(inputs))
             }
             Self::Simulator => {
@@ -97,7 +97,7 @@ fn fixed_runs(case: &Case, runs: &[Bindings], device: Device) -> Result<()> {
 
 /// One compilation must serve all the runs.
 fn agrees(case: &Case, model: &Model, runs: &[Bindings], device: Device) -> Result<()> {
-    let mut program = device.compile(model)?;
+    let mut program = device.compile(case, model)?;
     runs.iter().try_for_each(|lengths| {
         run(case, model, &mut program, lengths)
             .map_err(|error| error.context(format!("{lengths:?}")))

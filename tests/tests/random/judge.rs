@@ -4,9 +4,9 @@ use std::cell::OnceCell;
 use std::iter;
 
 use fastrand::Rng;
-use gradfuse::{CpuLevel, Graph, Model, Result, Target, Tensors};
+use gradfuse::{CpuLevel, Graph, Model, Result, Tensors};
 use gradfuse_ir::{ensure, interpret};
-use gradfuse_passes::{Lowered, lower, lower_in_miniature, optimize};
+use gradfuse_passes::optimize;
 use gradfuse_tests::{Case, Line, OnHost, compile_for_simulator};
 use serde::{Deserialize, Serialize};
 use strum::{EnumIter, IntoEnumIterator};
@@ -20,7 +20,6 @@ pub enum Stage {
     Rewrites,
     Avx2,
     Avx512,
-    Miniature,
     Simulator,
     Differences,
 }
@@ -88,9 +87,8 @@ impl Judge {
     fn check(&self, subject: &Subject, stage: Stage) -> Result<()> {
         match stage {
             Stage::Rewrites => subject.each_run(|run| subject.check_rewrites(run)),
-            Stage::Avx2 => self.check_host(subject, CpuLevel::Avx2, lower),
-            Stage::Avx512 => self.check_host(subject, CpuLevel::Avx512, lower),
-            Stage::Miniature => self.check_host(subject, CpuLevel::host()?, lower_in_miniature),
+            Stage::Avx2 => self.check_host(subject, CpuLevel::Avx2),
+            Stage::Avx512 => self.check_host(subject, CpuLevel::Avx512),
             Stage::Simulator => {
                 let program = compile_for_simulator(&subject.model)?;
                 subject.check_program(|inputs| program.run(inputs))
@@ -102,13 +100,8 @@ impl Judge {
         }
     }
 
-    fn check_host(
-        &self,
-        subject: &Subject,
-        level: CpuLevel,
-        lower: fn(&Graph, Target) -> Result<Lowered>,
-    ) -> Result<()> {
-        let mut lowered = lower(subject.model.graph(), Target::Cpu(level))?;
+    fn check_host(&self, subject: &Subject, level: CpuLevel) -> Result<()> {
+        let mut lowered = self.case.lower(&subject.model, level)?;
         if let Some(plant) = self.plant {
             lowered.kernels.iter_mut().for_each(|kernel| plant.in_kernel(kernel));
         }

@@ -3,7 +3,7 @@
 use gradfuse_ir::kernel::VectorType;
 use gradfuse_ir::{Comparison, DType, Target};
 use inkwell::attributes::AttributeLoc;
-use inkwell::types::BasicTypeEnum;
+use inkwell::types::{BasicType, BasicTypeEnum};
 use inkwell::values::{
     BasicValue, BasicValueEnum, InstructionOpcode as Opcode, InstructionValue, PointerValue,
 };
@@ -68,6 +68,10 @@ impl<'a> Pointer<'a> {
             (Some(count), _) => store(value.part(0, count as u32)),
             _ if lanes == 1 => code.when(count.cast(DType::Bool), || store(value)),
             (None, PartialAccess::Masked) => {
+                // If LLVM 22 finds that a store of narrowed integers has one lane, it stores that
+                // lane at its old width.
+                let is_integral = !matches!(value.ty.dtype, DType::F32 | DType::F64);
+                let count = if is_integral { hidden(count) } else { count };
                 let stored = self.encode(value);
                 let overloads = [stored.get_type(), self.raw.get_type().into()];
                 let arguments = [stored, self.raw.into(), leading_mask(count, lanes).raw];
@@ -213,6 +217,19 @@ pub fn align<'a>(value: impl BasicValue<'a>, bytes: u32) {
 
 fn clamp_to_lanes(count: Value, lanes: u32) -> Value {
     count.at_least(0).at_most(i64::from(lanes))
+}
+
+/// The same scalar, of which LLVM knows nothing.
+fn hidden(value: Value) -> Value {
+    let (code, ty) = (value.code, value.raw.get_type());
+    let ty = ty.fn_type(&[ty.into()], false);
+    let asm =
+        code.context.create_inline_asm(ty, String::new(), "=r,0".into(), false, false, None, false);
+    let call = code.builder.build_indirect_call(ty, asm, &[value.raw.into()], "").built();
+    for pure in ["memory", "nounwind", "willreturn"] {
+        call.add_attribute(AttributeLoc::Function, code.attribute(pure, 0));
+    }
+    value.with_raw(call.try_as_basic_value().unwrap_basic())
 }
 
 /// True in the first `count` of `lanes`.

@@ -70,6 +70,9 @@ pub fn generate(seed: u64) -> String {
     if let Some(of) = outputs.iter().position(|output| output.dtype().is_float()) {
         differentiate(&mut sketch, &format!("y{of}"));
     }
+    if sketch.one_in(2) {
+        sketch.header.push("miniature".into());
+    }
     sketch.text()
 }
 
