@@ -88,13 +88,18 @@ impl Extent {
 
     fn check(self, outer_depth: usize) -> Result<()> {
         let Self { nodes, depth } = self;
-        if nodes > MAX_NODES {
-            return Err(Error::Limit(format!("{nodes} nodes are past the limit of {MAX_NODES}")));
-        }
+        check_node_count(nodes)?;
         if outer_depth + depth > MAX_NESTING {
             let what = "subgraphs and calls of functions";
             return Err(Error::Limit(format!("{what} nest past the limit of {MAX_NESTING}")));
         }
         Ok(())
     }
+}
+
+pub(crate) fn check_node_count(nodes: usize) -> Result<()> {
+    if nodes > MAX_NODES {
+        return Err(Error::Limit(format!("{nodes} nodes are past the limit of {MAX_NODES}")));
+    }
+    Ok(())
 }

@@ -45,8 +45,10 @@ impl Onnx {
     pub fn open(path: &Path) -> Result<Self> {
         const NOT_ONNX: &str = "not an ONNX model, or a truncated one";
         let file = map_file(path)?;
-        let model = ModelProto::decode(file.clone());
-        let model = model.map_err(|error| invalid!("{NOT_ONNX}: {error}"))?;
+        let damaged = |error| invalid!("{NOT_ONNX}: {error}");
+        let outline = proto::ModelOutline::decode(&file[..]).map_err(damaged)?;
+        census::check_node_count(outline.graph.node.len())?;
+        let model = ModelProto::decode(file.clone()).map_err(damaged)?;
         let graph = model.graph.ok_or_else(|| invalid!("{NOT_ONNX}: it has no graph"))?;
         ensure!(!model.opset_import.is_empty(), "{NOT_ONNX}: it imports no opset");
         let (opsets, functions) = (model.opset_import, Functions::new(model.functions));

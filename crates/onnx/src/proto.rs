@@ -15,6 +15,19 @@ pub struct ModelProto {
     pub functions: Vec<FunctionProto>,
 }
 
+/// A model read only to count its nodes, which takes no memory.
+#[derive(Clone, PartialEq, Message)]
+pub struct ModelOutline {
+    #[prost(message, required, tag = "7")]
+    pub graph: GraphOutline,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct GraphOutline {
+    #[prost(message, repeated, tag = "1")]
+    pub node: Vec<()>,
+}
+
 #[derive(Clone, PartialEq, Message)]
 pub struct FunctionProto {
     #[prost(string, tag = "1")]

@@ -3,7 +3,8 @@
 use logos::Logos;
 
 use super::error::{At, Parsed, Span};
-use crate::{BinaryOp, Comparison, invalid};
+use crate::limits::MAX_NODES;
+use crate::{BinaryOp, Comparison, Error, invalid};
 
 /// Keywords are ordinary words: their place decides what they mean.
 #[derive(Logos, Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,6 +49,8 @@ pub(super) enum Token {
 pub(super) fn tokens(source: &str, most: usize) -> Parsed<Vec<(Token, Span)>> {
     let mut tokens: Vec<(Token, Span)> = Vec::new();
     let mut open_brackets = Vec::new();
+    // Counted here, so that a huge file is refused before it takes much time or memory.
+    let mut assignments = 0;
     for (token, range) in Token::lexer(source).spanned() {
         let span = Span { start: range.start, end: range.end };
         let token = token.map_err(|()| match source[range.start..].chars().next() {
@@ -68,8 +71,14 @@ pub(super) fn tokens(source: &str, most: usize) -> Parsed<Vec<(Token, Span)>> {
                 tokens.last(),
                 None | Some((Token::Binary(_) | Token::Compare(_) | Token::Mark('='), _))
             );
-        if token != Token::Newline || !continues {
-            tokens.push((token, span));
+        if token == Token::Newline && continues {
+            continue;
+        }
+        tokens.push((token, span));
+        assignments += usize::from(ends_with_first_target(&tokens));
+        if assignments > MAX_NODES {
+            let message = format!("the text is past the limit of {MAX_NODES} nodes or assignments");
+            return Err(Error::Limit(message)).at(span);
         }
         if tokens.len() == most {
             break;
@@ -77,4 +86,9 @@ pub(super) fn tokens(source: &str, most: usize) -> Parsed<Vec<(Token, Span)>> {
     }
     tokens.push((Token::End, Span { start: source.len(), end: source.len() }));
     Ok(tokens)
+}
+
+fn ends_with_first_target(tokens: &[(Token, Span)]) -> bool {
+    use Token::{Mark, Newline, QuotedName, Word};
+    matches!(tokens, [.., (Newline, _), (Word | QuotedName, _), (Mark('=' | ':' | ','), _)])
 }

@@ -30,8 +30,6 @@ struct Parser<'s> {
     depth: usize,
     /// Counted apart, so that the deepest scan's body has room for brackets.
     blocks: usize,
-    /// Counted so that a huge file is refused before any of its graph is built.
-    assignments: usize,
     /// The functions defined so far. A body cannot name a later one, so none is recursive.
     functions: HashMap<String, KnownFunction>,
     /// Tokens that the calls so far will expand to.

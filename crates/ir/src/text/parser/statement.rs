@@ -1,7 +1,7 @@
 //! Files, functions and statements.
 
 use super::{KnownFunction, Parser};
-use crate::limits::{MAX_NODES, check_nesting};
+use crate::limits::check_nesting;
 use crate::text::VERSION;
 use crate::text::error::{At, Parsed};
 use crate::text::lexer::Token;
@@ -126,11 +126,6 @@ impl Parser<'_> {
             _ if self.blocks == 0 => return self.expected("a declaration or `name = value`"),
             _ => return self.expected("`name = value`, `return` or `}`"),
         };
-        self.assignments += 1;
-        if self.assignments > MAX_NODES {
-            let message = format!("the text is past the limit of {MAX_NODES} nodes or assignments");
-            return Err(Error::Limit(message)).at(self.span());
-        }
         Ok(Statement::Assign(targets, self.expression()?))
     }
 
