@@ -3,6 +3,7 @@
 mod look_up;
 
 use gradfuse_ir::kernel::{Kernel, Statement, StoreMode, VectorType};
+use gradfuse_ir::plan::WORKSPACE_MARGIN;
 use gradfuse_ir::{CpuLevel, DType, Result, Target, invalid};
 use inkwell::AddressSpace;
 use inkwell::attributes::AttributeLoc;
@@ -108,6 +109,9 @@ impl<'a> Cpu<'a> {
 
 impl<'a> Machine<'a> for Cpu<'a> {
     fn local(&self, bytes: u32) -> PointerValue<'a> {
+        // A tail loads a whole vector, as it does from the workspace. Past the end of a stack slot
+        // that is undefined.
+        let bytes = bytes + WORKSPACE_MARGIN as u32;
         let slot = self.code.stack_slot(self.code.context.i8_type().array_type(bytes));
         emit::align(slot, CACHE_LINE);
         slot
