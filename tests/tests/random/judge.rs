@@ -15,6 +15,9 @@ use crate::exceptions::alternatives;
 use crate::planted::Plant;
 use crate::rounding::agree_but_for_rounding;
 
+/// The shortest difference, in steps.
+const FINEST: f64 = 1e-5;
+
 #[derive(Clone, Copy, Debug, PartialEq, EnumIter, Serialize, Deserialize)]
 pub enum Stage {
     Rewrites,
@@ -121,11 +124,18 @@ impl Judge {
                 [line.slope(0.0, 1.0)?, line.slope(-30.0, 30.0)?, line.slope(-1e-3, 1e-3)?];
             let size: f64 = outputs[line.of].values().map(|y| y.as_f64().abs()).sum();
             let spread: f64 = others.iter().map(|other| (other - numeric).abs()).sum();
-            let doubt = 4.0 * (spread + size * f64::EPSILON / Line::STEP);
+            let rounding = 4.0 * size * f64::EPSILON / Line::STEP;
+            let doubt = 4.0 * spread + rounding;
             // The chain rule gives NaN for `0 * inf`, as at the root of a value that is always 0.
-            if doubt.is_finite() && derived.is_finite() {
-                line.compare(derived, numeric, doubt)?;
+            if !(doubt.is_finite() && derived.is_finite()) {
+                continue;
             }
+            // Jumps that lie closer than all those steps, as a nested `fmod` has, look like a slope.
+            let (finest, its_doubt) = (line.slope(-FINEST, FINEST)?, rounding / FINEST);
+            let has_jumps = (finest - numeric).abs() > doubt + its_doubt;
+            line.compare(derived, numeric, doubt).or_else(|error| {
+                if has_jumps { line.compare(derived, finest, its_doubt) } else { Err(error) }
+            })?;
         }
         Ok(())
     }
