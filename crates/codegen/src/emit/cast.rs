@@ -1,7 +1,7 @@
 //! Conversions between dtypes, as [`gradfuse_ir::Scalar::cast`] defines them.
 
 use gradfuse_ir::kernel::VectorType;
-use gradfuse_ir::{Comparison, DType, Target};
+use gradfuse_ir::{Comparison, CpuLevel, DType, Target};
 use inkwell::types::FloatType;
 use inkwell::values::{BasicValue, InstructionOpcode as Opcode};
 
@@ -65,10 +65,8 @@ impl<'a> Value<'a> {
 
     /// A GPU holds two values in a register, and takes each out with one instruction.
     fn widen_bf16_pairs(self) -> Self {
-        let (code, pairs) = (self.code, self.ty.lanes / 2);
-        let ty = VectorType { dtype: DType::I32, lanes: pairs };
-        let words = code.builder.build_bit_cast(self.raw, code.register_type(ty), "").built();
-        let words = code.value(ty, words);
+        let pairs = self.ty.lanes / 2;
+        let words = self.as_vector(VectorType { dtype: DType::I32, lanes: pairs });
         let picks: Vec<_> = (0..pairs).flat_map(|pair| [pair, pairs + pair]).collect();
         Value::shuffle(&[words << 16, words & -0x10000], &picks).reinterpret(DType::F32)
     }
@@ -77,9 +75,20 @@ impl<'a> Value<'a> {
     fn round_to_bf16(self) -> Self {
         const QUIET: i64 = 1 << 22;
         let bits = self.to_bits();
-        let is_odd = (bits >> 16) & 1;
-        let rounded = (bits + 0x7fff + is_odd).unless(self.is_nan(), bits | QUIET);
-        (rounded >> 16).convert(Opcode::Trunc, DType::BF16)
+        let is_masking = self.code.target == Target::Cpu(CpuLevel::Avx512) && self.ty.lanes > 1;
+        let nearest = if is_masking {
+            // Half a step is added unless the last kept bit and all below the half are 0.
+            (bits + 0x8000).unless((bits & 0x1_7fff).compare(Comparison::Eq, 0), bits)
+        } else {
+            bits + 0x7fff + ((bits >> 16) & 1)
+        };
+        let rounded = nearest.unless(self.is_nan(), bits | QUIET);
+        if !is_masking {
+            return (rounded >> 16).convert(Opcode::Trunc, DType::BF16);
+        }
+        // One permutation takes the upper halves from two registers.
+        let halves = rounded.as_vector(VectorType { dtype: DType::BF16, lanes: 2 * self.ty.lanes });
+        Self::shuffle(&[halves], &(1..halves.ty.lanes).step_by(2).collect::<Vec<_>>())
     }
 
     /// LLVM's saturating intrinsic would take a vector apart.

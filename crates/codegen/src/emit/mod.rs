@@ -171,10 +171,7 @@ impl<'a> Emitter<'a, '_> {
             Expression::Compare(comparison, x, y) => get(x)?.compare(comparison, get(y)?),
             Expression::Select(condition, x, y) => get(condition)?.select(get(x)?, get(y)?),
             Expression::Cast(x) => get(x)?.cast(ty.dtype),
-            Expression::Reinterpret(x) => {
-                let raw = code.builder.build_bit_cast(get(x)?.raw, code.register_type(ty), "");
-                code.value(ty, raw.built())
-            }
+            Expression::Reinterpret(x) => get(x)?.as_vector(ty),
             Expression::Splat(x) => get(x)?.splat(ty.lanes),
             Expression::Shuffle(ref sources, ref picks) => {
                 let sources = sources.iter().copied().map(get).collect::<Result<Vec<_>>>()?;

@@ -150,6 +150,12 @@ impl<'a> Value<'a> {
         self.convert(Opcode::BitCast, dtype)
     }
 
+    /// The same bytes, in lanes of another width.
+    pub fn as_vector(self, ty: VectorType) -> Self {
+        let raw = self.code.builder.build_bit_cast(self.raw, self.code.register_type(ty), "");
+        self.code.value(ty, raw.built())
+    }
+
     pub fn convert(self, opcode: Opcode, dtype: DType) -> Self {
         let ty = self.ty.with_dtype(dtype);
         let raw = self.code.builder.build_cast(opcode, self.raw, self.code.register_type(ty), "");
