@@ -72,7 +72,7 @@ fn in_f64(
     let at = |position: &[Dim]| Access::new(buffer, vec![row_major_offset(position, &shape)]);
     let sums = at(&kept.iter().map(Dim::from).collect_vec());
 
-    stage.cast(DType::F64);
+    stage.value = stage.formula.push(Expr::Widen(stage.value), DType::F64);
     stage.sink = match stage.sink {
         Sink::Scatter { .. } => Sink::Scatter { to: at(position), accumulates: true },
         _ => Sink::Reduce { op: ReduceOp::Sum, to: at(position), accumulates: true },

@@ -23,6 +23,8 @@ pub(crate) enum Expr {
     Compare(Comparison, ExprId, ExprId),
     Select(ExprId, ExprId, ExprId),
     Cast(ExprId),
+    /// A term of an f32 sum that is kept in f64. Some terms may be added up before this cast.
+    Widen(ExprId),
 }
 
 /// Expressions, each after its operands.
@@ -71,6 +73,32 @@ impl Formula {
             Expr::Bind(index, _) => Some(index),
             _ => None,
         })
+    }
+
+    /// Whether each expression changes with `index`, and the bound indices that do.
+    pub fn varying(&self, index: &Index) -> (Vec<bool>, Vec<&Index>) {
+        let (mut varies, mut bound): (Vec<bool>, Vec<&Index>) = (Vec::new(), Vec::new());
+        for (expr, _) in &self.0 {
+            let moves =
+                |dim: &Dim| dim.depends_on(index) || bound.iter().any(|own| dim.depends_on(own));
+            let own = match expr {
+                Expr::Constant(_) => false,
+                Expr::Position(dim) | Expr::Holds(dim) => moves(dim),
+                Expr::Load(access) => access.index.iter().any(moves),
+                Expr::Bind(_, a) | Expr::Unary(_, a) | Expr::Cast(a) | Expr::Widen(a) => {
+                    varies[a.0]
+                }
+                Expr::Binary(_, a, b) | Expr::Compare(_, a, b) => varies[a.0] || varies[b.0],
+                Expr::MulAdd(a, b, c) | Expr::Select(a, b, c) => {
+                    varies[a.0] || varies[b.0] || varies[c.0]
+                }
+            };
+            if let (Expr::Bind(chosen, _), true) = (expr, own) {
+                bound.push(chosen);
+            }
+            varies.push(own);
+        }
+        (varies, bound)
     }
 
     pub fn map_dims(&mut self, map: &impl Fn(&Dim) -> Dim) {

@@ -163,6 +163,14 @@ impl Stage {
         self.value = self.formula.push(Expr::Cast(self.value), dtype);
     }
 
+    /// What a reduction in registers takes: the value, unless that is only widened for memory.
+    pub fn term(&self) -> ExprId {
+        match self.formula.exprs()[self.value.0].0 {
+            Expr::Widen(term) => term,
+            _ => self.value,
+        }
+    }
+
     pub fn dtype(&self) -> DType {
         self.formula.dtype(self.value)
     }

@@ -129,6 +129,14 @@ impl Code {
         }
     }
 
+    /// Rounds up, and needs what [`Self::quotient`] does.
+    pub fn ceil_div(&mut self, a: Register, b: Register) -> Register {
+        let one = self.index(1);
+        let slack = self.subtract(b, one);
+        let raised = self.add(a, slack);
+        self.quotient(raised, b)
+    }
+
     /// Needs `b` to be at least 1.
     pub fn floor_div(&mut self, a: Register, b: Register) -> Register {
         let (zero, minus_one) = (self.index(0), self.index(-1));

@@ -59,7 +59,7 @@ pub(super) fn evaluate(
             Expr::MulAdd(a, b, c) => code.mul_add(values[a.0], values[b.0], values[c.0]),
             Expr::Compare(op, a, b) => code.compare(op, values[a.0], values[b.0]),
             Expr::Select(a, b, c) => code.select(values[a.0], values[b.0], values[c.0]),
-            Expr::Cast(a) => code.cast(values[a.0], dtype),
+            Expr::Cast(a) | Expr::Widen(a) => code.cast(values[a.0], dtype),
         });
     }
     values

@@ -113,5 +113,6 @@ fn renumbered(expr: &Expr, ids: &[ExprId]) -> Expr {
         Expr::Compare(op, a, b) => Expr::Compare(*op, new(a), new(b)),
         Expr::Select(condition, a, b) => Expr::Select(new(condition), new(a), new(b)),
         Expr::Cast(x) => Expr::Cast(new(x)),
+        Expr::Widen(x) => Expr::Widen(new(x)),
     }
 }

@@ -3,19 +3,23 @@
 
 use gradfuse_ir::{Dim, Index};
 
-use super::width::chooses_along;
+use super::ROWS_AT_ONCE;
+use super::width::{Width, chooses_along};
 use crate::fuse::Nest;
 use crate::loops::{Sink, Stage};
 
-const ROWS: i64 = 8;
+/// Whether the nest is a scalar scatter whose indices do not change with `rows`.
+pub(super) fn shares_indices(nest: &Nest, rows: &Index) -> bool {
+    let ([stage], Some(inner)) = (&nest.stages[..], nest.loops.last()) else { return false };
+    matches!(&stage.sink, Sink::Scatter { to, .. } if !chooses_along(stage, &to.index[0], rows))
+        && !inner.extent.has_indices()
+        && Width::of(nest).lanes == 1
+}
 
 /// A nest for the whole blocks of rows, and one for the rest.
 pub(super) fn jammed(nest: &Nest) -> Option<[Nest; 2]> {
-    let ([stage], [.., rows, inner]) = (&nest.stages[..], &nest.loops[..]) else { return None };
-    let Sink::Scatter { to, .. } = &stage.sink else { return None };
-    let offset = &to.index[0];
-    if !offset.depends_on(rows) || chooses_along(stage, offset, rows) || inner.extent.has_indices()
-    {
+    let ([stage], [.., rows, _]) = (&nest.stages[..], &nest.loops[..]) else { return None };
+    if !(shares_indices(nest, rows) && stage.sink.target()?.index[0].depends_on(rows)) {
         return None;
     }
     let part = |extent: Dim, start: Dim, count: i64| {
@@ -32,6 +36,6 @@ pub(super) fn jammed(nest: &Nest) -> Option<[Nest; 2]> {
         Nest { loops, stages }
     };
     let length = rows.extent.greatest(0);
-    let (blocks, rest) = (length.floor_div(ROWS), length.modulo(ROWS));
-    Some([part(blocks, 0.into(), ROWS), part(rest.clone(), length - rest, 1)])
+    let (blocks, rest) = (length.floor_div(ROWS_AT_ONCE), length.modulo(ROWS_AT_ONCE));
+    Some([part(blocks, 0.into(), ROWS_AT_ONCE), part(rest.clone(), length - rest, 1)])
 }

@@ -145,9 +145,21 @@ impl Reader<'_> {
         &self,
         frame: &mut Frame,
         access: &Access,
+        base: Register,
+        offsets: Register,
+    ) -> Register {
+        let (gather, ty) = self.gather(frame, access, base, offsets);
+        frame.code.within(self.here, gather, ty)
+    }
+
+    /// A gather whose unused lanes stay inside the buffer too.
+    pub fn gather(
+        &self,
+        frame: &mut Frame,
+        access: &Access,
         mut base: Register,
         mut offsets: Register,
-    ) -> Register {
+    ) -> (Expression, VectorType) {
         let buffer = frame.context.buffer(access.buffer);
         let varies = |guard: &Dim| guard.any_atom(&mut |atom| self.strip.varies(frame, atom));
         let passes_end = self.strip.count.is_some() && self.strip.moves(&access.index[0]);
@@ -168,7 +180,7 @@ impl Reader<'_> {
         let (memory, base) = frame.address(access.buffer, base);
         let ty = VectorType { dtype: buffer.dtype, lanes: self.strip.lanes };
         let offsets = frame.code.splat(offsets, ty.lanes);
-        frame.code.within(self.here, Expression::Gather { memory, base, offsets }, ty)
+        (Expression::Gather { memory, base, offsets }, ty)
     }
 }
 

@@ -25,7 +25,7 @@ impl Reader<'_> {
         let Some(Atom::Index(chosen)) = along.as_atom() else { return None };
         let dtype = frame.context.buffer(access.buffer).dtype;
         let (shortest, longest) = chosen.extent.range();
-        if dtype.size() != 4 || !access.guards.is_empty() || shortest > LONGEST_TABLE.into() {
+        if dtype.size() != 4 || shortest > LONGEST_TABLE.into() {
             return None;
         }
         let early = Self { here: frame.epoch_of(access.buffer, self.nest), ..*self };
@@ -45,8 +45,7 @@ impl Reader<'_> {
         }
         let (length, most) = (frame.dim(&chosen.extent), frame.code.index(LONGEST_TABLE));
         let is_long = frame.code.compare(Comparison::Gt, length, most);
-        let (memory, base) = frame.address(access.buffer, base);
-        let gather = Expression::Gather { memory, base, offsets: narrowed };
+        let (gather, _) = self.gather(frame, access, base, offsets);
         let gathered = frame.code.only_if(is_long, gather, ty);
         Some(frame.code.select(is_long, gathered, found))
     }

@@ -4,12 +4,12 @@
 use std::collections::BTreeSet;
 
 use gradfuse_ir::plan::{ALIGNMENT, BufferId};
-use gradfuse_ir::{Dim, Index};
+use gradfuse_ir::{CpuLevel, Dim, Index};
 use itertools::Itertools;
 
-use super::UNCACHED_BYTES;
+use super::{ROWS_AT_ONCE, UNCACHED_BYTES, columns};
 use crate::fuse::{Fused, Item, Nest, all_nests};
-use crate::loops::{Context, joins, points_of, position_in, substituted};
+use crate::loops::{Context, joins, longest, points_of, position_in, substituted};
 use crate::schedule::frame::Frame;
 use crate::schedule::strip::Strip;
 
@@ -39,16 +39,21 @@ pub(super) struct Request {
     stride: i64,
 }
 
-/// The requests of each item of the kernel's body.
-pub(super) fn requests(fused: &Fused, context: &Context) -> Vec<Vec<Request>> {
+/// The requests of each item of the kernel's body, which takes `stride` rows at a time.
+pub(super) fn requests(
+    fused: &Fused,
+    stride: &Dim,
+    context: &Context,
+    level: CpuLevel,
+) -> Vec<Vec<Request>> {
     let nests = fused.body.iter().map(Item::nest).collect_vec();
-    let cold = cold_reads(fused, context);
+    let cold = cold_reads(fused, context, level);
     let mut requests: Vec<Vec<Request>> = vec![Vec::new(); nests.len()];
     let mut is_busy = vec![false; nests.len()];
     cold.iter().for_each(|(position, ..)| is_busy[*position] = true);
     // The reads that come last in a row have the fewest passes before them to choose from.
     for (position, nest, read) in cold.into_iter().rev() {
-        let hosts = if read.bytes(&points_of(&nest.loops), context) <= SHORT_PASS_BYTES {
+        let hosts = if read.pass_bytes(nest, context, level) <= SHORT_PASS_BYTES {
             let cost = |host: usize| nests[host].map_or(0, Nest::cost);
             let spare = |&host: &usize| cost(host) >> (2 * requests[host].len()).min(31);
             (0..nests.len()).sorted_by_key(spare).rev().collect_vec()
@@ -57,10 +62,12 @@ pub(super) fn requests(fused: &Fused, context: &Context) -> Vec<Vec<Request>> {
             nearest.filter(|&host| !is_busy[host]).collect()
         };
         let early = hosts.into_iter().filter(|_| nests.len() > 1).find_map(|host| {
-            let moved = read.moved(nest, nests[host]?, context)?;
-            Some((host, if host < position { moved } else { moved.ahead(fused.rows.last()?, 1)? }))
+            let moved = read.moved(nest, nests[host]?, context, level)?;
+            let next = fused.rows.last().and_then(|row| moved.ahead(row, stride));
+            Some((host, if host < position { moved } else { next? }))
         });
-        let own = || read.over_gaps(nest, &fused.rows, context).or_else(|| read.further(context));
+        let own =
+            || read.over_gaps(nest, &fused.rows, context, level).or_else(|| read.further(context));
         let (host, request) = early.map_or_else(|| (position, own()), |(at, it)| (at, Some(it)));
         is_busy[host] = true;
         requests[host].extend(request);
@@ -69,7 +76,11 @@ pub(super) fn requests(fused: &Fused, context: &Context) -> Vec<Vec<Request>> {
 }
 
 /// The reads that will miss the cache, each with its nest and the position of that in the body.
-fn cold_reads<'f>(fused: &'f Fused, context: &Context) -> Vec<(usize, &'f Nest, Request)> {
+fn cold_reads<'f>(
+    fused: &'f Fused,
+    context: &Context,
+    level: CpuLevel,
+) -> Vec<(usize, &'f Nest, Request)> {
     let stages = all_nests(&fused.body).into_iter().flat_map(|nest| &nest.stages);
     let mut cached: BTreeSet<_> = stages.filter_map(|it| Some(it.sink.target()?.buffer)).collect();
     let mut cold = Vec::new();
@@ -79,7 +90,7 @@ fn cold_reads<'f>(fused: &'f Fused, context: &Context) -> Vec<(usize, &'f Nest, 
         let reads = loads.filter_map(|it| Request::of(it.buffer, &it.index[0], nest, context));
         for read in reads.unique_by(|read| read.buffer) {
             if !cached.contains(&read.buffer) {
-                if read.bytes(&points_of(&nest.loops), context) <= MOST_BYTES_AHEAD {
+                if read.pass_bytes(nest, context, level) <= MOST_BYTES_AHEAD {
                     cached.insert(read.buffer);
                 }
                 cold.push((position, nest, read));
@@ -106,10 +117,10 @@ impl Request {
     }
 
     /// The same elements at the points of another nest.
-    fn moved(&self, from: &Nest, to: &Nest, context: &Context) -> Option<Self> {
+    fn moved(&self, from: &Nest, to: &Nest, context: &Context, level: CpuLevel) -> Option<Self> {
         let extents = |nest: &Nest| nest.loops.iter().map(|it| it.extent.clone()).collect_vec();
-        let points = points_of(&from.loops);
-        if points != points_of(&to.loops) || self.bytes(&points, context) > MOST_BYTES_AHEAD {
+        let is_short = |nest| self.pass_bytes(nest, context, level) <= MOST_BYTES_AHEAD;
+        if points_of(&from.loops) != points_of(&to.loops) || !(is_short(from) && is_short(to)) {
             return None;
         }
         let values = if extents(from) == extents(to) {
@@ -124,14 +135,23 @@ impl Request {
         Some(Self { offset: substituted(&self.offset, &names), ..*self })
     }
 
-    /// The elements of a later run, if runs are short and do not follow each other in memory.
-    fn over_gaps(&self, nest: &Nest, rows: &[Index], context: &Context) -> Option<Self> {
+    /// The elements of a later run, if runs are short and either go in bands or have gaps.
+    fn over_gaps(
+        &self,
+        nest: &Nest,
+        rows: &[Index],
+        context: &Context,
+        level: CpuLevel,
+    ) -> Option<Self> {
         let mut loops = rows.iter().chain(&nest.loops).rev();
         let (run, outer) = (loops.next()?, loops.find(|index| self.offset.depends_on(index))?);
         let bytes = self.bytes(&run.extent, context);
+        let runs = (LONG_RUN_BYTES / 2.0 / bytes).ceil() as i64;
+        if columns::width_of(nest, context, level).is_some() && bytes <= LONG_RUN_BYTES {
+            return self.ahead(outer, &runs.max(ROWS_AT_ONCE).into());
+        }
         let has_gaps = self.stride < 0 || !joins(&self.offset, outer, run);
-        self.ahead(outer, (LONG_RUN_BYTES / 2.0 / bytes).ceil() as i64)
-            .filter(|_| has_gaps && bytes < LONG_RUN_BYTES)
+        self.ahead(outer, &runs.into()).filter(|_| has_gaps && bytes < LONG_RUN_BYTES)
     }
 
     /// The elements further along the run, in a buffer that no cache holds.
@@ -143,9 +163,19 @@ impl Request {
         (bytes >= UNCACHED_BYTES as f64).then_some(Self { offset, ..*self })
     }
 
-    fn ahead(&self, index: &Index, steps: i64) -> Option<Self> {
+    fn ahead(&self, index: &Index, steps: &Dim) -> Option<Self> {
         let offset = self.offset.with_index(index, &(Dim::from(index) + steps));
         (offset != self.offset).then_some(Self { offset, ..*self })
+    }
+
+    /// A pass of open length down columns counts as endless. If it does turn out long, the
+    /// processor's own prefetcher cannot follow it.
+    fn pass_bytes(&self, nest: &Nest, context: &Context, level: CpuLevel) -> f64 {
+        let is_open = nest.loops.iter().any(|index| longest(index).as_constant().is_none());
+        match is_open && columns::width_of(nest, context, level).is_some() {
+            true => f64::INFINITY,
+            false => self.bytes(&points_of(&nest.loops), context),
+        }
     }
 
     fn bytes(&self, points: &Dim, context: &Context) -> f64 {

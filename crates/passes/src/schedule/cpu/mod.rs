@@ -1,12 +1,14 @@
-//! Schedules for the host. A task walks its rows one by one, with vectors along each nest's
-//! innermost loop.
+//! Schedules for the host. A task walks its rows in order, with vectors along each nest's innermost
+//! loop.
 
+mod columns;
 mod jam;
 mod load;
 mod look_up;
 mod lookahead;
 mod nest;
 pub(super) mod product;
+mod rows;
 mod streaming;
 mod width;
 
@@ -26,16 +28,23 @@ use width::Width;
 /// A smaller buffer is likely to be still in cache when it is read.
 const UNCACHED_BYTES: i64 = 8 << 20;
 
-pub(super) fn schedule(fused: &Fused, context: &Context, level: CpuLevel) -> Scheduled {
+/// The rows that share their indices, or their columns' registers.
+const ROWS_AT_ONCE: i64 = 8;
+
+pub(super) fn schedule(fused: &mut Fused, context: &mut Context, level: CpuLevel) -> Scheduled {
+    rows::order_axes(fused, context);
+    let block = rows::into_blocks(fused, context, level);
+    let stride = block.as_ref().map_or(1.into(), |block| block.size.clone());
+    let requests = lookahead::requests(fused, &stride, context, level);
     let (mut frame, streamed) = (Frame::new(fused, context), Streamed::of(fused, context));
     for item in &fused.prologue {
         emit_item(&mut frame, item, level, &streamed, &[]);
     }
-    frame.open_rows(fused);
-    for (item, requests) in fused.body.iter().zip(lookahead::requests(fused, context)) {
-        emit_item(&mut frame, item, level, &streamed, &requests);
-    }
-    frame.code.close();
+    rows::walk(&mut frame, fused, block.as_ref(), |frame| {
+        for (item, requests) in fused.body.iter().zip(requests) {
+            emit_item(frame, item, level, &streamed, &requests);
+        }
+    });
     frame.finish(1)
 }
 
@@ -48,8 +57,9 @@ fn emit_item(
 ) {
     match item {
         Item::Nest(nest) => {
-            let width = Width::paired(nest, frame.context, level);
-            match jam::jammed(nest).filter(|_| width.lanes == 1) {
+            let width = columns::width_of(nest, frame.context, level)
+                .unwrap_or_else(|| Width::paired(nest, frame.context, level));
+            match jam::jammed(nest) {
                 Some(parts) => {
                     parts.iter().for_each(|it| nest::emit(frame, it, width, streamed, &[]))
                 }

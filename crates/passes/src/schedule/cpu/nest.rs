@@ -1,12 +1,13 @@
 //! The loops of one nest: scalar ones around an innermost loop of whole vectors and its edges.
 
 use gradfuse_ir::kernel::{Expression, Register, Statement, StoreMode, VectorType};
-use gradfuse_ir::{BinaryOp, Comparison, Index, UnaryOp};
+use gradfuse_ir::{BinaryOp, Comparison, Dim, Index, UnaryOp};
 
 use super::load::Reader;
 use super::lookahead::Request;
 use super::streaming::{Stream, Streamed};
 use super::width::Width;
+use super::{ROWS_AT_ONCE, columns};
 use crate::fuse::Nest;
 use crate::loops::{Role, Sink, Stage, points_of};
 use crate::schedule::accumulator::{Accumulator, TERMS_PER_BLOCK};
@@ -23,7 +24,7 @@ pub(super) fn emit(
     requests: &[Request],
 ) {
     let (epoch, accumulators) = (frame.code.epoch(), vec![None; nest.stages.len()]);
-    Emitter { frame, nest, streamed, requests, width, epoch, accumulators }.loops(0);
+    Emitter { frame, nest, streamed, requests, width, epoch, accumulators, band: None }.loops(0);
 }
 
 struct Emitter<'a, 'c> {
@@ -35,26 +36,27 @@ struct Emitter<'a, 'c> {
     epoch: Epoch,
     /// For each stage that reduces the loops that are open.
     accumulators: Vec<Option<Accumulator>>,
+    band: Option<Band<'a>>,
+}
+
+/// The rows that each strip runs down before the next strip begins.
+#[derive(Clone, Copy)]
+struct Band<'a> {
+    rows: &'a Index,
+    start: Register,
+    end: Register,
 }
 
 impl<'a> Emitter<'a, '_> {
     fn loops(&mut self, depth: usize) {
-        let (nest, mut started) = (self.nest, Vec::new());
+        let nest = self.nest;
         let loops = &nest.loops[depth..];
-        let points = points_of(loops);
-        for (number, stage) in nest.stages.iter().enumerate() {
-            if let Some(op) =
-                stage.sink.combiner().filter(|_| nest.inner_run(stage) == (loops.len(), false))
-            {
-                let ty = VectorType { dtype: stage.dtype(), lanes: self.width.lanes };
-                let accumulator = Accumulator::start(&mut self.frame.code, op, ty, &points);
-                self.accumulators[number] = Some(accumulator);
-                started.push((stage, accumulator));
-            }
-        }
+        let started =
+            self.start(&points_of(loops), |stage| nest.inner_run(stage) == (loops.len(), false));
         match loops {
             [] => self.strip(Strip::POINT, None),
             [innermost] => self.innermost(innermost),
+            [rows, innermost] if self.width.has_bands => self.bands(rows, innermost),
             [outer, ..] => {
                 self.frame.open_loop(outer);
                 self.loops(depth + 1);
@@ -67,8 +69,40 @@ impl<'a> Emitter<'a, '_> {
         }
     }
 
+    /// Gives registers to the chosen reductions, which will have this many `points`.
+    fn start(
+        &mut self,
+        points: &Dim,
+        is_chosen: impl Fn(&Stage) -> bool,
+    ) -> Vec<(&'a Stage, Accumulator)> {
+        let mut started = Vec::new();
+        for (number, stage) in self.nest.stages.iter().enumerate() {
+            if let Some(op) = stage.sink.combiner().filter(|_| is_chosen(stage)) {
+                let dtype = stage.formula.dtype(stage.term());
+                let ty = VectorType { dtype, lanes: self.width.lanes };
+                let accumulator = Accumulator::start(&mut self.frame.code, op, ty, points);
+                self.accumulators[number] = Some(accumulator);
+                started.push((stage, accumulator));
+            }
+        }
+        started
+    }
+
+    fn bands(&mut self, rows: &'a Index, innermost: &'a Index) {
+        let length = self.frame.dim(&rows.extent);
+        let code = &mut self.frame.code;
+        let (zero, size) = (code.index(0), code.index(ROWS_AT_ONCE));
+        let start = code.open_loop(zero, length, ROWS_AT_ONCE as u32);
+        let next = code.add(start, size);
+        self.band = Some(Band { rows, start, end: code.binary(BinaryOp::Min, next, length) });
+        self.frame.bind(rows, start);
+        self.innermost(innermost);
+        self.frame.code.close();
+    }
+
     fn innermost(&mut self, index: &'a Index) {
-        let stream = self.streamed.plan(self.frame, self.nest, self.width);
+        let rows = self.band.map(|band| band.rows);
+        let stream = self.streamed.plan(self.frame, self.nest, self.width, rows);
         let length = self.frame.dim(&index.extent);
         let code = &mut self.frame.code;
         let (zero, turn) = (code.index(0), code.index(self.width.turn()));
@@ -84,7 +118,7 @@ impl<'a> Emitter<'a, '_> {
         let end = code.subtract(length, tail);
         let lanes = i64::from(self.width.lanes);
         let streams_to_end = head == zero && code.integer(tail).is_some_and(|it| it % lanes == 0);
-        if let Some(stream) = stream.as_ref().filter(|_| !streams_to_end) {
+        if let Some(stream) = stream.as_ref().filter(|_| !streams_to_end && rows.is_none()) {
             stream.prefetch_end(self.frame, index, tail);
         }
         let code = &mut self.frame.code;
@@ -126,7 +160,7 @@ impl<'a> Emitter<'a, '_> {
         end: Register,
         stream: Option<&Stream>,
     ) {
-        let Width { lanes, period, strips } = self.width;
+        let Width { lanes, period, strips, .. } = self.width;
         let counter = self.frame.code.open_loop(start, end, self.width.turn());
         let first = Strip::at(self.frame, index, counter, lanes, period);
         (0..strips).for_each(|number| self.strip(first.after(number), stream));
@@ -140,7 +174,7 @@ impl<'a> Emitter<'a, '_> {
         points: Register,
         stream: Option<&Stream>,
     ) {
-        let Width { lanes, period, strips } = self.width;
+        let Width { lanes, period, strips, .. } = self.width;
         let first = Strip::at(self.frame, index, start, lanes, period);
         for number in 0..strips {
             let code = &mut self.frame.code;
@@ -164,24 +198,42 @@ impl<'a> Emitter<'a, '_> {
     }
 
     fn strip(&mut self, strip: Strip, stream: Option<&Stream>) {
-        self.requests.iter().for_each(|request| request.emit(self.frame, strip));
         let reader = Reader { strip, nest: self.epoch, here: self.frame.code.epoch() };
-        let evaluated = evaluate_nest(self.frame, self.nest, &reader);
+        let Some(Band { rows, start, end }) = self.band else {
+            return self.points(&reader, stream);
+        };
+        let started = self.start(&ROWS_AT_ONCE.into(), |stage| columns::reduces(stage, rows));
+        let row = self.frame.code.open_loop(start, end, 1);
+        self.frame.bind(rows, row);
+        self.points(&reader, stream);
+        self.frame.code.close();
+        for (stage, accumulator) in started {
+            let result = accumulator.each_lane(&mut self.frame.code);
+            self.store(stage, result, strip, None);
+        }
+    }
+
+    fn points(&mut self, reader: &Reader, stream: Option<&Stream>) {
+        let strip = reader.strip;
+        self.requests.iter().for_each(|request| request.emit(self.frame, strip));
+        let evaluated = evaluate_nest(self.frame, self.nest, reader);
         for (number, (stage, values)) in self.nest.stages.iter().zip(evaluated).enumerate() {
             let value = self.frame.code.splat(values[stage.value.0], strip.lanes);
             if let Sink::Check { check, offset, reported } = &stage.sink {
                 record_failure(self.frame, *check, value, offset, values[reported.0]);
             } else if let Some(accumulator) = self.accumulators[number] {
-                let value = strip.masked(self.frame, value, accumulator.identity);
-                accumulator.take(&mut self.frame.code, value);
+                let term = self.frame.code.splat(values[stage.term().0], strip.lanes);
+                let term = strip.masked(self.frame, term, accumulator.identity);
+                accumulator.take(&mut self.frame.code, term);
             } else {
                 self.store(stage, value, strip, stream);
             }
         }
     }
 
-    fn store(&mut self, stage: &Stage, mut value: Register, strip: Strip, stream: Option<&Stream>) {
+    fn store(&mut self, stage: &Stage, value: Register, strip: Strip, stream: Option<&Stream>) {
         let frame = &mut *self.frame;
+        let mut value = frame.code.cast(value, stage.dtype());
         let Some(to) = stage
             .sink
             .target()

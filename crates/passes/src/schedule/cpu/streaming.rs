@@ -11,7 +11,7 @@ use num_integer::{ExtendedGcd, Integer};
 use super::UNCACHED_BYTES;
 use super::width::Width;
 use crate::fuse::{Fused, Nest, all_nests};
-use crate::loops::{Access, Context, Role, Sink};
+use crate::loops::{Access, Buffer, Context, Role, Sink};
 use crate::schedule::frame::Frame;
 
 /// A shorter run has too few whole cache lines, unless it has nothing else.
@@ -48,9 +48,7 @@ impl Streamed {
         let nests = all_nests(&fused.body);
         let stages = || nests.iter().flat_map(|nest| &nest.stages);
         let stored = stages().filter_map(|stage| stage.sink.target()).map(|to| to.buffer);
-        let is_whole =
-            |id: &BufferId| matches!(context.buffer(*id).role, Role::Output(_) | Role::Temporary);
-        let mut buffers: BTreeSet<_> = stored.filter(is_whole).collect();
+        let mut buffers: BTreeSet<_> = stored.filter(|&id| is_whole(context.buffer(id))).collect();
         for nest in &nests {
             let is_forwarded = |read: &&Access| {
                 nest.stages
@@ -69,8 +67,14 @@ impl Streamed {
         Self(buffers)
     }
 
-    /// Call inside all loops but the innermost.
-    pub fn plan<'n>(&self, frame: &mut Frame, nest: &'n Nest, width: Width) -> Option<Stream<'n>> {
+    /// Call inside all loops but the innermost, at the first of the `rows` of a band if it has any.
+    pub fn plan<'n>(
+        &self,
+        frame: &mut Frame,
+        nest: &'n Nest,
+        width: Width,
+        rows: Option<&Index>,
+    ) -> Option<Stream<'n>> {
         let (index, context) = (nest.loops.last()?, frame.context);
         let mut targets = nest
             .stages
@@ -81,14 +85,15 @@ impl Streamed {
         let buffer = context.buffer(first.buffer);
         let size = buffer.dtype.size() as i64;
         let line = ALIGNMENT as i64 / size;
-        // Half a line will do, as its other half follows at once.
-        let has_wide_vectors = 2 * i64::from(width.lanes) % line == 0;
+        let has_wide_vectors = fills_lines(width, line);
         let start = first.index[0].with_index(index, &0.into());
-        let is_whole_lines = |dim: &Dim| dim.modulo(line).is(0);
-        let mut spare = buffer.elements() * size - UNCACHED_BYTES;
-        if !(is_whole_lines(&start) && is_whole_lines(&index.extent)) {
-            spare = spare.least(&index.extent * size - LEAST_RUN_BYTES);
-        }
+        let ragged = start.modulo(line) + index.extent.modulo(line);
+        // The rows of a band can have no heads of their own, so they count as starting a line.
+        let (fit, start) = match rows {
+            None => ((-ragged).greatest(&index.extent * size - LEAST_RUN_BYTES), start),
+            Some(rows) => (-ragged - start.stride_along(rows)?.modulo(line), 0.into()),
+        };
+        let spare = (buffer.elements() * size - UNCACHED_BYTES).least(fit);
         if !has_wide_vectors || spare.range().1 < 0 {
             return None;
         }
@@ -111,4 +116,32 @@ impl Streamed {
         });
         Some(Stream { targets: alike.chain([first]).collect(), is_on, head })
     }
+}
+
+/// Whether a store along `columns` is likely to be streamed row by row, but not in bands.
+pub(super) fn is_lost_by_columns(
+    to: &Access,
+    columns: &Index,
+    width: Width,
+    context: &Context,
+) -> bool {
+    let buffer = context.buffer(to.buffer);
+    let size = buffer.dtype.size() as i64;
+    let line = ALIGNMENT as i64 / size;
+    let has_bytes = |points: &Dim, least: i64| context.typical(&(points * size)) >= least as f64;
+    let needs_heads =
+        !columns.extent.modulo(line).is(0) && has_bytes(&columns.extent, LEAST_RUN_BYTES);
+    is_whole(buffer)
+        && has_bytes(&buffer.elements(), UNCACHED_BYTES)
+        && (needs_heads || !fills_lines(width, line))
+}
+
+fn is_whole(buffer: &Buffer) -> bool {
+    matches!(buffer.role, Role::Output(_) | Role::Temporary)
+}
+
+/// Half a line will do if its other half follows at once.
+fn fills_lines(width: Width, line: i64) -> bool {
+    let strips = if width.has_bands { 1 } else { 2 };
+    strips * i64::from(width.lanes) % line == 0
 }

@@ -1,10 +1,10 @@
 //! Chooses the lanes of a nest's vectors.
 
-use gradfuse_ir::{Atom, CpuLevel, Dim, Index};
+use gradfuse_ir::{CpuLevel, Dim, Index};
 use num_integer::gcd;
 
 use crate::fuse::Nest;
-use crate::loops::{Context, Expr, Sink, Stage};
+use crate::loops::{Context, Sink, Stage};
 use crate::schedule::strip::{common_multiple, period_of};
 
 /// One AVX-512 register of f32, or two of AVX2.
@@ -28,10 +28,12 @@ pub(super) struct Width {
     pub period: i64,
     /// How many strips make a whole number of periods.
     pub strips: u32,
+    /// Whether each strip goes down a band of rows before the next begins.
+    pub has_bands: bool,
 }
 
 impl Width {
-    const SCALAR: Self = Self { lanes: 1, period: 1, strips: 1 };
+    const SCALAR: Self = Self { lanes: 1, period: 1, strips: 1, has_bands: false };
 
     pub fn of(nest: &Nest) -> Self {
         let has_vectors =
@@ -59,7 +61,8 @@ impl Width {
         match longest.next_power_of_two() as i64 {
             1 => Self::SCALAR,
             lanes => {
-                Self { lanes: lanes as u32, period, strips: (period / gcd(period, lanes)) as u32 }
+                let strips = (period / gcd(period, lanes)) as u32;
+                Self { lanes: lanes as u32, period, strips, has_bands: false }
             }
         }
     }
@@ -79,8 +82,17 @@ impl Width {
 
     /// Two registers for each value of a long loop, where there are registers to spare.
     pub fn paired(nest: &Nest, context: &Context, level: CpuLevel) -> Self {
+        Self::paired_from(LEAST_PAIRED_POINTS, nest, context, level)
+    }
+
+    /// Down a band, even one pair has work enough to hide how long each instruction takes.
+    pub fn by_columns(nest: &Nest, context: &Context, level: CpuLevel) -> Self {
+        Self { has_bands: true, ..Self::paired_from(2.0 * LANES as f64, nest, context, level) }
+    }
+
+    fn paired_from(least_points: f64, nest: &Nest, context: &Context, level: CpuLevel) -> Self {
         let plain = Self::of(nest);
-        let is_long = |index: &Index| context.typical(&index.extent) >= LEAST_PAIRED_POINTS;
+        let is_long = |index: &Index| context.typical(&index.extent) >= least_points;
         let pays = level == CpuLevel::Avx512
             && (plain.period, i64::from(plain.lanes)) == (1, LANES)
             && nest.loops.last().is_some_and(is_long)
@@ -111,26 +123,5 @@ fn takes_vectors(stage: &Stage, index: &Index) -> bool {
 
 /// Whether `offset` holds an index whose value, taken from the data, changes with `index`.
 pub(super) fn chooses_along(stage: &Stage, offset: &Dim, index: &Index) -> bool {
-    let (mut bound, mut varies): (Vec<&Index>, Vec<bool>) = (Vec::new(), Vec::new());
-    let holds_any = |dim: &Dim, bound: &[&Index]| {
-        dim.any_atom(&mut |atom: &Atom| bound.iter().any(|own| atom.is_index(own)))
-    };
-    for (expr, _) in stage.formula.exprs() {
-        let moves = |dim: &Dim| dim.depends_on(index) || holds_any(dim, &bound);
-        let own = match expr {
-            Expr::Constant(_) => false,
-            Expr::Position(dim) | Expr::Holds(dim) => moves(dim),
-            Expr::Load(access) => moves(&access.index[0]),
-            Expr::Bind(_, a) | Expr::Unary(_, a) | Expr::Cast(a) => varies[a.0],
-            Expr::Binary(_, a, b) | Expr::Compare(_, a, b) => varies[a.0] || varies[b.0],
-            Expr::MulAdd(a, b, c) | Expr::Select(a, b, c) => {
-                varies[a.0] || varies[b.0] || varies[c.0]
-            }
-        };
-        if let (Expr::Bind(chosen, _), true) = (expr, own) {
-            bound.push(chosen);
-        }
-        varies.push(own);
-    }
-    holds_any(offset, &bound)
+    stage.formula.varying(index).1.into_iter().any(|chosen| offset.depends_on(chosen))
 }
