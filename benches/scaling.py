@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -9,7 +10,8 @@ import numpy as np
 
 from command import bench
 from model_files import MODELS
-from timing import print_head, print_row
+from op_cases import Arrays
+from timing import in_turns, print_head, print_row
 
 # Each line is four nodes. No two are alike, so that no kernel is compiled for all of them.
 LINKS = {
@@ -26,18 +28,24 @@ def compile_ms(link: str, nodes: int) -> float:
         return bench(path, {"x": np.ones((2, 64), np.float32)}, "--no-cache")["compile_ms"]
 
 
+def run_ms(model: Path, inputs: Arrays) -> float:
+    return bench(model, inputs)["median_ms"]
+
+
 def run(words: list[str]) -> dict[str, float]:
     def row(name: str, small: float, large: float) -> None:
         print_row([name, small, large, f"{large / small:.1f}x"])
 
     print_head("Scaling", "Figure", "Once", "Ten times", "Ratio")
     for name, link in LINKS.items():
-        times = (compile_ms(link, nodes) for nodes in [10_000, 100_000])
-        row(f"Compiling a chain of 10,000 nodes of {name}, ms", *times)
+        compiles = (compile_ms(link, nodes) for nodes in [10_000, 100_000])
+        row(f"Compiling a chain of 10,000 nodes of {name}, ms", *compiles)
     model = MODELS[0]
     [(name, lines)] = model.inputs().items()
-    small, large = (bench(model.path(), {name: lines[:4].repeat(n, 0)}) for n in [1, 10])
-    row(f"Running the {model.name} on 4 lines, ms", small["median_ms"], large["median_ms"])
+    batches = {f"{n} times": {name: lines[:4].repeat(n, 0)} for n in [1, 10]}
+    small, large = (bench(model.path(), batch) for batch in batches.values())
+    times = in_turns({key: partial(run_ms, model.path(), batch) for key, batch in batches.items()})
+    row(f"Running the {model.name} on 4 lines, ms", *times.values())
     row("Its peak memory, MB", small["peak_mb"], large["peak_mb"])
     row("Its workspace, MB", small["workspace_bytes"] / 1e6, large["workspace_bytes"] / 1e6)
     return {}
