@@ -108,7 +108,7 @@ impl Inferred {
                 alike_off_axis(x, indices, *axis)?;
                 indices.with_dtype(x.dtype)
             }
-            Op::ScatterAdd { axis, length } => {
+            Op::Scatter { axis, length, .. } => {
                 let [updates, indices] = exactly(operands)?;
                 numeric(updates)?;
                 integer(indices)?;

@@ -57,9 +57,10 @@ pub enum Op {
     Gather {
         axis: usize,
     },
-    /// `(updates, indices)` of one shape: sums into `length` zeros along `axis`, in order.
-    /// An index out of range is dropped.
-    ScatterAdd {
+    /// `(updates, indices)` of one shape: reduces, in order, the updates for each of `length`
+    /// elements along `axis`. An index out of range is dropped.
+    Scatter {
+        op: ReduceOp,
         axis: usize,
         length: Dim,
     },
@@ -284,7 +285,8 @@ impl Op {
             Self::Concat { .. } => "concat".into(),
             Self::Reduce { op, .. } => format!("reduce_{op}"),
             Self::Gather { .. } => "gather".into(),
-            Self::ScatterAdd { .. } => "scatter_add".into(),
+            Self::Scatter { op: ReduceOp::Sum, .. } => "scatter_add".into(),
+            Self::Scatter { op, .. } => format!("scatter_{op}"),
             Self::Contract(_) => "contract".into(),
             Self::Unfold(_) => "unfold".into(),
             Self::OverlapAdd(_) => "overlap_add".into(),

@@ -90,7 +90,7 @@ fn dims(op: &Op) -> Vec<&Dim> {
     match op {
         Op::Input { ty, .. } => ty.shape.iter().collect(),
         Op::Reshape(shape) | Op::Broadcast(shape) => shape.iter().collect(),
-        Op::Dim(dim, _) | Op::Iota(dim, _) | Op::ScatterAdd { length: dim, .. } => vec![dim],
+        Op::Dim(dim, _) | Op::Iota(dim, _) | Op::Scatter { length: dim, .. } => vec![dim],
         Op::Slice(windows) | Op::Pad(windows) => {
             windows.iter().flat_map(|window| [&window.start, &window.length]).collect()
         }

@@ -135,7 +135,7 @@ impl Substitution {
             | Op::Broadcast(shape) => {
                 *shape = self.shape(shape);
             }
-            Op::Dim(dim, _) | Op::Iota(dim, _) | Op::ScatterAdd { length: dim, .. } => {
+            Op::Dim(dim, _) | Op::Iota(dim, _) | Op::Scatter { length: dim, .. } => {
                 *dim = self.dim(dim);
             }
             Op::Slice(windows) | Op::Pad(windows) => {

@@ -49,7 +49,7 @@ fn computes_with(op: &Op, position: usize) -> bool {
         | Op::Reduce { .. }
         | Op::Contract(_)
         | Op::OverlapAdd(_)
-        | Op::ScatterAdd { .. }
+        | Op::Scatter { .. }
         | Op::Check(_) => true,
         Op::Gather { .. } => position == 1,
         Op::Scan(_) => position == 0,
@@ -62,8 +62,12 @@ fn wrapped<'b>(y: Tracer<'b>, op: &Op, dtype: DType) -> Tracer<'b> {
     match op {
         _ if dtype == dtype.promoted() || dtype == y.dtype() => y,
         // The extreme of no elements must saturate.
-        Op::Reduce { op: ReduceOp::Max, .. } => y.max(dtype.integer_range().0).cast(dtype),
-        Op::Reduce { op: ReduceOp::Min, .. } => y.min(dtype.integer_range().1).cast(dtype),
+        Op::Reduce { op: ReduceOp::Max, .. } | Op::Scatter { op: ReduceOp::Max, .. } => {
+            y.max(dtype.integer_range().0).cast(dtype)
+        }
+        Op::Reduce { op: ReduceOp::Min, .. } | Op::Scatter { op: ReduceOp::Min, .. } => {
+            y.min(dtype.integer_range().1).cast(dtype)
+        }
         _ => y.cast(dtype),
     }
 }
@@ -83,7 +87,7 @@ fn widen_op<'b>(builder: &'b Builder, op: &Op, operands: &[Tracer<'b>]) -> Resul
         | Op::Reduce { .. }
         | Op::Contract(_)
         | Op::OverlapAdd(_)
-        | Op::ScatterAdd { .. } => builder.add(op.clone(), &wide()),
+        | Op::Scatter { .. } => builder.add(op.clone(), &wide()),
         Op::Scan(scan) => {
             let body = Arc::new(widen_between(&scan.body, DType::arithmetic)?);
             builder.add(Op::Scan(Scan { body, ..scan.clone() }), &wide())

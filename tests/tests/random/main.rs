@@ -29,8 +29,8 @@ use shrink::shrink;
 const USUAL_SEEDS: Range<u64> = 0..200;
 
 const OTHER_PRIMITIVES: &str = "select cast iota dim reshape transpose broadcast slice pad concat \
-    reduce_sum reduce_max reduce_min contract unfold overlap_add gather scatter_add scale_gradient \
-    check scan weight";
+    reduce_sum reduce_max reduce_min contract unfold overlap_add gather scatter_add scatter_max \
+    scatter_min scale_gradient check scan weight";
 
 fn main() -> ExitCode {
     if worker::is_worker() {

@@ -149,7 +149,7 @@ fn is_sum(op: &Op) -> bool {
 }
 
 fn is_spread(op: &Op) -> bool {
-    matches!(op, Op::ScatterAdd { .. } | Op::OverlapAdd(_))
+    matches!(op, Op::Scatter { op: ReduceOp::Sum, .. } | Op::OverlapAdd(_))
 }
 
 /// Roughly how many terms each of the `sums` has.

@@ -129,7 +129,12 @@ impl<'b> Tracer<'b> {
     }
 
     pub fn scatter_add(self, indices: Self, axis: usize, length: impl Into<Dim>) -> Self {
-        let op = Op::ScatterAdd { axis, length: length.into() };
+        self.scatter(ReduceOp::Sum, indices, axis, length)
+    }
+
+    /// Reduces the elements that `indices` send to each of `length` places along `axis`.
+    pub fn scatter(self, op: ReduceOp, indices: Self, axis: usize, length: impl Into<Dim>) -> Self {
+        let op = Op::Scatter { op, axis, length: length.into() };
         self.builder.apply(op, &[self, indices.broadcast(&self.shape())])
     }
 

@@ -106,8 +106,8 @@ impl Interpreter<'_> {
             Op::Concat { axis } => primitives::concat(&x, *axis, shape()),
             Op::Reduce { op, .. } => primitives::reduce(&x[0], *op, shape(), dtype()),
             Op::Gather { axis } => primitives::gather(&x[0], &x[1], *axis, dtype()),
-            Op::ScatterAdd { axis, .. } => {
-                primitives::scatter_add(&x[0], &x[1], *axis, shape(), dtype())
+            Op::Scatter { op, axis, .. } => {
+                primitives::scatter(*op, &x[0], &x[1], *axis, shape(), dtype())
             }
             Op::Contract(contraction) => {
                 let rounded = |x: &Array| {

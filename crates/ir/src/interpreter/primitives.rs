@@ -60,18 +60,19 @@ pub(super) fn gather(x: &Array, indices: &Array, axis: usize, dtype: DType) -> R
     })
 }
 
-pub(super) fn scatter_add(
+pub(super) fn scatter(
+    op: ReduceOp,
     updates: &Array,
     indices: &Array,
     axis: usize,
     shape: &[usize],
     dtype: DType,
 ) -> Result<Array> {
-    let mut totals = Array::filled(shape, ReduceOp::Sum.identity(dtype))?;
+    let mut totals = Array::filled(shape, op.identity(dtype))?;
     updates.for_each(|at, update| {
         let index = usize::try_from(indices.get(at).as_i64()).ok();
         if let Some(index) = index.filter(|&index| index < shape[axis]) {
-            combine(&mut totals, moved(at, axis, index), BinaryOp::Add, update);
+            combine(&mut totals, moved(at, axis, index), op.combiner(), update);
         }
     });
     Ok(rounded(totals, dtype))

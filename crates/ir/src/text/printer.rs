@@ -161,7 +161,9 @@ pub(crate) fn attributes(op: &Op) -> Vec<String> {
         Op::Slice(windows) | Op::Pad(windows) => window_attributes(windows),
         Op::Concat { axis } | Op::Gather { axis } => vec![format!("axis={axis}")],
         Op::Reduce { axes, .. } => vec![format!("axes={axes:?}")],
-        Op::ScatterAdd { axis, length } => vec![format!("axis={axis}"), format!("length={length}")],
+        Op::Scatter { axis, length, .. } => {
+            vec![format!("axis={axis}"), format!("length={length}")]
+        }
         Op::Contract(contraction) => vec![format!("axes=\"{contraction}\"")],
         Op::Unfold(slides) => slide_attributes(slides, "sizes", |slide| slide.size.to_string()),
         Op::OverlapAdd(slides) => {

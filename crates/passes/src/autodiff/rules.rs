@@ -110,10 +110,15 @@ impl<'g, 'b> Application<'g, 'b> {
                 let (indices, length) = (other(), x.count(&[*axis]));
                 g.scatter_add(indices.max(0).min(&last_index(indices, &length)), *axis, length)
             }
-            Op::ScatterAdd { axis, length } => {
+            Op::Scatter { op, axis, length } => {
                 let indices = other();
                 let landed = indices.ge(0) & indices.le(&last_index(indices, length));
-                g.gather(indices, *axis).where_true(landed, 0.0)
+                if *op == ReduceOp::Sum {
+                    return Some(g.gather(indices, *axis).where_true(landed, 0.0));
+                }
+                let wins = landed & x.eq(y.gather(indices, *axis));
+                let winners = wins.cast(x.dtype()).scatter_add(indices, *axis, length);
+                (g / winners.max(1.0)).gather(indices, *axis).where_true(wins, 0.0)
             }
             Op::Contract(contraction) if position == 0 => {
                 g.contract(other(), contraction.transposed(0))

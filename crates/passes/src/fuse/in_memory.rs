@@ -21,9 +21,11 @@ pub(super) fn accumulate_in_memory(mut step: Step, context: &mut Context) -> Vec
         in_memory.iter().cloned().partition(|index| to.index[0].depends_on(index));
     let terms = points_of(&summed);
     let excess = terms - MAX_TERMS;
-    let may_be_inexact = stage.dtype() == DType::F32 && excess.range().1 > 0;
+    let may_be_inexact = stage.sink.combiner() == Some(ReduceOp::Sum)
+        && stage.dtype() == DType::F32
+        && excess.range().1 > 0;
     match &mut stage.sink {
-        Sink::Reduce { op: ReduceOp::Sum, .. } if may_be_inexact => {
+        Sink::Reduce { .. } if may_be_inexact => {
             let (position, sink) = (kept.iter().map(Dim::from).collect_vec(), stage.sink.clone());
             in_f64(step, kept, &position, sink, context).into()
         }
@@ -74,7 +76,7 @@ fn in_f64(
 
     stage.value = stage.formula.push(Expr::Widen(stage.value), DType::F64);
     stage.sink = match stage.sink {
-        Sink::Scatter { .. } => Sink::Scatter { to: at(position), accumulates: true },
+        Sink::Scatter { op, .. } => Sink::Scatter { op, to: at(position), accumulates: true },
         _ => Sink::Reduce { op: ReduceOp::Sum, to: at(position), accumulates: true },
     };
     let mut rounded = Stage::moving(sums.clone(), DType::F64, sink);

@@ -65,8 +65,8 @@ fn following_operands<'b>(
         Op::Pad(windows) => Op::Pad(lead.permuted(windows)),
         Op::Concat { axis } => Op::Concat { axis: lead.place_of(*axis) },
         Op::Gather { axis } => Op::Gather { axis: lead.place_of(*axis) },
-        Op::ScatterAdd { axis, length } => {
-            Op::ScatterAdd { axis: lead.place_of(*axis), length: length.clone() }
+        Op::Scatter { op, axis, length } => {
+            Op::Scatter { op: *op, axis: lead.place_of(*axis), length: length.clone() }
         }
         Op::Reduce { op, axes } => Op::Reduce {
             op: *op,

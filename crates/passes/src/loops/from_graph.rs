@@ -200,7 +200,7 @@ impl Lowering<'_> {
                 let sink = Sink::Reduce { op: *op, to: target(&kept), accumulates: false };
                 (inliner.element(scope, operands[0], at), sink)
             }),
-            Op::ScatterAdd { axis, length } => {
+            Op::Scatter { op, axis, length } => {
                 let mut swept = shape(operands[0]).clone();
                 swept[*axis] = &swept[*axis] * length.least(1);
                 self.stage(&label, &swept, |inliner, at| {
@@ -209,8 +209,8 @@ impl Lowering<'_> {
                     let mut to = at.to_vec();
                     to[*axis] = Dim::from(&index);
                     (
-                        inliner.zero_unless_equal(update, wanted, clamped),
-                        Sink::Scatter { to: target(&to), accumulates: false },
+                        inliner.identity_unless_equal(*op, update, wanted, clamped),
+                        Sink::Scatter { op: *op, to: target(&to), accumulates: false },
                     )
                 });
             }

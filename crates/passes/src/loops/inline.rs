@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use gradfuse_ir::plan::BufferId;
 use gradfuse_ir::{
-    BinaryOp, Comparison, DType, Dim, Graph, Index, NodeId, Op, Scalar, Slide, UnaryOp, Value,
-    Window,
+    BinaryOp, Comparison, DType, Dim, Graph, Index, NodeId, Op, ReduceOp, Scalar, Slide, UnaryOp,
+    Value, Window,
 };
 use itertools::{Itertools, izip};
 
@@ -72,12 +72,18 @@ impl<'c> Inliner<'c> {
         (index, clamped)
     }
 
-    /// `value` where two integers are equal, and otherwise 0.
-    pub fn zero_unless_equal(&mut self, value: ExprId, a: ExprId, b: ExprId) -> ExprId {
+    /// `value` where two integers are equal, and otherwise the identity of `op`.
+    pub fn identity_unless_equal(
+        &mut self,
+        op: ReduceOp,
+        value: ExprId,
+        a: ExprId,
+        b: ExprId,
+    ) -> ExprId {
         let dtype = self.formula.dtype(value);
         let equal = self.formula.push(Expr::Compare(Comparison::Eq, a, b), DType::Bool);
-        let zero = self.constant(0.into(), dtype);
-        self.formula.push(Expr::Select(equal, value, zero), dtype)
+        let identity = self.constant(op.identity(dtype), dtype);
+        self.formula.push(Expr::Select(equal, value, identity), dtype)
     }
 
     /// The term of an `OverlapAdd` at `index`: a position in its result, followed by the taps.
@@ -174,7 +180,7 @@ impl<'c> Inliner<'c> {
             | Op::Constant { .. }
             | Op::Concat { .. }
             | Op::Reduce { .. }
-            | Op::ScatterAdd { .. }
+            | Op::Scatter { .. }
             | Op::Contract(_)
             | Op::OverlapAdd(_)
             | Op::Scan(_)

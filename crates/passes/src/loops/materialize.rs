@@ -144,7 +144,7 @@ impl Choice<'_> {
     fn own_site(&self, id: NodeId) -> Site {
         let graph = self.graph;
         let swept = match graph.op(id) {
-            Op::Reduce { .. } | Op::ScatterAdd { .. } | Op::Check(_) => {
+            Op::Reduce { .. } | Op::Scatter { .. } | Op::Check(_) => {
                 graph.operands(id).first().copied()
             }
             _ => graph.results(id).next(),
@@ -180,7 +180,7 @@ impl Choice<'_> {
         let graph = self.graph;
         let is_index = |spread: NodeId| {
             self.users(spread).any(|user| {
-                matches!(graph.op(user), Op::ScatterAdd { .. })
+                matches!(graph.op(user), Op::Scatter { .. })
                     && graph.operands(user)[1].node == spread
             })
         };
@@ -203,7 +203,7 @@ pub(super) fn needs_own_step(op: &Op) -> bool {
     matches!(
         op,
         Op::Reduce { .. }
-            | Op::ScatterAdd { .. }
+            | Op::Scatter { .. }
             | Op::Contract(_)
             | Op::OverlapAdd(_)
             | Op::Concat { .. }

@@ -70,8 +70,10 @@ pub(crate) enum Sink {
         to: Access,
         accumulates: bool,
     },
-    /// Adds the value to an element that the data chooses, among zeros unless it `accumulates`.
+    /// Combines the value with an element that the data chooses. The elements start as the
+    /// identity of `op` unless it `accumulates`.
     Scatter {
+        op: ReduceOp,
         to: Access,
         accumulates: bool,
     },
@@ -126,8 +128,7 @@ impl Sink {
     /// How several values that meet in one element are combined.
     pub fn combiner(&self) -> Option<ReduceOp> {
         match self {
-            Self::Reduce { op, .. } => Some(*op),
-            Self::Scatter { .. } => Some(ReduceOp::Sum),
+            Self::Reduce { op, .. } | Self::Scatter { op, .. } => Some(*op),
             Self::Store(_) | Self::Check { .. } => None,
         }
     }

@@ -55,7 +55,7 @@ impl Price {
             | Op::Concat { .. }
             | Op::Gather { .. }
             | Op::ScaleGradient => work(ELEMENTWISE * elements(class.ty())),
-            Op::Reduce { .. } | Op::ScatterAdd { .. } | Op::OverlapAdd(_) => {
+            Op::Reduce { .. } | Op::Scatter { .. } | Op::OverlapAdd(_) => {
                 let reduced = elements(form.operand(0).ty());
                 Self { reduced, ..work(PASS * reduced) }
             }

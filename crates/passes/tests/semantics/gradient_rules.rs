@@ -74,7 +74,9 @@ fn gather_and_scatter_with_indices_out_of_range() {
     let indices = ints(&[2, 4], &[-2, 1, 1, 7, 2, 0, 3, 2]);
     for (dtype, length) in iproduct!([DType::I32, DType::I64], [3, 0]) {
         check_formula(&[random(&[2, length], 0), random(&[2, 4], 1), cast(&indices, dtype)], |x| {
-            vec![x[0].gather(x[2], 1).exp(), x[1].scatter_add(x[2], 1, x[0].count(&[1])).exp()]
+            let scattered = |op| x[1].scatter(op, x[2], 1, x[0].count(&[1]));
+            let [sum, most, least] = [ReduceOp::Sum, ReduceOp::Max, ReduceOp::Min].map(scattered);
+            vec![x[0].gather(x[2], 1).exp(), sum.exp(), most.tanh(), least.tanh()]
         });
     }
 }

@@ -24,14 +24,15 @@ pub fn gather(sketch: &mut Sketch) -> Option<Named> {
     sketch.assign(format!("gather({x}, {indices}, {axis})"))
 }
 
-pub fn scatter_add(sketch: &mut Sketch) -> Option<Named> {
+pub fn scatter(sketch: &mut Sketch) -> Option<Named> {
     let x = sketch.numbers(1)?;
     let (axis, length, mut shape) = (sketch.random.usize(..x.rank()), sketch.length(), x.shape());
     if sketch.one_in(2) {
         sketch.axes(x.rank()).into_iter().for_each(|other| shape[other] = 1.into());
     }
     let indices = indices(sketch, shape, &length)?;
-    sketch.assign(format!("scatter_add({x}, {indices}, {axis}, {length})"))
+    let op = ["add", "add", "max", "min"][sketch.random.usize(..4)];
+    sketch.assign(format!("scatter_{op}({x}, {indices}, {axis}, {length})"))
 }
 
 /// Some of these fail, and must then say the same everywhere.

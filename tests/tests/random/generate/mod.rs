@@ -41,7 +41,7 @@ const STEPS: &[(usize, Step)] = &[
     (2, reductions::contract),
     (2, reductions::matmul),
     (2, indexing::gather),
-    (2, indexing::scatter_add),
+    (3, indexing::scatter),
     (1, indexing::check),
     (2, windows::unfold),
     (2, windows::overlap_add),

@@ -54,10 +54,9 @@ const PRIMITIVES: &[Primitive] = primitives! {
         [x[0], x[1]] = [x[0].stretched_like(x[1], axis), x[1].stretched_like(x[0], axis)];
         Ok(Op::Gather { axis })
     };
-    scatter_add(updates, indices; axis, length) |x, options| {
-        x[1] = x[1].broadcast(&x[0].shape());
-        Ok(Op::ScatterAdd { axis: options.axis(x[0].rank())?, length: options.get("length")? })
-    };
+    scatter_add(updates, indices; axis, length) |x, options| scatter(ReduceOp::Sum, x, options);
+    scatter_max(updates, indices; axis, length) |x, options| scatter(ReduceOp::Max, x, options);
+    scatter_min(updates, indices; axis, length) |x, options| scatter(ReduceOp::Min, x, options);
     contract(left, right; axes) |_, options| {
         Ok(Op::Contract(options.get::<String>("axes")?.parse()?))
     };
@@ -93,6 +92,11 @@ fn raised(x: Tracer, rank: usize) -> Tracer {
 
 fn reduce(op: ReduceOp, x: Tracer, options: &Options) -> Result<Op> {
     Ok(Op::Reduce { op, axes: options.axes("axes", x.rank())?.into_iter().sorted().collect() })
+}
+
+fn scatter(op: ReduceOp, x: &mut [Tracer], options: &Options) -> Result<Op> {
+    x[1] = x[1].broadcast(&x[0].shape());
+    Ok(Op::Scatter { op, axis: options.axis(x[0].rank())?, length: options.get("length")? })
 }
 
 fn windows(options: &Options) -> Result<Vec<Window>> {

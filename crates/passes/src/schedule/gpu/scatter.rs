@@ -1,6 +1,6 @@
-//! Scatter-add by threads whose updates may go to the same element, with no atomics.
+//! A scatter by threads whose updates may go to the same element, with no atomics.
 //!
-//! In each round every thread posts one update. The first thread to name an element then adds up
+//! In each round every thread posts one update. The first thread to name an element then combines
 //! all the updates for it, in order, and is the only one to touch it.
 
 use gradfuse_ir::kernel::{Register, Statement, VectorType};
@@ -26,6 +26,7 @@ pub(super) fn emit(block: &mut Block, nest: &Nest, round: Round) {
         unreachable!("a scatter has a nest to itself")
     };
     let to = stage.sink.target().expect("a scatter has a target");
+    let op = stage.sink.combiner().expect("a scatter combines its updates");
     let ty = VectorType::scalar(stage.dtype());
     let (offsets, updates) = (block.mailbox(Mail::Offsets), block.mailbox(Mail::Values(ty.dtype)));
 
@@ -46,11 +47,11 @@ pub(super) fn emit(block: &mut Block, nest: &Nest, round: Round) {
     let first = code.subtract(position, place);
     let left = code.subtract(end, first);
     let posters = code.binary(BinaryOp::Min, left, width);
-    let zero = code.constant(0.into(), ty.dtype);
+    let identity = code.constant(op.identity(ty.dtype), ty.dtype);
 
     code.open_if(is_active);
     let offset = read(code, offsets, thread, VectorType::INDEX);
-    let (total, owner) = (code.variable(zero), code.variable(place));
+    let (total, owner) = (code.variable(identity), code.variable(place));
     let poster = code.open_loop(start, posters, 1);
     let distance = code.multiply(poster, stride);
     let slot = code.add(leader, distance);
@@ -58,7 +59,7 @@ pub(super) fn emit(block: &mut Block, nest: &Nest, round: Round) {
         (read(code, offsets, slot, VectorType::INDEX), read(code, updates, slot, ty));
     let collides = code.compare(Comparison::Eq, theirs, offset);
     for (variable, op, value, otherwise) in
-        [(total, BinaryOp::Add, update, zero), (owner, BinaryOp::Min, poster, place)]
+        [(total, op.combiner(), update, identity), (owner, BinaryOp::Min, poster, place)]
     {
         let (held, value) = (code.read(variable), code.select(collides, value, otherwise));
         let combined = code.binary(op, held, value);

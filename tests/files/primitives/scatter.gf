@@ -10,3 +10,4 @@ input at: I[N, C]
 input like: bool[K]
 
 output columns = scatter_add(x, at, axis=1, length=K), rows = scatter_add(x, at, axis=0, length=K)
+output most = scatter_max(x, at, axis=1, length=K), least = scatter_min(x, at, axis=0, length=K)
