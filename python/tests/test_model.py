@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 import sys
 
@@ -86,6 +87,25 @@ def test_an_input_that_decides_a_shape_compiles_for_each_value(reshape):
         assert model.run({"x": X.ravel(), "shape": np.array(shape)})["y"].shape == shape
     with pytest.raises(ValueError, match="give it to `load` as constants"):
         model.grad("x")
+
+
+def test_a_stream_compiles_each_variant_once(tmp_path, monkeypatch):
+    text = """<ir_version: 8, opset_import: ["": 17]>
+    g (float[B, T] x, float[M, T] mask, float[1] gain) => (float[B, T] y) <float[1] gain = {2}> {
+        masked = Mul(x, mask)
+        y = Mul(masked, gain)
+    }"""
+    onnx.save(onnx.parser.parse_model(text), tmp_path / "masked.onnx")
+    cache = tmp_path / "cache"
+    monkeypatch.setenv("GRADFUSE_CACHE_DIR", str(cache))
+    model = gradfuse.load(tmp_path / "masked.onnx")
+    for length in range(1, 151):
+        inputs = {"x": np.ones((3, length), np.float32), "mask": np.ones((1, length), np.float32)}
+        np.testing.assert_array_equal(model.run(inputs)["y"], 2 * inputs["x"], strict=True)
+        assert cache.exists() == (length == 1)
+        shutil.rmtree(cache, ignore_errors=True)
+    given = {**inputs, "gain": np.array([5], np.float32)}
+    np.testing.assert_array_equal(model.run(given)["y"], 5 * inputs["x"], strict=True)
 
 
 def test_a_constant_refuses_another_value(reshape):

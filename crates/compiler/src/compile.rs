@@ -4,9 +4,13 @@ use std::fmt;
 use std::sync::{Mutex, PoisonError};
 
 use gradfuse_codegen::{objects, ptx};
-use gradfuse_ir::{Graph, Result, Target, Tensors};
+use gradfuse_ir::{Error, Graph, Result, Target, Tensors};
 use gradfuse_passes::{Lowered, lower};
 use gradfuse_runtime::image::{Image, MachineCode};
+use rayon::{ThreadBuilder, ThreadPoolBuilder};
+
+/// That of a main thread. The thread of a run may have far less.
+const STACK_BYTES: usize = 8 << 20;
 
 /// What a compilation has come to. One that finds its program in the cache only loads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,6 +48,14 @@ pub(crate) fn compile(graph: &Graph, target: Target, report: Report) -> Result<I
         Target::Cuda { sm } => MachineCode::Ptx { sm, module: ptx(&kernels, sm, &count_one)? },
     };
     Ok(Image { plan, code, fixed_inputs: Tensors::new() })
+}
+
+/// For work that may compile. It would otherwise use rayon's global pool, which has no threads in
+/// a forked child and cannot be started again.
+pub fn on_own_threads<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    let builder = ThreadPoolBuilder::new().stack_size(STACK_BYTES);
+    let result = builder.build_scoped(ThreadBuilder::run, |pool| pool.install(work));
+    result.map_err(|error| Error::Limit(format!("cannot start threads to compile: {error}")))?
 }
 
 impl fmt::Display for Progress {

@@ -33,7 +33,7 @@ pub enum Stage {
 impl Model {
     /// The text of one stage. The default target is this machine's CPU, or `sm_80` for PTX.
     pub fn emit(&self, stage: Stage, target: Option<Target>) -> Result<String> {
-        let graph = self.graph();
+        let graph = self.general()?;
         let target = || match (stage, target) {
             (Stage::Ptx, None) => Ok(DEFAULT_GPU),
             (Stage::Ptx, Some(cpu @ Target::Cpu(_))) => {

@@ -9,9 +9,12 @@ mod learning;
 mod model;
 mod onnx_file;
 mod program;
+mod variants;
 
 pub use cache::Cache;
 pub use compile::Progress;
+#[doc(hidden)]
+pub use compile::on_own_threads;
 pub use emit::Stage;
 pub use files::read_npy;
 #[doc(hidden)]

@@ -4,15 +4,23 @@ use std::path::Path;
 
 use globset::Glob;
 use gradfuse_ir::{Bindings, Graph, Result, Tensors, Value, ensure, invalid, text};
-use gradfuse_onnx::{Imported, Onnx};
 use itertools::{Itertools, chain};
 
 use crate::files::{self, Format};
+use crate::variants::{Origin, Transform};
 
+/// A graph with its weights.
+///
+/// An ONNX file may mean several graphs: an `If` on a dim picks a branch, and an open dim that is 1
+/// stretches. The model then holds the variant for the likeliest sizes, and makes the others when a
+/// run needs them.
 #[derive(Clone, Debug)]
 pub struct Model {
-    graph: Graph,
+    pub(crate) graph: Graph,
     pub(crate) fixed_inputs: Tensors,
+    /// The weights that are also inputs of the ONNX file.
+    pub(crate) defaults: Tensors,
+    pub(crate) origin: Option<Box<Origin>>,
 }
 
 impl Model {
@@ -22,18 +30,16 @@ impl Model {
         Self::load_with(path, &Tensors::new())
     }
 
-    /// Like [`Self::load`], but an ONNX input whose value decides a shape becomes a constant with
-    /// its value in `values`. The other tensors there are ignored.
+    /// Like [`Self::load`], but an ONNX input that has a default, or whose value decides a shape,
+    /// becomes a constant with its value in `values`. The other tensors there are ignored.
     pub fn load_with(path: impl AsRef<Path>, values: &Tensors) -> Result<Self> {
         let path = path.as_ref();
-        let imported = match Format::of_model(path)? {
-            Format::Text => Imported { graph: files::read_graph(path)?, fixed_inputs: [].into() },
-            Format::Onnx => files::naming(path, || Onnx::open(path)?.import(values))?,
-        };
-        let model = files::naming(path, || Self::from_graph(imported.graph))?;
-        let fixed =
-            imported.fixed_inputs.into_iter().map(|name| (name.clone(), values[&name].clone()));
-        Ok(Self { fixed_inputs: fixed.collect(), ..model })
+        match Format::of_model(path)? {
+            Format::Text => {
+                files::read_graph(path).and_then(|it| files::naming(path, || Self::from_graph(it)))
+            }
+            Format::Onnx => Origin::open(path, values),
+        }
     }
 
     /// Parses the text format. All weights must be inline.
@@ -44,9 +50,11 @@ impl Model {
 
     pub fn from_graph(graph: Graph) -> Result<Self> {
         gradfuse_ir::verify_names(&graph)?;
-        Ok(Self { graph, fixed_inputs: Tensors::new() })
+        Ok(Self { graph, fixed_inputs: Tensors::new(), defaults: Tensors::new(), origin: None })
     }
 
+    /// If only a run can tell an ONNX file's graph, this one has just the inputs. See
+    /// [`Self::for_inputs`].
     pub fn graph(&self) -> &Graph {
         &self.graph
     }
@@ -56,9 +64,21 @@ impl Model {
         self.fixed_inputs.keys().map(String::as_str)
     }
 
+    /// The weights of an ONNX file that a run may give values for, with their own.
+    pub fn defaults(&self) -> &Tensors {
+        &self.defaults
+    }
+
     /// Fixes the length of some open dims.
     pub fn with_dims(&self, lengths: &Bindings) -> Result<Self> {
-        self.with_graph(gradfuse_passes::bind_dims(&self.graph, lengths)?)
+        match self.origin_of_variants().filter(|_| !lengths.is_empty()) {
+            Some(origin) => {
+                gradfuse_passes::check_bindings(&self.graph, lengths)?;
+                origin.with_dims(lengths, &self.fixed_inputs)
+            }
+            None if lengths.is_empty() => Ok(self.clone()),
+            None => self.with_graph(gradfuse_passes::bind_dims(&self.graph, lengths)?),
+        }
     }
 
     /// Adds an output `<prefix><name>` with the gradient of the output `of` for each input or
@@ -66,17 +86,16 @@ impl Model {
     ///
     /// Unless `of` has rank 0, a new input `seed_<of>` holds its cotangent.
     pub fn grad(&self, of: &str, wrt: &[impl AsRef<str>], prefix: &str) -> Result<Self> {
-        let weights = self.graph.weights().map(|(name, _, value)| (name, value));
+        let weights = self.general()?.weights().map(|(name, _, value)| (name, value));
         let all = chain(self.graph.inputs(), weights).collect_vec();
-        let names = self.matching(wrt, &all, "input or weight")?;
-        let names = names.into_iter().map(String::from).collect_vec();
-        self.with_graph(gradfuse_passes::gradient(&self.graph, of, &names, prefix)?)
+        let wrt = owned(&self.matching(wrt, &all, "input or weight")?);
+        self.transformed(Transform::Grad { of: of.into(), wrt, prefix: prefix.into() })
     }
 
     /// The output to differentiate when a user names none.
     #[doc(hidden)]
     pub fn default_output(&self) -> Result<&str> {
-        let first = self.graph.outputs().next();
+        let first = self.general()?.outputs().next();
         first.map(|(name, _)| name).ok_or_else(|| invalid!("the model has no output"))
     }
 
@@ -84,7 +103,7 @@ impl Model {
     /// then a cotangent for each of `of`, and gives one output for each name in `wrt`. New names
     /// are made unique, so find them by position.
     pub fn pullback(&self, of: &[impl AsRef<str>], wrt: &[impl AsRef<str>]) -> Result<Self> {
-        self.with_graph(gradfuse_passes::pullback(&self.graph, &names(of), &names(wrt))?)
+        self.transformed(Transform::Pullback { of: owned(of), wrt: owned(wrt) })
     }
 
     /// The model and its [`Self::pullback`] as a forward and a backward model that share work.
@@ -92,6 +111,7 @@ impl Model {
     /// The forward one gives the model's outputs, and then the values that cost more to compute
     /// again than to save. The backward one takes those and some of the model's inputs, by their
     /// names, and last the cotangents. For a second derivative, use [`Self::pullback`] twice.
+    /// Neither has other variants.
     ///
     /// ```
     /// use gradfuse::{DType, Model, Options, Tensor, Tensors};
@@ -108,33 +128,36 @@ impl Model {
     /// # Ok::<(), gradfuse::Error>(())
     /// ```
     pub fn split(&self, of: &[impl AsRef<str>], wrt: &[impl AsRef<str>]) -> Result<(Self, Self)> {
-        let (forward, backward) = gradfuse_passes::split(&self.graph, &names(of), &names(wrt))?;
+        let (forward, backward) = gradfuse_passes::split(self.general()?, &names(of), &names(wrt))?;
         Ok((self.with_graph(forward)?, self.with_graph(backward)?))
     }
 
     /// Makes weights into inputs, after the model's own, and gives their values. An item that is
     /// not exactly a name is a glob over the weights that hold floats.
     pub fn with_weights_as_inputs(&self, weights: &[impl AsRef<str>]) -> Result<(Self, Tensors)> {
-        let all = self.graph.weights().map(|(name, _, value)| (name, value)).collect_vec();
+        let all = self.general()?.weights().map(|(name, _, value)| (name, value)).collect_vec();
         let chosen = self.matching(weights, &all, "weight")?;
         let values = self.graph.weights().filter(|(name, ..)| chosen.contains(name));
         let values = values.map(|(name, tensor, _)| (name.into(), tensor.clone())).collect();
-        Ok((self.with_graph(gradfuse_passes::weights_as_inputs(&self.graph, &chosen)?)?, values))
+        Ok((self.transformed(Transform::WeightsAsInputs(owned(&chosen)))?, values))
     }
 
     /// Runs the reference interpreter, which is slow and plain.
     pub fn interpret(&self, inputs: &Tensors) -> Result<Tensors> {
-        gradfuse_ir::interpret(&self.graph, inputs)
+        gradfuse_ir::interpret(&self.for_inputs(inputs)?.graph, inputs)
     }
 
     /// Writes the text format. Large weights of `model.gf` go to `model.weights.safetensors`.
     /// A failure leaves existing files as they were.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        files::write_graph(path.as_ref(), &self.graph)
+        files::write_graph(path.as_ref(), self.general()?)
     }
 
+    /// The result has no other variants.
     pub(crate) fn with_graph(&self, graph: Graph) -> Result<Self> {
-        Ok(Self { fixed_inputs: self.fixed_inputs.clone(), ..Self::from_graph(graph)? })
+        self.general()?;
+        let (fixed_inputs, defaults) = (self.fixed_inputs.clone(), self.defaults.clone());
+        Ok(Self { fixed_inputs, defaults, ..Self::from_graph(graph)? })
     }
 
     /// The names in `all` that `patterns` choose, each once. `kind` says what they are.
@@ -167,4 +190,8 @@ impl Model {
 
 fn names(items: &[impl AsRef<str>]) -> Vec<&str> {
     items.iter().map(AsRef::as_ref).collect()
+}
+
+fn owned(items: &[impl AsRef<str>]) -> Vec<String> {
+    items.iter().map(|item| item.as_ref().into()).collect()
 }

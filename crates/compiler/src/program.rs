@@ -3,11 +3,11 @@
 use std::num::NonZeroUsize;
 use std::path::Path;
 
-use gradfuse_ir::{CpuLevel, Result, Target};
+use gradfuse_ir::{CpuLevel, Given, Result, Target};
 use gradfuse_runtime::Processor;
 use gradfuse_runtime::image::Image;
 
-use crate::compile::{Report, compile};
+use crate::compile::{Report, compile, on_own_threads};
 use crate::{Cache, Device, LoadOptions, Model, Program, Progress, files};
 
 /// How to compile and run. The default uses all that the machine's CPU has.
@@ -57,17 +57,50 @@ impl Model {
         options: &Options,
         report: &(dyn Fn(Progress) + Sync),
     ) -> Result<Program> {
+        self.program(options, Some(report))
+    }
+
+    /// Like [`Self::compile`], but a model with variants leaves even the first to a run.
+    #[doc(hidden)]
+    pub fn compile_lazily(&self, options: &Options) -> Result<Program> {
+        self.program(options, None)
+    }
+
+    fn program(&self, options: &Options, eagerly: Option<Report>) -> Result<Program> {
         options.device.naming(|| {
             let processor = Processor::open(options.into())?;
-            let image = self.image(processor.target(), options.cache.as_ref(), report)?;
-            report(Progress::Loading);
-            Program::new(image, processor)
+            let (target, cache) = (processor.target(), options.cache.clone());
+            let own_image = || {
+                let report = eagerly.unwrap_or(&|_| ());
+                self.image(target, cache.as_ref(), report).inspect(|_| report(Progress::Loading))
+            };
+            let Some(origin) = self.origin_of_variants() else {
+                return Program::new(own_image()?, processor);
+            };
+            let guard = origin.guard.clone().ok().filter(|_| eagerly.is_some());
+            let first = guard.map(|guard| own_image().map(|image| (guard, image))).transpose()?;
+            let model = self.clone();
+            let compile = Box::new(move |run: &Given| {
+                on_own_threads(|| {
+                    let (guard, variant) = model.variant(run)?;
+                    Ok((guard, variant.image(target, cache.as_ref(), &|_| ())?))
+                })
+            });
+            let inputs =
+                self.graph.inputs().map(|(name, it)| (name.into(), self.graph.ty(it).clone()));
+            Program::with_variants(
+                inputs.collect(),
+                self.fixed_inputs.clone(),
+                first,
+                compile,
+                processor,
+            )
         })
     }
 
     /// Saves a compiled program with its weights, in a file whose name ends in `.gfx`. The default
     /// target is this machine's CPU; any other needs no such hardware here. A failure leaves an
-    /// existing file as it was.
+    /// existing file as it was. The file holds the model's own variant alone.
     ///
     /// ```
     /// use gradfuse::{Model, Options, Program};
@@ -99,11 +132,15 @@ impl Model {
     }
 
     fn image(&self, target: Target, cache: Option<&Cache>, report: Report) -> Result<Image> {
-        let afresh = || compile(self.graph(), target, report);
+        let graph = self.general()?;
+        let afresh = || compile(graph, target, report);
         let image = match cache {
-            Some(cache) => cache.get_or_compile(self.graph(), target, afresh),
+            Some(cache) => cache.get_or_compile(graph, target, afresh),
             None => afresh(),
         };
-        Ok(Image { fixed_inputs: self.fixed_inputs.clone(), ..image? })
+        let mut fixed_inputs = self.fixed_inputs.clone();
+        fixed_inputs.extend(self.defaults.clone());
+        graph.inputs().for_each(|(name, _)| _ = fixed_inputs.remove(name));
+        Ok(Image { fixed_inputs, ..image? })
     }
 }

@@ -27,6 +27,10 @@ impl Requirement {
         }))
     }
 
+    pub fn holds(&self, bindings: &Bindings) -> bool {
+        self.left.evaluate(bindings).is_some_and(|left| self.right.evaluate(bindings) == Some(left))
+    }
+
     pub fn check(&self, bindings: &Bindings) -> Result<()> {
         let Self { left, right, reason } = self;
         let values = left.evaluate(bindings).zip(right.evaluate(bindings));

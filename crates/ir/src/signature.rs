@@ -48,11 +48,7 @@ impl Signature {
             let (dtype, shape) = tensor.dtype_and_shape();
             let alike = dtype == ty.dtype && shape.len() == ty.rank();
             ensure!(alike, "input `{name}`: expected {ty}, got {dtype}{shape:?}");
-            for (dim, &length) in ty.shape.iter().zip(shape) {
-                if let Some(symbol) = dim.as_symbol() {
-                    bindings.entry(symbol.clone()).or_insert(length as i64);
-                }
-            }
+            ty.bind(shape, &mut bindings);
         }
         for requirement in &self.requirements {
             requirement.check(&bindings)?;
@@ -72,6 +68,17 @@ impl Signature {
             );
         }
         Ok(bindings)
+    }
+}
+
+impl Type {
+    /// Reads from `shape` the open dims that have no value yet.
+    pub(crate) fn bind(&self, shape: &[usize], bindings: &mut Bindings) {
+        for (dim, &length) in self.shape.iter().zip(shape) {
+            if let Some(symbol) = dim.as_symbol() {
+                bindings.entry(symbol.clone()).or_insert(length as i64);
+            }
+        }
     }
 }
 

@@ -1,70 +1,178 @@
 //! Makes a graph of a file: its inputs, its nodes and its outputs.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 
-use gradfuse_ir::{Builder, Dim, Error, Graph, Result, Tensors, Type, ensure};
+use gradfuse_ir::{
+    Bindings, Builder, Error, Given, Graph, Guard, Result, Signature, Tensors, ensure, given,
+};
+use itertools::chain;
 
-use crate::fold::Folder;
-use crate::proto::{Dimension, ValueInfoProto};
+use crate::Onnx;
+use crate::decisions::{Decisions, Sizes};
+use crate::fold::{Folder, fitting_value};
+use crate::inputs::Declared;
 use crate::scope::{Context, Scope};
 use crate::tensor::TensorReader;
-use crate::{Onnx, tensor};
 
+/// How many ways through a file's branches are tried for one that type-checks.
+const MAX_PATHS: usize = 32;
+
+/// What a user has settled for every run.
+#[derive(Clone, Debug, Default)]
+pub struct Fixed {
+    /// Inputs that are constants.
+    pub values: Tensors,
+    pub dims: Bindings,
+}
+
+/// One variant of a file.
 pub struct Imported {
     pub graph: Graph,
-    /// The file's inputs that became constants, since their values decide shapes.
-    pub fixed_inputs: BTreeSet<String>,
+    /// The runs that it is for. The inputs in its `values` have become constants.
+    pub guard: Guard,
+    /// The initializers that a run could replace.
+    pub defaults: Tensors,
+    /// Why the graph has only its inputs, if it takes a run to tell the rest.
+    pub awaits_run: Option<Error>,
+}
+
+/// One reading of the nodes, and what it found out even if it failed.
+struct Attempt {
+    result: Result<Imported>,
+    values: Tensors,
+    branches: usize,
+    lacks_value: bool,
+    lacks_sizes: bool,
 }
 
 impl Onnx {
-    /// Builds the graph. An input whose value decides a shape takes that value from `values`.
-    pub fn import(&self, values: &Tensors) -> Result<Imported> {
-        self.import_noting(values, &mut None)
+    /// Like [`Self::import_general`], but it is an error if there is no such graph.
+    pub fn import(&self, offered: &Tensors) -> Result<Imported> {
+        let mut imported = self.import_general(&Fixed::default(), offered)?;
+        imported.awaits_run.take().map_or(Ok(imported), Err)
     }
 
-    /// The input for want of whose value [`Self::import`] fails, if that is why.
-    pub fn missing_value(&self, values: &Tensors) -> Option<String> {
-        let mut missed = None;
-        self.import_noting(values, &mut missed).err().and(missed)
+    /// The variant for the likeliest sizes. An input that has a default, or whose value decides a
+    /// shape, takes its value from `offered`.
+    pub fn import_general(&self, fixed: &Fixed, offered: &Tensors) -> Result<Imported> {
+        let (run, mut values) = (given(offered), Tensors::new());
+        let inputs = self.required_inputs(fixed, &Given::new());
+        for (name, ty) in self.required_inputs(fixed, &run) {
+            if inputs.iter().all(|it| it.0 != name) {
+                values.insert(name.into(), fitting_value(name, &ty?, run[name])?);
+            }
+        }
+        let attempt =
+            |flipped| self.attempt(fixed, &inputs, &run, &values, Sizes::Usual { flipped });
+        let first = attempt(Vec::new());
+        let Err(error) = first.result else { return first.result };
+
+        // Backtracks, from the last branch on.
+        let lacks_run = first.lacks_value || first.lacks_sizes;
+        let (mut flipped, mut branches) = (Vec::new(), if lacks_run { 0 } else { first.branches });
+        for _ in 1..MAX_PATHS {
+            flipped.resize(branches, false);
+            let Some(last) = flipped.iter().rposition(|&is_flipped| !is_flipped) else { break };
+            flipped.splice(last.., [true]);
+            match attempt(flipped.clone()) {
+                Attempt { result: Ok(imported), .. } => return Ok(imported),
+                failed => branches = failed.branches,
+            }
+        }
+        if !lacks_run && first.branches == 0 {
+            return Err(error);
+        }
+        // Which other values the nodes will need is not known yet.
+        let is_kept = |name: &str| first.lacks_value && inputs.iter().any(|it| it.0 == name);
+        let kept = offered.clone().into_iter().filter(|(name, _)| is_kept(name));
+        let guard = Guard { values: chain(first.values, kept).collect(), ..Guard::default() };
+        let defaults = self.defaults(fixed, &TensorReader::new(&self.path), &guard.values, &inputs);
+        let builder = Builder::new();
+        for (name, ty) in inputs.into_iter().filter(|it| !guard.values.contains_key(it.0)) {
+            builder.input(name, ty?);
+        }
+        Ok(Imported { graph: builder.finish()?, guard, defaults, awaits_run: Some(error) })
     }
 
-    fn import_noting(&self, values: &Tensors, missed: &mut Option<String>) -> Result<Imported> {
+    /// The variant whose guard `run` passes.
+    pub fn import_for(&self, fixed: &Fixed, run: &Given) -> Result<Imported> {
+        let inputs = self.required_inputs(fixed, run);
+        let typed = inputs.iter().map(|(name, ty)| Ok(((*name).to_owned(), ty.clone()?)));
+        let declared = Signature { inputs: typed.collect::<Result<_>>()?, ..Signature::default() };
+        let sizes = Sizes::Run(declared.bind(run)?);
+        self.attempt(fixed, &inputs, run, &Tensors::new(), sizes).result
+    }
+
+    /// The names of the outputs, which all variants share.
+    pub fn outputs(&self) -> impl Iterator<Item = &str> {
+        self.graph.output.iter().map(|output| &*output.name)
+    }
+
+    fn attempt(
+        &self,
+        fixed: &Fixed,
+        inputs: &[Declared],
+        run: &Given,
+        values: &Tensors,
+        sizes: Sizes,
+    ) -> Attempt {
+        // Inputs are declared first, but only the nodes tell which of them must be fixed.
+        let (tensors, mut values) = (TensorReader::new(&self.path), values.clone());
+        let defaults = self.defaults(fixed, &tensors, &values, inputs);
+        loop {
+            let (builder, decisions) = (Builder::new(), Decisions::new(sizes.clone()));
+            let context = Context {
+                builder: &builder,
+                folder: Folder::new(run),
+                decisions: &decisions,
+                tensors: &tensors,
+                functions: &self.functions,
+                taken_names: self.names().into(),
+            };
+            let constants = chain!(&fixed.values, &values, &defaults);
+            let constants = constants.map(|(name, tensor)| (name.clone(), tensor.clone()));
+            let built = self.build(&context, inputs, &constants.collect());
+            let lacks_value = context.folder.lacks_value.get();
+            let more = context.folder.into_fixed_inputs();
+            if !more.is_empty() {
+                values.extend(more);
+                continue;
+            }
+            let result = built.and(builder.finish()).map(|graph| {
+                let typed = graph.inputs().map(|(name, it)| (name.into(), graph.ty(it).clone()));
+                let guard = Guard {
+                    inputs: typed.collect(),
+                    facts: decisions.facts.take(),
+                    values: values.clone(),
+                    absent: defaults.keys().cloned().collect(),
+                };
+                Imported { graph, guard, defaults, awaits_run: None }
+            });
+            let (branches, lacks_sizes) = (decisions.branches.get(), decisions.needs_run.get());
+            return Attempt { result, values, branches, lacks_value, lacks_sizes };
+        }
+    }
+
+    fn build(&self, context: &Context, inputs: &[Declared], constants: &Tensors) -> Result<()> {
         let unsupported = self.census.unsupported_ops();
         if !unsupported.is_empty() {
             return Err(Error::Unsupported(format!("unsupported ops: {}", unsupported.join(", "))));
         }
-        // Inputs are declared first, but only the nodes tell which of them must be fixed.
-        let (tensors, mut fixed_inputs) = (TensorReader::new(&self.path), BTreeSet::new());
-        loop {
-            let builder = Builder::new();
-            let (folder, functions) = (Folder::new(values), &self.functions);
-            let context = Context { builder: &builder, folder, tensors: &tensors, functions };
-            let built = self.build(&context, values, &fixed_inputs);
-            *missed = context.folder.missed_input.take();
-            let more = context.folder.into_fixed_inputs();
-            if more.is_empty() {
-                return built.and(builder.finish()).map(|graph| Imported { graph, fixed_inputs });
-            }
-            fixed_inputs.extend(more);
-        }
-    }
-
-    fn build(&self, context: &Context, values: &Tensors, fixed: &BTreeSet<String>) -> Result<()> {
         let builder = context.builder;
         let mut scope = Scope::new(context, &self.opsets);
-        scope.define_initializers(&self.graph)?;
-        for (name, ty) in self.inputs() {
-            if fixed.contains(name) {
-                scope.define_weight(name, Ok(values[name].clone()))?;
-                continue;
-            }
-            let input = ty.map(|ty| builder.input(name, ty));
+        let replaced = chain(constants.keys().map(String::as_str), inputs.iter().map(|it| it.0));
+        scope.define_initializers(&self.graph, &replaced.collect())?;
+        for (name, tensor) in constants {
+            scope.define_weight(name, Ok(tensor.clone()))?;
+        }
+        for (name, ty) in inputs.iter().filter(|it| !constants.contains_key(it.0)) {
+            let input = ty.clone().map(|ty| builder.input(name, ty));
             let input = builder.status().and(input);
             scope.define_value(name, input.map_err(|e| e.context(format!("input `{name}`")))?)?;
         }
         scope.add_nodes(&self.graph.node)?;
         ensure!(!self.graph.output.is_empty(), "the model has no outputs");
-        for ValueInfoProto { name, .. } in &self.graph.output {
+        for name in self.outputs() {
             let value = scope.tracer(name);
             builder.output(name, value.map_err(|error| error.context("among the outputs"))?);
         }
@@ -76,41 +184,11 @@ impl Onnx {
         Ok(())
     }
 
-    /// The inputs that are not also initializers.
-    pub(crate) fn inputs(&self) -> Vec<(&str, Result<Type>)> {
-        let weights: HashSet<_> = self.graph.initializer.iter().map(|each| &each.name).collect();
-        let inputs = self.graph.input.iter().filter(|input| !weights.contains(&input.name));
-        let shapes = inputs.clone().filter_map(|input| input.dims().ok());
-        let mut symbols = shapes.flatten().filter_map(|dim| dim.dim_param.clone()).collect();
-        inputs.map(|input| (&*input.name, input.ty(&mut symbols))).collect()
-    }
-}
-
-impl ValueInfoProto {
-    fn tensor_type(&self) -> Result<&crate::proto::TensorTypeProto> {
-        let tensor = self.r#type.as_ref().and_then(|ty| ty.tensor_type.as_ref());
-        tensor.ok_or_else(|| Error::Unsupported("it is not declared as a tensor".into()))
-    }
-
-    fn dims(&self) -> Result<&[Dimension]> {
-        let shape = self.tensor_type()?.shape.as_ref().map(|shape| &shape.dim[..]);
-        shape.ok_or_else(|| Error::Unsupported("its rank is not declared".into()))
-    }
-
-    /// An open dim with no name gets one that is not yet among `symbols`.
-    fn ty(&self, symbols: &mut HashSet<String>) -> Result<Type> {
-        let dim = |(axis, dim): (usize, &Dimension)| match (dim.dim_value, dim.dim_param()) {
-            (Some(length @ 0..), _) => Dim::from(length),
-            (_, "" | "?" | "-1") => {
-                let mut fresh = format!("{}_{axis}", self.name);
-                while !symbols.insert(fresh.clone()) {
-                    fresh.push('_');
-                }
-                Dim::symbol(&fresh)
-            }
-            (_, name) => Dim::symbol(name),
-        };
-        let dtype = tensor::dtype(self.tensor_type()?.elem_type.into())?;
-        Ok(Type::new(dtype, self.dims()?.iter().enumerate().map(dim)))
+    /// Those of the main graph's inputs and weights.
+    fn names(&self) -> HashSet<String> {
+        let constants = self.graph.node.iter().filter(|node| node.is_constant());
+        let inputs = self.graph.input.iter().map(|each| &each.name);
+        let initializers = self.graph.initializer.iter().map(|each| &each.name);
+        chain!(inputs, initializers, constants.flat_map(|node| &node.output)).cloned().collect()
     }
 }

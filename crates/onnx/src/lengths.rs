@@ -15,6 +15,8 @@ const FACTS_TRIED: usize = 16;
 pub(crate) struct Lengths {
     seen: RefCell<HashSet<Dim>>,
     facts: RefCell<Vec<Dim>>,
+    /// Dims that folding took not to be negative, and that the guard says are.
+    pub refuted: RefCell<HashSet<Dim>>,
 }
 
 impl Lengths {
@@ -83,32 +85,4 @@ pub(crate) fn renamed<'b>(
         x.builder().require(own, wanted, reason())?;
     }
     Ok(x.slice(shape.iter().map(|length| Window::contiguous(0, length)).collect()))
-}
-
-/// Gives operands that stretch to each other one name for each length.
-pub(crate) fn aligned<'b, const N: usize>(operands: [Tracer<'b>; N]) -> Result<[Tracer<'b>; N]> {
-    let shapes = operands.map(Tracer::shape);
-    let reason =
-        || format!("the shapes of {} must match", operands.map(Tracer::ty).iter().join(" and "));
-    let is_at_most_one = |length: &Dim| (-length.clone() + 1).is_nonnegative();
-    let wanted = |own: &Dim, from_end: usize| {
-        let lengths = shapes.iter().filter_map(|shape| shape.iter().nth_back(from_end));
-        let lengths = lengths.filter(|length| !length.is(1));
-        if own.is(1) || lengths.clone().all_equal() {
-            return own.clone();
-        }
-        // The length of a slice such as `[-1:]` is 1 unless its axis is empty, and is to stretch.
-        let stretches = |length: &Dim| length.as_constant().is_none() && is_at_most_one(length);
-        let common = plainest(lengths.filter(|length| !stretches(length)));
-        common.filter(|_| !stretches(own)).cloned().unwrap_or(1.into())
-    };
-    let mut results = operands;
-    for (result, shape) in results.iter_mut().zip(&shapes) {
-        let axes = shape.iter().zip((0..shape.len()).rev());
-        let wanted = axes.map(|(own, from_end)| wanted(own, from_end)).collect_vec();
-        if wanted != *shape {
-            *result = renamed(*result, &wanted, reason)?;
-        }
-    }
-    Ok(results)
 }

@@ -1,12 +1,16 @@
 //! Reads ONNX files into gradfuse graphs.
 
+mod broadcast;
 mod census;
+mod decisions;
 pub mod files;
 mod fold;
 mod import;
+mod inputs;
 mod lengths;
 mod node;
 mod ops;
+mod order;
 #[doc(hidden)]
 pub mod proto;
 mod rewrite;
@@ -23,7 +27,7 @@ use gradfuse_ir::{Result, ensure, invalid};
 use prost::Message;
 
 use census::Census;
-pub use import::Imported;
+pub use import::{Fixed, Imported};
 use proto::{GraphProto, ModelProto};
 pub use rewrite::Rewritten;
 use scope::Functions;

@@ -1,18 +1,25 @@
 //! Walks the nodes of a graph, a branch or a function in order, and keeps what each name stands for.
 
 use std::borrow::Cow;
-use std::cell::OnceCell;
-use std::collections::HashMap;
+use std::cell::{OnceCell, RefCell};
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
-use gradfuse_ir::{Builder, Error, Result, Tensor, Tracer, ensure, invalid};
+use gradfuse_ir::{Builder, Dim, Error, Result, Tensor, Tracer, ensure, invalid};
 use itertools::{Itertools, chain};
 
+use crate::decisions::{Asker, Decisions};
 use crate::fold::{self, Array, Folder, Reach};
+use crate::lengths::{atom_count, renamed};
 use crate::node::Node;
-use crate::ops::{self, Entry};
+use crate::ops::{self, Entry, Reader};
+use crate::order::sorted;
 use crate::proto::{AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorSetIdProto};
 use crate::tensor::TensorReader;
+
+/// A length with more atoms than this trades its clamps for guards. A slice and a join can triple
+/// the size of a length, so it would otherwise grow exponentially with the layers.
+const MAX_LENGTH_ATOMS: usize = 32;
 
 /// The functions that a file defines, by name.
 pub(crate) struct Functions(HashMap<String, Vec<FunctionProto>>);
@@ -44,12 +51,23 @@ impl Functions {
 pub(crate) struct Context<'m, 'b> {
     pub builder: &'b Builder,
     pub folder: Folder<'m>,
+    pub decisions: &'m Decisions,
     pub tensors: &'m TensorReader,
     pub functions: &'m Functions,
+    /// Those that a weight in a branch or a function must keep clear of.
+    pub taken_names: RefCell<HashSet<String>>,
+}
+
+/// What a node gives.
+pub(crate) enum Output<'b> {
+    Tensor(Tracer<'b>),
+    Sequence(Rc<[Tracer<'b>]>),
 }
 
 #[derive(Clone)]
 enum Binding<'b> {
+    /// An input of a function that the call leaves out.
+    Absent,
     Weight(Rc<Weight<'b>>),
     Value(Tracer<'b>),
     Sequence(Rc<[Tracer<'b>]>),
@@ -95,38 +113,65 @@ impl<'a, 'b> Scope<'a, 'b> {
     }
 
     pub fn define_weight(&mut self, name: &str, tensor: Result<Tensor>) -> Result<()> {
-        let weight = Weight { name: self.qualified(name), tensor, value: OnceCell::new() };
+        let mut qualified = self.qualified(name);
+        let taken = &self.context.taken_names;
+        while !self.prefix.is_empty() && !taken.borrow_mut().insert(qualified.clone()) {
+            qualified.push('_');
+        }
+        let weight = Weight { name: qualified, tensor, value: OnceCell::new() };
         self.define(name, Binding::Weight(weight.into()))
     }
 
-    pub fn define_initializers(&mut self, graph: &GraphProto) -> Result<()> {
+    pub fn define_initializers(
+        &mut self,
+        graph: &GraphProto,
+        except: &HashSet<&str>,
+    ) -> Result<()> {
         if !graph.sparse_initializer.is_empty() {
             return Err(Error::Unsupported("sparse initializers are not supported".into()));
         }
         let tensors = self.context.tensors;
-        graph.initializer.iter().try_for_each(|it| self.define_weight(&it.name, tensors.read(it)))
+        let mut own = graph.initializer.iter().filter(|it| !except.contains(&*it.name));
+        own.try_for_each(|it| self.define_weight(&it.name, tensors.read(it)))
     }
 
     pub fn add_nodes(&mut self, nodes: &[NodeProto]) -> Result<()> {
-        // Some exporters put a Constant after its users.
-        let (constants, others): (Vec<_>, Vec<_>) = nodes.iter().partition(|it| it.is_constant());
-        chain(constants, others)
-            .try_for_each(|node| self.add_node(node).map_err(|e| e.context(node.describe())))
+        let mut nodes = sorted(nodes)?.into_iter();
+        nodes.try_for_each(|node| self.add_node(node).map_err(|e| e.context(node.describe())))
     }
 
     /// Adds the nodes of a subgraph of `owner` that has no inputs, and gives its outputs.
-    pub fn branch(&self, owner: &NodeProto, graph: &GraphProto) -> Result<Vec<Tracer<'b>>> {
+    pub fn branch(&self, owner: &NodeProto, graph: &GraphProto) -> Result<Vec<Output<'b>>> {
         let (prefix, names) = (self.prefix_within(owner), HashMap::new());
         let mut inner = Scope { outer: Some(self), prefix, names, ..*self };
-        inner.define_initializers(graph)?;
+        inner.define_initializers(graph, &HashSet::new())?;
         inner.add_nodes(&graph.node)?;
-        graph.output.iter().map(|output| inner.tracer(&output.name)).collect()
+        graph.output.iter().map(|output| inner.output(&output.name)).collect()
+    }
+
+    pub fn asker<'n>(&'n self, node: &'n NodeProto) -> Asker<'n> {
+        let reason =
+            || format!("{} was compiled for other sizes, and --dim picks these", node.describe());
+        let Context { builder, decisions, .. } = *self.context;
+        Asker { decisions, builder, reason: Box::new(reason) }
+    }
+
+    pub fn is_absent(&self, name: &str) -> bool {
+        name.is_empty() || matches!(self.find(name), Some(Binding::Absent))
+    }
+
+    pub fn output(&self, name: &str) -> Result<Output<'b>> {
+        match self.binding(name)? {
+            Binding::Sequence(tensors) => Ok(Output::Sequence(tensors.clone())),
+            _ => self.tracer(name).map(Output::Tensor),
+        }
     }
 
     pub fn tracer(&self, name: &str) -> Result<Tracer<'b>> {
         let builder = self.context.builder;
         match self.binding(name)? {
             Binding::Value(value) => Ok(*value),
+            Binding::Absent => Err(invalid!("`{name}` is needed, but the call leaves it out")),
             Binding::Sequence(_) => Err(invalid!("`{name}` must be a tensor, but is a sequence")),
             Binding::Weight(weight) => {
                 let tensor = weight.tensor()?;
@@ -157,29 +202,43 @@ impl<'a, 'b> Scope<'a, 'b> {
 
     fn add_node(&mut self, node: &NodeProto) -> Result<()> {
         let node = self.with_arguments(node)?;
-        let only_output = || match &node.output[..] {
-            [name] => Ok(name),
-            names => Err(invalid!("expected 1 output, got {}", names.len())),
-        };
         if node.is_constant() {
-            return self.define_weight(only_output()?, self.context.tensors.constant(&node));
+            let [name] = &node.output[..] else {
+                return Err(invalid!("expected 1 output, got {}", node.output.len()));
+            };
+            return self.define_weight(name, self.context.tensors.constant(&node));
         }
         let callee = self.context.functions.callee(&node, self.opsets);
         let results = match callee.expect("unsupported ops were refused") {
-            Callee::Op(entry) if entry.gives_sequence => {
-                let tensors = Node::read(&node, self, entry.read)?;
-                return self.define(only_output()?, Binding::Sequence(tensors.into()));
+            Callee::Op(Entry { read: Reader::Tensors(read), .. }) => {
+                Node::read(&node, self, read)?.into_iter().map(Output::Tensor).collect()
             }
-            Callee::Op(entry) => Node::read(&node, self, entry.read)?,
+            Callee::Op(Entry { read: Reader::Outputs(read), .. }) => Node::read(&node, self, read)?,
             Callee::Function(function) => self.call(&node, function)?,
         };
         for (position, name) in node.output.iter().enumerate().filter(|(_, n)| !n.is_empty()) {
             let result = results.get(position).ok_or_else(|| {
                 invalid!("expected at most {} outputs, got {}", results.len(), node.output.len())
             })?;
-            self.define_value(name, self.simplified(*result)?.labelled(&self.qualified(name)))?;
+            match *result {
+                Output::Sequence(ref all) => self.define(name, Binding::Sequence(all.clone()))?,
+                Output::Tensor(value) => {
+                    let value = self.with_small_dims(&node, self.simplified(value)?)?;
+                    self.define_value(name, value.labelled(&self.qualified(name)))?;
+                }
+            }
         }
         Ok(())
+    }
+
+    fn with_small_dims(&self, node: &NodeProto, value: Tracer<'b>) -> Result<Tracer<'b>> {
+        let (asker, own) = (self.asker(node), value.shape());
+        let small = |length: &Dim| match atom_count(length) > MAX_LENGTH_ATOMS {
+            true => asker.unclamped(length),
+            false => Ok(length.clone()),
+        };
+        let shape: Vec<_> = own.iter().map(small).try_collect()?;
+        if shape == own { Ok(value) } else { renamed(value, &shape, asker.reason) }
     }
 
     /// Replaces shape arithmetic by its result, so that no kernel has to repeat it.
@@ -193,7 +252,7 @@ impl<'a, 'b> Scope<'a, 'b> {
         Ok(array.literal(self.context.builder)?.unwrap_or(value))
     }
 
-    fn call(&self, node: &NodeProto, function: &FunctionProto) -> Result<Vec<Tracer<'b>>> {
+    fn call(&self, node: &NodeProto, function: &FunctionProto) -> Result<Vec<Output<'b>>> {
         let (given, most) = (node.input.len(), function.input.len());
         ensure!(given <= most, "expected at most {most} inputs, got {given}");
         let arguments = chain(&node.attribute, &function.attribute_proto).collect_vec();
@@ -202,20 +261,14 @@ impl<'a, 'b> Scope<'a, 'b> {
             prefix: self.prefix_within(node),
             ..Scope::new(self.context, &function.opset_import)
         };
-        let mut absent = Vec::new();
         for (position, formal) in function.input.iter().enumerate() {
             match node.input.get(position).filter(|actual| !actual.is_empty()) {
                 Some(actual) => inner.define(formal, self.binding(actual)?.clone())?,
-                None => absent.push(formal),
+                None => inner.define(formal, Binding::Absent)?,
             }
         }
-        let mut body = Cow::from(&function.node);
-        if !absent.is_empty() {
-            let names = body.to_mut().iter_mut().flat_map(|node| &mut node.input);
-            names.filter(|name| absent.contains(&&**name)).for_each(String::clear);
-        }
-        inner.add_nodes(&body)?;
-        function.output.iter().map(|name| inner.tracer(name)).collect()
+        inner.add_nodes(&function.node)?;
+        function.output.iter().map(|name| inner.output(name)).collect()
     }
 
     /// Fills in the attributes that refer to those of the call. One that is not given is left out.
@@ -249,10 +302,13 @@ impl<'a, 'b> Scope<'a, 'b> {
         self.qualified(output.unwrap_or(&node.name)) + "/"
     }
 
-    fn binding(&self, name: &str) -> Result<&Binding<'b>> {
+    fn find(&self, name: &str) -> Option<&Binding<'b>> {
         let mut scopes = std::iter::successors(Some(self), |scope| scope.outer);
-        let binding = scopes.find_map(|scope| scope.names.get(name));
-        binding.ok_or_else(|| invalid!("no input, weight or earlier node gives `{name}`"))
+        scopes.find_map(|scope| scope.names.get(name))
+    }
+
+    fn binding(&self, name: &str) -> Result<&Binding<'b>> {
+        self.find(name).ok_or_else(|| invalid!("no input, weight or node gives `{name}`"))
     }
 
     fn define(&mut self, name: &str, binding: Binding<'b>) -> Result<()> {

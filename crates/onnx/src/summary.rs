@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use gradfuse_ir::{Result, Tensors, Type};
+use gradfuse_ir::{Given, Result, Tensors, Type};
 use itertools::Itertools;
 
-use crate::Onnx;
+use crate::{Fixed, Onnx};
 
 /// The parts of a model. A type is an error where it cannot be read, and `None` where unknown.
 #[derive(Debug, Default)]
@@ -49,7 +49,11 @@ impl Onnx {
         let unsupported_ops = self.census.unsupported_ops();
         let problem = graph.as_ref().err().filter(|_| unsupported_ops.is_empty());
         Summary {
-            inputs: self.inputs().into_iter().map(|(name, ty)| (name.into(), ty)).collect(),
+            inputs: self
+                .required_inputs(&Fixed::default(), &Given::new())
+                .into_iter()
+                .map(|(name, ty)| (name.into(), ty))
+                .collect(),
             outputs: outputs.collect(),
             weights: weights.collect(),
             op_counts: self.census.op_counts.clone(),

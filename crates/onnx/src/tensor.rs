@@ -58,7 +58,8 @@ impl TensorReader {
     }
 
     pub fn constant(&self, node: &NodeProto) -> Result<Tensor> {
-        let [attribute] = &node.attribute[..] else {
+        let attributes = node.attribute.iter().filter(|each| !each.name.starts_with("__"));
+        let Ok(attribute) = attributes.exactly_one() else {
             return Err(invalid!("a Constant takes one attribute, got {}", node.attribute.len()));
         };
         let (floats, ints) = (&attribute.floats, &attribute.ints);

@@ -10,8 +10,8 @@ use gradfuse_ir::{
 };
 use itertools::Itertools;
 
-/// Fixes some open dims to numbers.
-pub fn bind_dims(graph: &Graph, bindings: &Bindings) -> Result<Graph> {
+/// Refuses a name that is no open dim of the graph, and a number that is no length.
+pub fn check_bindings(graph: &Graph, bindings: &Bindings) -> Result<()> {
     let open = open_dims(graph);
     for (name, &value) in bindings {
         let listed = open.iter().format(", ");
@@ -21,6 +21,12 @@ pub fn bind_dims(graph: &Graph, bindings: &Bindings) -> Result<Graph> {
             "the dim `{name}` must be from 0 to 2^48, got {value}"
         );
     }
+    Ok(())
+}
+
+/// Fixes some open dims to numbers.
+pub fn bind_dims(graph: &Graph, bindings: &Bindings) -> Result<Graph> {
+    check_bindings(graph, bindings)?;
     let numbers =
         Substitution(bindings.iter().map(|(name, &n)| (name.clone(), n.into())).collect());
     // An axis that becomes the literal 1 stretches, which could hide a mismatch from the ops.

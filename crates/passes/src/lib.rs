@@ -25,7 +25,7 @@ mod widen;
 
 pub use autodiff::{gradient, pullback, split};
 pub use decompose::decompose;
-pub use dims::{bind_dims, unify_dims};
+pub use dims::{bind_dims, check_bindings, unify_dims};
 pub use parameters::weights_as_inputs;
 pub use pipeline::{Lowered, lower, lower_in_miniature, optimize};
 pub use prune::prune;

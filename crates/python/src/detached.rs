@@ -7,15 +7,11 @@ use std::cell::RefCell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{PoisonError, RwLock, RwLockWriteGuard};
 
-use gradfuse::{Error, Result};
+use gradfuse::Result;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
-use rayon::{ThreadBuilder, ThreadPoolBuilder};
 
 use crate::errors::{InternalError, exception};
-
-/// That of a main thread. A Python thread may have far less.
-const STACK_BYTES: usize = 8 << 20;
 
 /// Work reads it and a fork writes it. Nobody waits for it while holding the GIL.
 static GATE: RwLock<()> = RwLock::new(());
@@ -36,14 +32,6 @@ pub fn detached<T: Send>(py: Python, work: impl FnOnce() -> Result<T> + Send) ->
         InternalError::new_err(format!("a bug in gradfuse: {}", message.unwrap_or("a panic")))
     });
     result?.map_err(exception)
-}
-
-/// For work that may compile. It would otherwise use rayon's global pool, which has no threads in
-/// a forked child and cannot be started again.
-pub fn on_own_threads<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
-    let builder = ThreadPoolBuilder::new().stack_size(STACK_BYTES);
-    let result = builder.build_scoped(ThreadBuilder::run, |pool| pool.install(work));
-    result.map_err(|error| Error::Limit(format!("cannot start threads to compile: {error}")))?
 }
 
 pub fn guard_forks(module: &Bound<PyModule>) -> PyResult<()> {

@@ -11,15 +11,15 @@ mod inputs;
 mod model;
 mod place;
 mod source;
-mod template;
 mod threads;
 mod types;
 
 use std::ffi::OsString;
 
+use gradfuse::on_own_threads;
 use pyo3::prelude::*;
 
-use detached::{detached, on_own_threads};
+use detached::detached;
 
 /// Runs the command line, and gives its exit status.
 #[pyfunction]

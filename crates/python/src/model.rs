@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, HashSet};
 use std::path::PathBuf;
 
-use gradfuse::{Bindings, Device, DeviceTensor, DeviceTensors, Program, Result, Stage, Tensors};
+use gradfuse::{
+    Bindings, Device, DeviceTensor, DeviceTensors, Result, Stage, Tensors, on_own_threads,
+};
 use gradfuse_ir::{ensure, invalid};
 use gradfuse_runtime::cuda::{Address, Lent, Stream};
 use itertools::Itertools;
@@ -11,7 +13,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyMapping};
 use strum::VariantNames;
 
-use crate::detached::{detached, on_own_threads};
+use crate::detached::detached;
 use crate::errors::exception;
 use crate::gpu::{Card, Input, Outline};
 use crate::place::Place;
@@ -73,8 +75,10 @@ impl Model {
         Ok(graph.inputs().positions(|(_, input)| seen.contains(&input.node)).collect())
     }
 
+    /// For PyTorch, whose tracing takes the types of the outputs from one graph.
     fn at(&self, place: &Place) -> PyResult<Self> {
-        Ok(Self::new(self.source.graph().map_err(exception)?.clone(), place))
+        let model = self.source.graph().and_then(gradfuse::Model::without_variants);
+        Ok(Self::new(model.map_err(exception)?, place))
     }
 
     fn grad(&self, py: Python, of: Option<&str>, wrt: Vec<String>) -> PyResult<Self> {
@@ -130,7 +134,9 @@ impl Model {
         if let (Some(gpu), Device::Cuda(number)) = (&self.place.gpu, self.place.options.device) {
             return self.run_on_card(given, Card(gpu, number));
         }
-        self.run_from_host(py, inputs::by_name(&self.inputs, given, inputs::input)?, given)
+        let mut inputs: Tensors = inputs::by_name(&self.inputs, given, inputs::input)?;
+        inputs.extend(self.optional_inputs(given)?);
+        self.run_from_host(py, &inputs)
     }
 
     /// Takes and gives DLPack tensors in the host's memory, by position.
@@ -141,12 +147,9 @@ impl Model {
         threads: &Threads,
     ) -> PyResult<Capsules<'py>> {
         let inputs = inputs::by_position(&self.inputs, &given)?;
-        let (program, outputs) = detached(py, || {
-            let program = self.source.program(&self.place.options)?;
-            let outputs = program.run_on_threads(&inputs, &threads.0)?;
-            Ok((program, outputs))
-        })?;
-        in_order(&program, outputs).map(|(_, tensor)| dlpack::export(py, tensor)).collect()
+        let program = || self.source.program(&self.place.options);
+        let outputs = detached(py, || program()?.run_on_threads(&inputs, &threads.0))?;
+        self.source.in_order(outputs).map(|(_, tensor)| dlpack::export(py, tensor)).collect()
     }
 
     /// The shapes of the outputs and the bytes of the workspace, on a GPU.
@@ -198,25 +201,24 @@ impl Model {
         compiling(py, || work(self.source.graph()?))
     }
 
-    fn run_from_host<'py>(
-        &self,
-        py: Python<'py>,
-        mut inputs: Tensors,
-        given: &Bound<PyMapping>,
-    ) -> PyResult<Bound<'py, PyDict>> {
-        // The program refuses other values for these.
-        for name in self.source.fixed_inputs() {
+    fn optional_inputs(&self, given: &Bound<PyMapping>) -> PyResult<Tensors> {
+        let mut inputs = Tensors::new();
+        for name in self.source.optional_inputs() {
             if given.contains(name)? {
                 inputs.insert(name.into(), inputs::constant(name, &given.get_item(name)?)?);
             }
         }
-        let (program, outputs) = detached(py, || {
-            let program = self.source.program_for(&inputs, &self.place.options)?;
-            let outputs = program.run(&inputs)?;
-            Ok((program, outputs))
-        })?;
+        Ok(inputs)
+    }
+
+    fn run_from_host<'py>(
+        &self,
+        py: Python<'py>,
+        inputs: &Tensors,
+    ) -> PyResult<Bound<'py, PyDict>> {
+        let outputs = detached(py, || self.source.program(&self.place.options)?.run(inputs))?;
         let arrays = PyDict::new(py);
-        for (name, tensor) in in_order(&program, outputs) {
+        for (name, tensor) in self.source.in_order(outputs) {
             arrays.set_item(name, arrays::export(py, tensor)?)?;
         }
         Ok(arrays)
@@ -231,7 +233,7 @@ impl Model {
         let py = given.py();
         let inputs: Vec<_> =
             inputs::by_name(&self.inputs, given, |name, ty, value| card.input(name, ty, value))?;
-        let (mut host, mut lent) = (Tensors::new(), DeviceTensors::new());
+        let (mut host, mut lent) = (self.optional_inputs(given)?, DeviceTensors::new());
         for (name, input) in &inputs {
             match input {
                 Input::Host(tensor) => drop(host.insert(name.clone(), tensor.clone())),
@@ -239,26 +241,16 @@ impl Model {
             }
         }
         if lent.is_empty() {
-            return self.run_from_host(py, host, given);
+            return self.run_from_host(py, &host);
         }
-        let (program, outputs) = detached(py, || {
-            let program = self.source.program(&self.place.options)?;
-            let outputs = card.run(&program, &host, lent)?;
-            Ok((program, outputs))
-        })?;
+        let program = || self.source.program(&self.place.options);
+        let outputs = detached(py, || card.run(&*program()?, &host, lent))?;
         let arrays = PyDict::new(py);
-        in_order(&program, outputs).try_for_each(|(name, array)| arrays.set_item(name, array))?;
+        self.source.in_order(outputs).try_for_each(|(name, array)| arrays.set_item(name, array))?;
         Ok(arrays)
     }
 }
 
 fn compiling<T: Send>(py: Python, work: impl FnOnce() -> Result<T> + Send) -> PyResult<T> {
     detached(py, || on_own_threads(work))
-}
-
-fn in_order<T>(
-    program: &Program,
-    mut outputs: BTreeMap<String, T>,
-) -> impl Iterator<Item = (&str, T)> {
-    program.outputs().filter_map(move |(name, _)| Some((name, outputs.remove(name)?)))
 }

@@ -1,20 +1,18 @@
 //! What a model was read from, and its programs.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use gradfuse::{Bindings, Error, Model, Options, Program, Result, Tensors};
+use gradfuse::{Bindings, Error, Model, Options, Program, Result, Tensors, on_own_threads};
 use gradfuse_ir::{ensure, invalid};
 
-use crate::detached::on_own_threads;
-use crate::template::{Template, Variants};
 use crate::types::{Declared, declared};
 
 /// Its locks may be taken only in detached work.
 pub enum Source {
     /// It compiles at the first run, since many are only derived from or saved.
     Graph(Model, Mutex<Option<Arc<Program>>>),
-    Template(Box<Template>, Variants),
     Saved(PathBuf, Arc<Program>),
 }
 
@@ -36,25 +34,20 @@ impl Source {
             ensure!(is_plain, "{}: a compiled program takes no constants or dims", path.display());
             return Ok(Self::Saved(path.into(), Program::load(path, options)?.into()));
         }
-        let model = match Model::load_with(path, &constants) {
-            Ok(model) => model,
-            Err(error) => {
-                let template = Template::open(path, constants, dims).ok_or(error)??;
-                return Ok(Self::Template(template.into(), Variants::default()));
-            }
-        };
+        let model = Model::load_with(path, &constants)?;
         match constants.keys().find(|name| model.fixed_inputs().all(|fixed| fixed != *name)) {
-            Some(name) => {
-                Err(invalid!("constant `{name}` is no input whose value decides a shape"))
-            }
+            Some(name) => Err(invalid!(
+                "constant `{name}` is no input whose value decides a shape, or one with a default"
+            )),
             None => Ok(model.with_dims(&dims)?.into()),
         }
     }
 
     pub fn graph(&self) -> Result<&Model> {
         match self {
-            Self::Graph(model, _) => Ok(model),
-            Self::Template(template, _) => Err(template.refusal()),
+            Self::Graph(model, _) => model.general().map(|_| model).map_err(|error| {
+                invalid!("{error}; in Python, give it to `load` as constants= or dims=")
+            }),
             Self::Saved(path, _) => Err(Error::Unsupported(format!(
                 "{}: a compiled program holds no graph, so it can only be run; \
                  load the .gf or .onnx file that it was compiled from",
@@ -69,7 +62,6 @@ impl Source {
                 let graph = model.graph();
                 declared(graph.inputs().map(|(name, value)| (name, graph.ty(value))))
             }
-            Self::Template(template, _) => template.inputs.clone(),
             Self::Saved(_, program) => declared(program.inputs()),
         }
     }
@@ -82,12 +74,23 @@ impl Source {
         Ok(declared(graph.outputs().map(|(name, value)| (name, graph.ty(value)))))
     }
 
-    pub fn fixed_inputs(&self) -> Vec<&str> {
+    /// The inputs that a run need not give.
+    pub fn optional_inputs(&self) -> Vec<&str> {
         match self {
-            Self::Graph(model, _) => model.fixed_inputs().collect(),
-            Self::Template(..) => Vec::new(),
+            Self::Graph(model, _) => {
+                model.fixed_inputs().chain(model.defaults().keys().map(String::as_str)).collect()
+            }
             Self::Saved(_, program) => program.fixed_inputs().collect(),
         }
+    }
+
+    /// Puts outputs in the model's order.
+    pub fn in_order<T>(&self, mut outputs: BTreeMap<String, T>) -> impl Iterator<Item = (&str, T)> {
+        let names = match self {
+            Self::Graph(model, _) => model.output_names(),
+            Self::Saved(_, program) => program.outputs().map(|(name, _)| name).collect(),
+        };
+        names.into_iter().filter_map(move |name| Some((name, outputs.remove(name)?)))
     }
 
     pub fn program(&self, options: &Options) -> Result<Arc<Program>> {
@@ -96,19 +99,11 @@ impl Source {
                 let mut compiled = compiled.lock().unwrap_or_else(PoisonError::into_inner);
                 let program = match compiled.take() {
                     Some(program) => program,
-                    None => on_own_threads(|| model.compile(options))?.into(),
+                    None => on_own_threads(|| model.compile_lazily(options))?.into(),
                 };
                 Ok(Arc::clone(compiled.insert(program)))
             }
-            Self::Template(template, _) => Err(template.refusal()),
             Self::Saved(_, program) => Ok(Arc::clone(program)),
-        }
-    }
-
-    pub fn program_for(&self, inputs: &Tensors, options: &Options) -> Result<Arc<Program>> {
-        match self {
-            Self::Template(template, variants) => variants.get(template, inputs, options),
-            _ => self.program(options),
         }
     }
 }

@@ -44,6 +44,7 @@ mod resident;
 mod setup;
 mod state;
 mod threads;
+mod variants;
 
 pub use cuda::{DeviceTensor, DeviceTensors, LaunchProfile, Traffic};
 pub use device::Device;
@@ -56,3 +57,5 @@ pub use program::Program;
 pub use state::State;
 #[doc(hidden)]
 pub use threads::Threads;
+#[doc(hidden)]
+pub use variants::Compile;

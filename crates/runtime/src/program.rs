@@ -1,29 +1,35 @@
 //! A compiled program on its device.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::num::NonZeroUsize;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
-use gradfuse_ir::plan::Plan;
-use gradfuse_ir::{Result, Tensor, Tensors, Type, ensure, invalid};
+use gradfuse_ir::{
+    Error, Given, Guard, Readable, Result, Tensor, Tensors, Type, ensure, given, invalid,
+};
 
+use crate::Threads;
 use crate::cuda::{self, DeviceTensor, DeviceTensors, LaunchProfile};
 use crate::files::naming;
-use crate::image::{Image, MachineCode};
-use crate::processor::{LoadOptions, Processor, ensure_runs, ensure_same_kind};
-use crate::{Threads, host};
+use crate::image::Image;
+use crate::processor::{LoadOptions, Processor, ensure_same_kind};
+use crate::variants::{Compile, Variant, Variants};
 
 /// A compiled model on its device. Any number of threads may run it at once, each with its own
 /// lengths for the open dims.
+///
+/// Where an ONNX file's meaning turns on a run's inputs, a program that came from its model compiles
+/// one more variant when a run needs it. The methods that take no inputs describe the first variant,
+/// and give no outputs or launches if only a run can pick one.
 pub struct Program {
-    pub(crate) loaded: Loaded,
+    inputs: Vec<(String, Type)>,
+    first: Option<Arc<Variant>>,
+    variants: Option<Variants>,
     fixed_inputs: Tensors,
-}
-
-pub(crate) enum Loaded {
-    Host(host::Program, Threads),
-    Gpu(cuda::Program),
+    processor: Processor,
 }
 
 impl Program {
@@ -42,31 +48,40 @@ impl Program {
 
     #[doc(hidden)]
     pub fn new(image: Image, processor: Processor) -> Result<Self> {
-        let Image { plan, code, fixed_inputs } = image;
-        ensure_runs(code.target(), processor.target())?;
-        let loaded = match (code, processor) {
-            (MachineCode::Objects { level, objects }, Processor::Host(_, threads)) => {
-                Loaded::Host(host::Program::load(plan, &objects, level, &threads)?, threads)
-            }
-            (MachineCode::Ptx { module, .. }, Processor::Gpu(gpu)) => {
-                Loaded::Gpu(cuda::Program::load(plan, &module, gpu)?)
-            }
-            _ => unreachable!("the processor runs the code"),
-        };
-        Ok(Self { loaded, fixed_inputs })
+        let (inputs, fixed_inputs) =
+            (image.plan.signature.inputs.clone(), image.fixed_inputs.clone());
+        let first = Some(Variant::load(image, &processor)?);
+        Ok(Self { inputs, first, variants: None, fixed_inputs, processor })
+    }
+
+    /// A program that calls `compile` for a run that passes none of its guards.
+    #[doc(hidden)]
+    pub fn with_variants(
+        inputs: Vec<(String, Type)>,
+        fixed_inputs: Tensors,
+        first: Option<(Guard, Image)>,
+        compile: Box<Compile>,
+        processor: Processor,
+    ) -> Result<Self> {
+        let (guard, image) = first.unzip();
+        let first = image.map(|image| Variant::load(image, &processor)).transpose()?;
+        let variants = Some(Variants::new(guard.zip(first.clone()), compile));
+        Ok(Self { inputs, first, variants, fixed_inputs, processor })
     }
 
     /// The name and type of each input, in the model's order.
     pub fn inputs(&self) -> impl ExactSizeIterator<Item = (&str, &Type)> {
-        self.plan().signature.inputs.iter().map(|(name, ty)| (name.as_str(), ty))
+        self.inputs.iter().map(|(name, ty)| (name.as_str(), ty))
     }
 
     /// The name and type of each output, in the model's order.
     pub fn outputs(&self) -> impl ExactSizeIterator<Item = (&str, &Type)> {
-        self.plan().signature.outputs.iter().map(|(name, ty)| (name.as_str(), ty))
+        let outputs = self.first.as_ref().map_or(&[][..], |it| &it.plan().signature.outputs);
+        outputs.iter().map(|(name, ty)| (name.as_str(), ty))
     }
 
-    /// The inputs of an ONNX file that became constants, since their values decide shapes.
+    /// The inputs of an ONNX file that became constants: those whose values decide shapes and, in a
+    /// saved program, those that have defaults.
     /// [`Self::run`] does not need them, and refuses other values for them.
     pub fn fixed_inputs(&self) -> impl Iterator<Item = &str> {
         self.fixed_inputs.keys().map(String::as_str)
@@ -76,44 +91,44 @@ impl Program {
     ///
     /// Dropping the outputs lets a later run reuse their memory.
     pub fn run(&self, inputs: &Tensors) -> Result<Tensors> {
-        self.check_fixed(inputs)?;
-        match &self.loaded {
-            Loaded::Host(program, threads) => program.run(inputs, threads),
-            Loaded::Gpu(program) => program.run(inputs),
+        match &*self.select(inputs)? {
+            Variant::Host(program) => program.run(inputs, self.threads()),
+            Variant::Gpu(program) => program.run(inputs),
         }
     }
 
     /// Like [`Self::run`], but on threads that several programs share.
     #[doc(hidden)]
     pub fn run_on_threads(&self, inputs: &Tensors, threads: &Threads) -> Result<Tensors> {
-        match &self.loaded {
-            Loaded::Host(program, _) => {
-                self.check_fixed(inputs).and_then(|()| program.run(inputs, threads))
-            }
-            Loaded::Gpu(_) => self.run(inputs),
+        match &*self.select(inputs)? {
+            Variant::Host(program) => program.run(inputs, threads),
+            Variant::Gpu(program) => program.run(inputs),
         }
     }
 
     /// Copies a tensor to the program's GPU. Any program on the same card can take it as an input;
     /// a simulated device belongs to one program.
     pub fn upload(&self, tensor: &Tensor) -> Result<DeviceTensor> {
-        self.on_gpu()?.upload(tensor)
+        match &self.processor {
+            Processor::Host(..) => Err(not_on_gpu()),
+            Processor::Gpu(gpu) => DeviceTensor::upload(gpu, tensor),
+        }
     }
 
     /// Like [`Self::run`], but with tensors that stay on the GPU. It returns before the kernels
     /// end, unless the graph has checks.
     pub fn run_on_device(&self, inputs: &DeviceTensors) -> Result<DeviceTensors> {
-        self.on_gpu()?.run_on_device(inputs)
+        on_gpu(&*self.select(inputs)?)?.run_on_device(inputs)
     }
 
     /// Runs once, and gives the time by the GPU's own events. The simulator has none.
     pub fn time_on_device(&self, inputs: &DeviceTensors) -> Result<Option<Duration>> {
-        self.on_gpu()?.time(inputs)
+        on_gpu(&*self.select(inputs)?)?.time(inputs)
     }
 
     /// Changes the number of the CPU's threads without compiling again. Results keep their bits.
     pub fn set_threads(&mut self, count: NonZeroUsize) -> Result<()> {
-        if let Loaded::Host(_, threads) = &mut self.loaded {
+        if let Processor::Host(_, threads) = &mut self.processor {
             *threads = Threads::new(count.get())?;
         }
         Ok(())
@@ -121,65 +136,85 @@ impl Program {
 
     /// What each launch of a run computes, in order.
     pub fn launches(&self) -> impl ExactSizeIterator<Item = &str> {
-        self.plan().launches.iter().map(|launch| launch.label.as_str())
+        let launches = self.first.as_ref().map_or(&[][..], |it| &it.plan().launches);
+        launches.iter().map(|launch| launch.label.as_str())
     }
 
     /// Runs once, and measures each launch.
     pub fn profile(&self, inputs: &Tensors) -> Result<Vec<LaunchProfile>> {
-        self.check_fixed(inputs)?;
-        match &self.loaded {
-            Loaded::Host(program, threads) => {
-                Ok(program.profile(inputs, threads)?.into_iter().map(Into::into).collect())
+        match &*self.select(inputs)? {
+            Variant::Host(program) => {
+                Ok(program.profile(inputs, self.threads())?.into_iter().map(Into::into).collect())
             }
-            Loaded::Gpu(program) => program.profile(inputs),
+            Variant::Gpu(program) => program.profile(inputs),
         }
     }
 
     /// The memory that a run needs besides its inputs, weights and outputs.
     pub fn workspace_bytes(&self, inputs: &Tensors) -> Result<usize> {
-        self.check_fixed(inputs)?;
-        match &self.loaded {
-            Loaded::Host(program, threads) => program.workspace_bytes(inputs, threads),
-            Loaded::Gpu(program) => program.workspace_bytes(inputs),
+        match &*self.select(inputs)? {
+            Variant::Host(program) => program.workspace_bytes(inputs, self.threads()),
+            Variant::Gpu(program) => program.workspace_bytes(inputs),
         }
     }
 
     #[doc(hidden)]
     pub fn on_gpu(&self) -> Result<&cuda::Program> {
-        match &self.loaded {
-            Loaded::Host(..) => Err(invalid!("the program was compiled for the CPU, not a GPU")),
-            Loaded::Gpu(program) => Ok(program),
+        on_gpu(self.first()?)
+    }
+
+    pub(crate) fn first(&self) -> Result<&Arc<Variant>> {
+        self.first.as_ref().ok_or_else(|| invalid!("only a run's inputs can pick a variant"))
+    }
+
+    pub(crate) fn threads(&self) -> &Threads {
+        match &self.processor {
+            Processor::Host(_, threads) => threads,
+            Processor::Gpu(_) => unreachable!("host code is loaded only on the host"),
         }
     }
 
-    pub(crate) fn plan(&self) -> &Plan {
-        match &self.loaded {
-            Loaded::Host(program, _) => program.plan(),
-            Loaded::Gpu(program) => program.plan(),
-        }
+    fn select(&self, inputs: &BTreeMap<String, impl Readable>) -> Result<Arc<Variant>> {
+        self.select_for(|| given(inputs))
     }
 
-    /// To ignore another value would give the results of a model that was not asked for.
-    pub(crate) fn check_fixed(&self, inputs: &Tensors) -> Result<()> {
-        for (name, fixed) in &self.fixed_inputs {
-            if let Some(given) = inputs.get(name) {
+    /// Most programs have no use for `run`, and are spared its cost.
+    pub(crate) fn select_for<'t>(&self, run: impl Fn() -> Given<'t>) -> Result<Arc<Variant>> {
+        if self.variants.is_none() && self.fixed_inputs.is_empty() {
+            return self.first().cloned();
+        }
+        let run = run();
+        // To ignore another value would give the results of a model that was not asked for.
+        for (name, given) in &run {
+            if let Some(fixed) = self.fixed_inputs.get(name) {
+                let given = given.read()?;
                 ensure!(
-                    given == fixed,
-                    "input `{name}` decides a shape: the program was compiled for {fixed:?}, \
-                     got {given:?}"
+                    given == *fixed,
+                    "input `{name}` decides a shape or has a default: the program was compiled \
+                     for {fixed:?}, got {given:?}"
                 );
             }
         }
-        Ok(())
+        match &self.variants {
+            Some(variants) => variants.select(&run, &self.processor),
+            None => self.first().cloned(),
+        }
     }
+}
+
+fn on_gpu(variant: &Variant) -> Result<&cuda::Program> {
+    if let Variant::Gpu(program) = variant { Ok(program) } else { Err(not_on_gpu()) }
+}
+
+fn not_on_gpu() -> Error {
+    invalid!("the program was compiled for the CPU, not a GPU")
 }
 
 impl fmt::Debug for Program {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let signature = &self.plan().signature;
         f.debug_struct("Program")
-            .field("inputs", &signature.inputs)
-            .field("outputs", &signature.outputs)
+            .field("inputs", &self.inputs)
+            .field("outputs", &self.outputs().collect::<Vec<_>>())
             .finish_non_exhaustive()
     }
 }

@@ -1,11 +1,12 @@
 //! Tensors that a program carries from one run to the next.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
-use gradfuse_ir::{Result, Tensor, Tensors, ensure, invalid};
+use gradfuse_ir::plan::Plan;
+use gradfuse_ir::{Result, Tensor, Tensors, Type, ensure, given, invalid};
 
-use crate::program::Loaded;
 use crate::resident::Resident;
+use crate::variants::Variant;
 use crate::{DeviceTensor, Program};
 
 /// Inputs of a program that each step replaces with some of its outputs, such as weights and an
@@ -35,10 +36,11 @@ impl State {
 impl Program {
     /// Copies the first values of some inputs. Each takes its next from the output `<prefix><name>`.
     pub fn state(&self, first: &Tensors, prefix: &str) -> Result<State> {
-        self.pairs(first.keys(), prefix)?;
-        let held = match &self.loaded {
-            Loaded::Host(program, _) => Held::Host(each(first, |it| program.copy(it))?),
-            Loaded::Gpu(program) => Held::Gpu(each(first, |it| program.upload(it))?),
+        let variant = self.first()?;
+        pairs(variant.plan(), first.keys(), prefix)?;
+        let held = match &**variant {
+            Variant::Host(program) => Held::Host(each(first, |it| program.copy(it))?),
+            Variant::Gpu(program) => Held::Gpu(each(first, |it| program.upload(it))?),
         };
         Ok(State { prefix: prefix.into(), held })
     }
@@ -47,63 +49,71 @@ impl Program {
     ///
     /// If one of the graph's checks fails, the state may hold that run's results.
     pub fn step(&self, state: &mut State, inputs: &Tensors) -> Result<Tensors> {
-        self.check_fixed(inputs)?;
         let State { prefix, held } = state;
-        match (&self.loaded, held) {
-            (Loaded::Host(program, threads), Held::Host(held)) => {
-                let reused = self.reused(held, prefix, |it| !it.is_shared())?;
+        let elsewhere = || invalid!("the state is on another device than the program");
+        match held {
+            Held::Host(held) => {
+                // Once they are inputs, all are shared.
+                let free = held.iter().filter(|(_, it)| !it.is_shared());
+                let free: HashSet<_> = free.map(|(name, _)| name).collect();
                 let mut inputs = inputs.clone();
                 inputs.extend(held.iter().map(|(name, it)| (name.clone(), it.tensor())));
-                let outputs = program.run_reusing(&inputs, reused, threads)?;
-                let names = self.outputs().map(|(name, _)| name.to_owned());
+                let variant = self.select_for(|| given(&inputs))?;
+                let Variant::Host(program) = &*variant else { return Err(elsewhere()) };
+                let reused = reused(program.plan(), held, prefix, |name| free.contains(name))?;
+                let outputs = program.run_reusing(&inputs, reused, self.threads())?;
+                let names = program.plan().signature.outputs.iter().map(|(name, _)| name.clone());
                 each(&advance(held, prefix, names.zip(outputs).collect()), |it| Ok(it.tensor()))
             }
-            (Loaded::Gpu(program), Held::Gpu(held)) => {
-                let is_input = |name: &str| self.inputs().any(|(own, _)| own == name);
-                let given = inputs.iter().filter(|(name, _)| is_input(name));
+            Held::Gpu(held) => {
+                let variant =
+                    self.select_for(|| given(inputs).into_iter().chain(given(held)).collect())?;
+                let Variant::Gpu(program) = &*variant else { return Err(elsewhere()) };
+                let declared = &program.plan().signature.inputs;
+                let given = inputs.iter().filter(|it| declared.iter().any(|(own, _)| own == it.0));
                 let mut inputs = each(given, |tensor: &Tensor| program.upload(tensor))?;
                 inputs.extend(held.clone());
-                let outputs = program.run_reusing(&inputs, self.reused(held, prefix, |_| true)?)?;
+                let reused = reused(program.plan(), held, prefix, |_| true)?;
+                let outputs = program.run_reusing(&inputs, reused)?;
                 each(&advance(held, prefix, outputs), DeviceTensor::download)
             }
-            _ => Err(invalid!("the state is on another device than the program")),
         }
     }
+}
 
-    /// The tensors that their successors can overwrite, by the positions of those outputs.
-    fn reused<T: Clone>(
-        &self,
-        held: &BTreeMap<String, T>,
-        prefix: &str,
-        is_free: impl Fn(&T) -> bool,
-    ) -> Result<BTreeMap<usize, T>> {
-        let is_allowed = |pair| self.plan().in_place.binary_search(&pair).is_ok();
-        let pairs = self.pairs(held.keys(), prefix)?.into_iter().zip(held.values());
-        let reused = pairs.filter(|&(pair, tensor)| is_allowed(pair) && is_free(tensor));
-        Ok(reused.map(|((_, output), tensor)| (output, tensor.clone())).collect())
+/// The tensors that their successors can overwrite, by the positions of those outputs.
+fn reused<T: Clone>(
+    plan: &Plan,
+    held: &BTreeMap<String, T>,
+    prefix: &str,
+    is_free: impl Fn(&String) -> bool,
+) -> Result<BTreeMap<usize, T>> {
+    let is_allowed = |pair| plan.in_place.binary_search(&pair).is_ok();
+    let pairs = pairs(plan, held.keys(), prefix)?.into_iter().zip(held);
+    let reused = pairs.filter(|&(pair, (name, _))| is_allowed(pair) && is_free(name));
+    Ok(reused.map(|((_, output), (_, tensor))| (output, tensor.clone())).collect())
+}
+
+/// The positions of each input and of the output that succeeds it.
+fn pairs<'n>(
+    plan: &Plan,
+    names: impl Iterator<Item = &'n String>,
+    prefix: &str,
+) -> Result<Vec<(usize, usize)>> {
+    fn placed(ports: &[(String, Type)]) -> HashMap<&String, (usize, &Type)> {
+        ports.iter().enumerate().map(|(position, (name, ty))| (name, (position, ty))).collect()
     }
-
-    /// The positions of each input and of the output that succeeds it.
-    fn pairs<'n>(
-        &self,
-        names: impl Iterator<Item = &'n String>,
-        prefix: &str,
-    ) -> Result<Vec<(usize, usize)>> {
-        let placed = |(position, (name, ty))| (name, (position, ty));
-        let inputs: HashMap<_, _> = self.inputs().enumerate().map(placed).collect();
-        let outputs: HashMap<_, _> = self.outputs().enumerate().map(placed).collect();
-        let pair = |name: &String| {
-            let next = format!("{prefix}{name}");
-            let (Some(&(input, old)), Some(&(output, new))) =
-                (inputs.get(&**name), outputs.get(&*next))
-            else {
-                return Err(invalid!("a state needs an input `{name}` and an output `{next}`"));
-            };
-            ensure!(old == new, "input `{name}` is {old}, but its successor `{next}` is {new}");
-            Ok((input, output))
+    let (inputs, outputs) = (placed(&plan.signature.inputs), placed(&plan.signature.outputs));
+    let pair = |name: &String| {
+        let next = format!("{prefix}{name}");
+        let (Some(&(input, old)), Some(&(output, new))) = (inputs.get(name), outputs.get(&next))
+        else {
+            return Err(invalid!("a state needs an input `{name}` and an output `{next}`"));
         };
-        names.map(pair).collect()
-    }
+        ensure!(old == new, "input `{name}` is {old}, but its successor `{next}` is {new}");
+        Ok((input, output))
+    };
+    names.map(pair).collect()
 }
 
 /// Moves the successors into `held`, and gives the outputs that are left.

@@ -13,7 +13,8 @@ use itertools::{Itertools, chain};
 use super::progress;
 use crate::is_program;
 use crate::{
-    Cache, CpuLevel, Device, Error, Model, Options, Program, Result, Target, Tensor, Tensors,
+    Cache, CpuLevel, Device, Error, Model, Options, Program, Result, Scalar, Target, Tensor,
+    Tensors,
 };
 
 /// A model that is transformed but not run.
@@ -21,24 +22,50 @@ use crate::{
 pub struct Source {
     /// A .gf or .onnx file
     model: PathBuf,
-    /// The value of an ONNX input that decides a shape
-    #[arg(long = "const", value_name = "NAME=FILE.npy", value_parser = assignment::<PathBuf>)]
-    constants: Vec<(String, PathBuf)>,
+    /// The value of an ONNX input that decides a shape or has a default
+    #[arg(long = "const", value_name = "NAME=FILE.npy|NUMBER", value_parser = assignment::<String>)]
+    constants: Vec<(String, String)>,
+    /// Fixes the length of an open dim
+    #[arg(long = "dim", value_name = "NAME=LENGTH", value_parser = assignment::<i64>)]
+    dims: Vec<(String, i64)>,
 }
 
 impl Source {
     pub fn load(&self) -> Result<Model> {
-        let model = Model::load_with(&self.model, &read_arrays("--const", &self.constants)?)?;
+        ensure_distinct("--const", &self.constants)?;
+        ensure_distinct("--dim", &self.dims)?;
+        let constant =
+            |(name, text): &(String, String)| Ok((name.clone(), self.constant(name, text)?));
+        let values = self.constants.iter().map(constant).collect::<Result<_>>()?;
+        let model = Model::load_with(&self.model, &values)?;
         for (name, _) in &self.constants {
-            let is_used = model.fixed_inputs().contains(name.as_str());
-            ensure!(is_used, "--const: `{name}` is not an input whose value decides a shape");
+            ensure!(model.fixed_inputs().contains(name.as_str()), "{}", unusable(name));
         }
-        Ok(model)
+        model.with_dims(&self.dims.iter().map(|(name, it)| (name.as_str().into(), *it)).collect())
     }
 
     pub fn load_to_run(&self) -> Result<Model> {
         self.load().and_then(|model| ensure_has_output(&model, &self.model).map(|()| model))
     }
+
+    /// A number takes the type of its input.
+    fn constant(&self, name: &str, text: &str) -> Result<Tensor> {
+        let number = text.parse().map(Scalar::Int).or_else(|_| text.parse().map(Scalar::Float));
+        let Ok(number) = number else { return crate::read_npy(text) };
+        let model = Model::load(&self.model)?;
+        let input = model.graph().inputs().find(|it| it.0 == name);
+        let ty = input.map(|(_, value)| model.graph().ty(value).clone());
+        let ty = ty.or_else(|| model.defaults().get(name).map(Tensor::ty));
+        let ty = ty.ok_or_else(|| unusable(name))?;
+        let is_single = ty.shape.iter().all(|it| it.as_constant().is_none_or(|length| length == 1));
+        let fits = ty.dtype.is_float() || number.cast(ty.dtype).as_f64() == number.as_f64();
+        ensure!(is_single && fits, "--const: input `{name}` is {ty}, got the number {text}");
+        Tensor::from_values(ty.dtype, &vec![1; ty.rank()], [number])
+    }
+}
+
+fn unusable(name: &str) -> Error {
+    invalid!("--const: `{name}` is not an input whose value decides a shape, or one with a default")
 }
 
 /// Where to run.
@@ -103,10 +130,19 @@ impl Job {
     }
 
     pub fn load(&self, inputs: &Inputs) -> Result<Model> {
-        let model = Model::load_with(&self.model, &inputs.tensors)?;
+        let model = Model::load(&self.model)?;
         ensure_has_output(&model, &self.model)?;
         let open = model.graph().inputs().map(|(name, _)| name);
-        self.check_names(chain(open, model.fixed_inputs()).collect(), inputs)?;
+        self.check_names(
+            chain(open, model.defaults().keys().map(String::as_str)).collect(),
+            inputs,
+        )?;
+        let model = model.for_inputs(&inputs.tensors)?;
+        // A graph that `grad` wrote no longer knows which of its weights were also inputs.
+        for (name, weight, _) in model.graph().weights() {
+            let is_other = inputs.tensors.get(name).is_some_and(|given| given != weight);
+            ensure!(!is_other, "`{name}` is a weight and no input, so its value cannot be given");
+        }
         Ok(model)
     }
 
@@ -139,7 +175,7 @@ impl Job {
 
 /// A text that was cut short may well parse.
 fn ensure_has_output(model: &Model, path: &Path) -> Result<()> {
-    ensure!(model.graph().outputs().len() > 0, "{}: the model has no output", path.display());
+    ensure!(!model.output_names().is_empty(), "{}: the model has no output", path.display());
     Ok(())
 }
 

@@ -5,7 +5,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use gradfuse_ir::invalid;
 use strum::VariantNames;
 
-use super::arguments::{Source, assignment, ensure_distinct};
+use super::arguments::Source;
 use super::progress::with_spinner;
 use crate::ensure_fit_for_program;
 use crate::{Result, Stage, Target};
@@ -17,9 +17,6 @@ pub struct Compile {
     /// cpu, x86-64-v3, x86-64-v4 or sm_NN [default: cpu, or sm_80 for ptx]
     #[arg(long)]
     target: Option<Target>,
-    /// Fixes the length of an open dim
-    #[arg(long = "dim", value_name = "NAME=LENGTH", value_parser = assignment::<i64>)]
-    dims: Vec<(String, i64)>,
     /// Prints this stage in place of saving a program
     #[arg(long, value_name = "STAGE", ignore_case = true, value_parser = stage())]
     emit: Option<Stage>,
@@ -34,15 +31,10 @@ fn stage() -> impl TypedValueParser<Value = Stage> {
 
 impl Compile {
     pub fn execute(self) -> Result<String> {
-        ensure_distinct("--dim", &self.dims)?;
-        let mut model = match self.emit {
+        let model = match self.emit {
             Some(_) => self.source.load()?,
             None => self.source.load_to_run()?,
         };
-        if !self.dims.is_empty() {
-            let lengths = self.dims.into_iter().map(|(name, length)| (name.into(), length));
-            model = model.with_dims(&lengths.collect())?;
-        }
         with_spinner(|report| match (self.emit, self.output) {
             (Some(stage), None) => model.emit(stage, self.target),
             (Some(stage), Some(path)) => {

@@ -1,5 +1,8 @@
 //! Tests that drive the binary as a user would, each in a folder of its own.
 
+#[allow(dead_code, reason = "the reader's own tests use the rest")]
+#[path = "../../../onnx/tests/reader/attributes.rs"]
+mod attributes;
 mod cache;
 mod commands;
 mod failures;
@@ -10,6 +13,7 @@ mod limits;
 mod models;
 mod recognizers;
 mod train;
+mod variants;
 
 use std::collections::BTreeMap;
 use std::fs;

@@ -8,8 +8,11 @@ use crate::lengths::{Lengths, atom_count, when_large};
 const MAX_ATOMS: usize = 256;
 
 /// The finest step of a float that may meet an open dim. A number such as 0.1 is no multiple of
-/// it, and the rounding of its products cannot be told in advance.
+/// it, and its products are rounded.
 const FLOAT_STEPS: f64 = 4096.0;
+
+/// The greatest denominator that a factor such as 0.7 is taken to have been written with.
+const MAX_DENOMINATOR: i64 = 1000;
 
 /// An f32 holds every integer up to this one.
 const EXACT_IN_F32: i64 = 1 << 24;
@@ -126,6 +129,21 @@ impl Arithmetic<'_> {
         if let Some((a, b)) = left.fixed().zip(right.fixed()) {
             return Some(Element::Fixed(op.evaluate(a, b, dtype)));
         }
+        match (op, left, right) {
+            (BinaryOp::Pow, base, Element::Fixed(exponent)) => {
+                let count = (0..=4).find(|&count| f64::from(count) == exponent.as_f64())?;
+                let one = Element::Fixed(Scalar::Int(1).cast(dtype));
+                return (0..count)
+                    .try_fold(one, |it, _| self.binary(BinaryOp::Mul, &it, base, dtype));
+            }
+            (BinaryOp::Mul, factor @ Element::Fixed(value), length)
+            | (BinaryOp::Mul, length, factor @ Element::Fixed(value))
+                if factor.ratio().is_none() =>
+            {
+                return self.scaled(&length.dim()?, value.as_f64(), dtype);
+            }
+            _ => {}
+        }
         let ((a, a_under), (b, b_under)) = (left.ratio()?, right.ratio()?);
         // A rounded quotient still falls between the right integers, but its multiples may not.
         let is_shift = matches!(op, BinaryOp::Add | BinaryOp::Sub | BinaryOp::Max | BinaryOp::Min)
@@ -157,6 +175,25 @@ impl Arithmetic<'_> {
             BinaryOp::Pow => return None,
         };
         self.number(numerator, denominator, dtype)
+    }
+
+    /// `length * factor`, where `factor` is the nearest float to a fraction such as 7 / 10. Like a
+    /// rounded quotient, it falls between the same integers as the fraction's multiple does.
+    fn scaled(&mut self, length: &Dim, factor: f64, dtype: DType) -> Option<Element> {
+        let (over, under) = (1..=MAX_DENOMINATOR).find_map(|under| {
+            let (over, under) = ((factor * under as f64).round(), under as f64);
+            let is_nearest = Scalar::Float(over / under).cast(dtype).as_f64() == factor;
+            (is_nearest && over.abs() <= EXACT_IN_F32 as f64).then_some((over, under))
+        })?;
+        let numerator = length * over as i64;
+        // Two roundings must stay below 1 / under, the least gap between a multiple and an integer.
+        self.assume(-self.magnitude(&numerator) + EXACT_IN_F32 / 4)?;
+        // A whole multiple is met only if the factor is off by less than rounding always mends.
+        let digits = if dtype == DType::F64 { f64::MANTISSA_DIGITS } else { f32::MANTISSA_DIGITS };
+        if (factor.mul_add(under, -over) / over).abs() >= 0.5f64.powi(digits as i32 + 1) {
+            self.assume(numerator.modulo(under as i64) - 1)?;
+        }
+        self.number(numerator, (under as i64).into(), dtype)
     }
 
     /// The remainder with the sign of the divisor.
@@ -192,8 +229,9 @@ impl Arithmetic<'_> {
     }
 
     fn with_positive_divisor(&mut self, a: Dim, b: Dim) -> Option<(Dim, Dim)> {
-        let sign = when_large(&b).map(i64::signum).filter(|&sign| sign != 0)?;
-        self.assume(&b * sign - 1);
+        let likely = when_large(&b).map(i64::signum).filter(|&sign| sign != 0)?;
+        let sign =
+            [likely, -likely].into_iter().find(|&sign| self.assume(&b * sign - 1).is_some())?;
         Some((a * sign, b * sign))
     }
 
@@ -202,19 +240,24 @@ impl Arithmetic<'_> {
         if let Some(quotient) = a.exact_div(b) {
             return quotient;
         }
-        // Only tiny inputs make such a dividend negative, and a plain quotient is worth that loss.
-        if when_large(a).is_some_and(|value| value > 0) && !a.is_nonnegative() {
-            self.assume(a.clone());
+        // Only tiny inputs make such a dividend negative, and a plain quotient is worth a variant.
+        let is_likely_positive = when_large(a).is_some_and(|value| value > 0);
+        if is_likely_positive && !a.is_nonnegative() && self.assume(a.clone()).is_some() {
             return a.floor_div(b);
         }
         let part = |x: Dim| self.lengths.greatest(&x, &0.into()).floor_div(b);
         part(a.clone()) - part(-a.clone())
     }
 
-    fn assume(&mut self, nonnegative: Dim) {
+    /// `None` if it is known to be false.
+    fn assume(&mut self, nonnegative: Dim) -> Option<()> {
+        if nonnegative.range().1 < 0 || self.lengths.refuted.borrow().contains(&nonnegative) {
+            return None;
+        }
         if !self.lengths.is_nonnegative(&nonnegative) && !self.assumptions.contains(&nonnegative) {
             self.assumptions.push(nonnegative);
         }
+        Some(())
     }
 
     fn number(&mut self, numerator: Dim, denominator: Dim, dtype: DType) -> Option<Element> {
@@ -235,8 +278,8 @@ impl Arithmetic<'_> {
         }
         // Past these a run would round or wrap.
         match dtype {
-            DType::F32 => self.assume(-self.magnitude(&numerator) + EXACT_IN_F32),
-            DType::I32 => self.assume(-self.magnitude(&numerator) + i32::MAX),
+            DType::F32 => self.assume(-self.magnitude(&numerator) + EXACT_IN_F32)?,
+            DType::I32 => self.assume(-self.magnitude(&numerator) + i32::MAX)?,
             _ => {}
         }
         Some(Element::Open(numerator, denominator))

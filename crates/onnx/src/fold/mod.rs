@@ -6,11 +6,13 @@
 mod array;
 mod element;
 
-use std::cell::RefCell;
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::cell::{Cell, RefCell};
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
-use gradfuse_ir::{DType, Dim, Op, Result, Tensor, Tensors, Tracer, Type, Value, ensure, invalid};
+use gradfuse_ir::{
+    DType, Dim, Given, Op, Readable, Result, Tensor, Tensors, Tracer, Type, Value, ensure, invalid,
+};
 use itertools::Itertools;
 
 pub(crate) use array::Array;
@@ -36,26 +38,89 @@ impl Reach {
 
 pub(crate) struct Folder<'m> {
     pub lengths: Lengths,
-    values: &'m Tensors,
-    fixed_inputs: RefCell<BTreeSet<String>>,
-    /// One whose value was needed and not given.
-    pub missed_input: RefCell<Option<String>>,
+    run: &'m Given<'m>,
+    fixed_inputs: RefCell<Tensors>,
+    /// Whether the value of an input was needed and not given.
+    pub lacks_value: Cell<bool>,
+    memo: Memo,
+}
+
+#[derive(Default)]
+struct Memo {
     known: RefCell<HashMap<Value, Rc<Array>>>,
     unknown: RefCell<HashSet<(Value, Reach)>>,
 }
 
+/// Gives the value of an open dim.
+type Length<'l> = &'l dyn Fn(&Dim) -> Result<i64>;
+
+/// One walk from a value back to what it is made of.
+struct Walk<'w, 'm> {
+    folder: &'w Folder<'m>,
+    memo: &'w Memo,
+    /// Without it, dims stay open.
+    length: Option<Length<'w>>,
+}
+
 impl<'m> Folder<'m> {
-    pub fn new(values: &'m Tensors) -> Self {
-        let (lengths, fixed_inputs, missed_input, known, unknown) = Default::default();
-        Self { lengths, values, fixed_inputs, missed_input, known, unknown }
+    pub fn new(run: &'m Given<'m>) -> Self {
+        let (lengths, fixed_inputs, lacks_value, memo) = Default::default();
+        Self { lengths, run, fixed_inputs, lacks_value, memo }
     }
 
-    pub fn into_fixed_inputs(self) -> BTreeSet<String> {
+    pub fn into_fixed_inputs(self) -> Tensors {
         self.fixed_inputs.into_inner()
     }
 
-    /// The elements of `root`, or `None` if only a run can tell them.
+    /// The elements of `root`, or `None` if no expression over open dims gives them.
     pub fn fold(&self, root: Tracer, reach: Reach) -> Result<Option<Rc<Array>>> {
+        Walk { folder: self, memo: &self.memo, length: None }.fold(root, reach)
+    }
+
+    /// The elements of `root` as a run with these lengths would compute them, rounding and all.
+    pub fn evaluate(&self, root: Tracer, length: Length) -> Result<Option<Rc<Array>>> {
+        Walk { folder: self, memo: &Memo::default(), length: Some(length) }
+            .fold(root, Reach::Inputs)
+    }
+
+    /// Forgets what rests on `dim` not being negative, and never assumes that again.
+    pub fn refute(&self, dim: &Dim) {
+        self.lengths.refuted.borrow_mut().insert(dim.clone());
+        self.memo.known.borrow_mut().retain(|_, array| !array.assumptions.contains(dim));
+    }
+
+    fn fix_input<'b>(&self, name: &str, ty: &Type) -> Result<Step<'b>> {
+        let &given = self.run.get(name).ok_or_else(|| {
+            self.lacks_value.set(true);
+            invalid!(
+                "the value of input `{name}` is needed to compile, and none was given; \
+                 `grad` and `compile` take it as --const {name}=FILE.npy or --const {name}=NUMBER"
+            )
+        })?;
+        if given.dtype_and_shape().1.iter().product::<usize>() > Reach::Inputs.limit() {
+            return Ok(Step::Unknown);
+        }
+        let tensor = fitting_value(name, ty, given)?;
+        let array = Array::of(&tensor);
+        self.fixed_inputs.borrow_mut().insert(name.into(), tensor);
+        Ok(Step::Done(array.into()))
+    }
+}
+
+/// A copy of the value for an input of type `ty`, since a graph outlives a caller's arrays.
+pub(crate) fn fitting_value(name: &str, ty: &Type, given: &dyn Readable) -> Result<Tensor> {
+    let tensor = given.read()?;
+    let fits = |(dim, &length): (&Dim, &usize)| {
+        dim.as_constant().is_none_or(|fixed| fixed == length as i64)
+    };
+    let alike = (tensor.dtype(), tensor.shape().len()) == (ty.dtype, ty.rank())
+        && ty.shape.iter().zip_eq(tensor.shape()).all(fits);
+    ensure!(alike, "input `{name}`: expected {ty}, got {}", tensor.ty());
+    Tensor::from_bytes(tensor.dtype(), tensor.shape(), tensor.bytes().to_vec())
+}
+
+impl Walk<'_, '_> {
+    fn fold(&self, root: Tracer, reach: Reach) -> Result<Option<Rc<Array>>> {
         // Each value here waits for the one after it. A chain may be too long for recursion.
         let mut waiting = vec![root];
         while let Some(&value) = waiting.last() {
@@ -64,10 +129,15 @@ impl<'m> Folder<'m> {
                 continue;
             }
             match self.step(value, reach)? {
-                Step::Done(array) => drop(self.known.borrow_mut().insert(value.value(), array)),
+                Step::Done(array) => {
+                    drop(self.memo.known.borrow_mut().insert(value.value(), array))
+                }
                 Step::Needs(operand) => waiting.push(operand),
                 Step::Unknown => {
-                    self.unknown.borrow_mut().extend(waiting.iter().map(|x| (x.value(), reach)));
+                    self.memo
+                        .unknown
+                        .borrow_mut()
+                        .extend(waiting.iter().map(|x| (x.value(), reach)));
                     return Ok(None);
                 }
             }
@@ -76,18 +146,21 @@ impl<'m> Folder<'m> {
     }
 
     fn known(&self, value: Tracer) -> Option<Rc<Array>> {
-        self.known.borrow().get(&value.value()).cloned()
+        self.memo.known.borrow().get(&value.value()).cloned()
     }
 
     fn step<'b>(&self, value: Tracer<'b>, reach: Reach) -> Result<Step<'b>> {
-        let (ty, op) = (value.ty(), value.op());
+        let (ty, mut op) = (value.ty(), value.op());
+        if let (Op::Dim(dim, dtype), Some(length)) = (&op, self.length) {
+            op = Op::Dim(length(dim)?.into(), *dtype);
+        }
         if let (Op::Input { name, .. }, Reach::Inputs) = (&op, reach) {
-            return self.fix_input(name, &ty);
+            return self.folder.fix_input(name, &ty);
         }
         let is_out_of_reach = match op {
             Op::Input { .. } => true,
             Op::Constant { name: Some(_), .. } => reach < Reach::Weights,
-            _ => self.unknown.borrow().contains(&(value.value(), reach)),
+            _ => self.memo.unknown.borrow().contains(&(value.value(), reach)),
         };
         let shape = small_shape(&ty, reach);
         // Open integers, such as a batch of lengths, get a fixed shape once their input is fixed.
@@ -113,27 +186,8 @@ impl<'m> Folder<'m> {
             return Ok(self.known(expanded).map_or(Step::Needs(expanded), Step::Done));
         }
         let operands = operands.iter().map(|operand| &**operand).collect_vec();
-        let array = Array::computed(&op, &operands, (ty.dtype, shape), &self.lengths);
+        let array = Array::computed(&op, &operands, (ty.dtype, shape), &self.folder.lengths);
         Ok(array.map_or(Step::Unknown, |array| Step::Done(array.into())))
-    }
-
-    fn fix_input<'b>(&self, name: &str, ty: &Type) -> Result<Step<'b>> {
-        let tensor = self.values.get(name).ok_or_else(|| {
-            self.missed_input.replace(Some(name.into()));
-            invalid!(
-                "the value of input `{name}` is needed to compile, and none was given; \
-                 `grad` and `compile` take it as --const {name}=FILE.npy"
-            )
-        })?;
-        let fits = |(dim, &length): (&Dim, &usize)| {
-            dim.as_constant().is_none_or(|fixed| fixed == length as i64)
-        };
-        let alike = (tensor.dtype(), tensor.shape().len()) == (ty.dtype, ty.rank())
-            && ty.shape.iter().zip_eq(tensor.shape()).all(fits);
-        ensure!(alike, "input `{name}`: expected {ty}, got {}", tensor.ty());
-        let array = of_tensor(tensor, Reach::Inputs);
-        self.fixed_inputs.borrow_mut().extend(array.is_some().then(|| name.to_owned()));
-        Ok(array.map_or(Step::Unknown, Step::Done))
     }
 }
 

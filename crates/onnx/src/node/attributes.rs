@@ -1,10 +1,11 @@
 //! The attributes of a node, each read as the type that its op expects.
 
-use gradfuse_ir::{Attribute, Result, Tensor, Tracer, ensure, invalid, resolve_axis};
+use gradfuse_ir::{Attribute, Result, Tensor, ensure, invalid, resolve_axis};
 use prost::Message;
 
 use super::Node;
 use crate::proto::{AttributeProto, AttributeType, GraphProto};
+use crate::scope::Output;
 
 pub(crate) type Setting = (&'static str, Attribute);
 
@@ -57,7 +58,7 @@ impl<'a, 'b> Node<'a, 'b> {
     }
 
     /// Adds the nodes of the subgraph in this attribute, and gives its outputs.
-    pub fn branch(&self, name: &'static str) -> Result<Vec<Tracer<'b>>> {
+    pub fn branch(&self, name: &'static str) -> Result<Vec<Output<'b>>> {
         let attribute = self.attribute(name, AttributeType::Graph)?;
         let attribute = attribute.ok_or_else(|| invalid!("the attribute `{name}` is missing"))?;
         self.scope.branch(self.proto, &attribute.graph()?).map_err(|error| error.context(name))

@@ -30,30 +30,44 @@ impl<'b> Node<'_, 'b> {
     /// The elements of an input that must be known before the run.
     pub fn folded(&self, position: usize) -> Result<Rc<Array>> {
         let name = required(self.input_name(position), position)?;
-        self.demanded(self.scope.fold(name, Reach::Inputs)?, &format!("`{name}`"))
+        let array = self.guarded(|| self.scope.fold(name, Reach::Inputs))?;
+        array.map_or_else(|| self.evaluated(self.input(position)?, &format!("`{name}`")), Ok)
     }
 
     /// Like [`Self::folded`], for one integer that the reader has computed.
     pub fn folded_dim(&self, value: Tracer<'b>, what: &str) -> Result<Dim> {
         self.builder().status()?;
-        let array = self.demanded(self.scope.context.folder.fold(value, Reach::Inputs)?, what)?;
+        let array = self.guarded(|| self.scope.context.folder.fold(value, Reach::Inputs))?;
+        let array = array.map_or_else(|| self.evaluated(value, what), Ok)?;
         let dim = array.elements.iter().exactly_one().ok().and_then(Element::dim);
         dim.ok_or_else(|| invalid!("{what} must be one integer, got {}", value.ty()))
     }
 
-    fn demanded(&self, array: Option<Rc<Array>>, what: &str) -> Result<Rc<Array>> {
-        let array = array.ok_or_else(|| {
+    /// Folds again and again, until the guard has all that the result assumes.
+    fn guarded(&self, fold: impl Fn() -> Result<Option<Rc<Array>>>) -> Result<Option<Rc<Array>>> {
+        let asker = self.asker();
+        'folding: while let Some(array) = fold()? {
+            for dim in &array.assumptions {
+                if !asker.is_nonnegative(dim, true)? {
+                    self.scope.context.folder.refute(dim);
+                    continue 'folding;
+                }
+            }
+            return Ok(Some(array));
+        }
+        Ok(None)
+    }
+
+    /// The elements for one run's sizes, of a value that no expression over open dims gives.
+    fn evaluated(&self, value: Tracer<'b>, what: &str) -> Result<Rc<Array>> {
+        let length = |dim: &Dim| self.asker().value(dim, None, what);
+        self.scope.context.folder.evaluate(value, &length)?.ok_or_else(|| {
             Error::Unsupported(format!(
-                "{what} is needed to compile, but it is not exact arithmetic on shapes and on \
-                 tensors of at most {} elements",
+                "{what} is needed to compile, but it is not arithmetic on shapes and on tensors \
+                 of at most {} elements",
                 Reach::Inputs.limit()
             ))
-        })?;
-        for dim in &array.assumptions {
-            let reason = format!("{what} is worked out for sizes where {dim} is not negative");
-            self.builder().require(dim, &dim.greatest(0), format!("{}: {reason}", self.place()))?;
-        }
-        Ok(array)
+        })
     }
 
     /// A list of integers that may depend on open dims, such as the lengths of a split.
@@ -81,7 +95,7 @@ impl<'b> Node<'_, 'b> {
         self.has_input(position).then(|| self.dims(position)).transpose()
     }
 
-    /// Integers that cannot depend on open dims, such as axes or steps.
+    /// Like [`Self::numbers`], for axes or steps.
     pub fn list(&self, position: usize) -> Result<Vec<i64>> {
         self.dims(position)?;
         Ok(self.numbers(position)?.into_iter().map(Scalar::as_i64).collect())
@@ -91,11 +105,15 @@ impl<'b> Node<'_, 'b> {
         self.has_input(position).then(|| self.list(position)).transpose()
     }
 
-    /// The elements of an input, which cannot depend on open dims.
+    /// The elements of an input as plain numbers. If they depend on open dims, each size takes a
+    /// variant.
     pub fn numbers(&self, position: usize) -> Result<Vec<Scalar>> {
-        let fixed: Option<_> = self.folded(position)?.elements.iter().map(Element::fixed).collect();
-        let name = &self.proto.input[position];
-        fixed.ok_or_else(|| Error::Unsupported(format!("`{name}` cannot depend on open dims")))
+        let fixed = |array: Rc<Array>| array.elements.iter().map(Element::fixed).collect();
+        if let Some(numbers) = fixed(self.folded(position)?) {
+            return Ok(numbers);
+        }
+        let what = format!("`{}`", self.proto.input[position]);
+        Ok(fixed(self.evaluated(self.input(position)?, &what)?).expect("it has no open dims"))
     }
 
     /// Like [`Self::numbers`], for an input with one element.

@@ -10,10 +10,11 @@ use gradfuse_ir::{Attribute, Builder, Error, Result, Tracer, ensure, invalid};
 
 pub(crate) use attributes::{Kind, Setting};
 
+use crate::decisions::Asker;
 use crate::lengths::Lengths;
-use crate::ops::{self, Reader};
+use crate::ops;
 use crate::proto::NodeProto;
-use crate::scope::Scope;
+use crate::scope::{Output, Scope};
 
 impl NodeProto {
     pub(crate) fn is_constant(&self) -> bool {
@@ -48,11 +49,11 @@ pub(crate) struct Node<'a, 'b> {
 
 impl<'a, 'b> Node<'a, 'b> {
     /// Adds the node to the graph, and gives its results.
-    pub fn read(
+    pub fn read<T>(
         proto: &'a NodeProto,
         scope: &'a Scope<'a, 'b>,
-        reader: Reader,
-    ) -> Result<Vec<Tracer<'b>>> {
+        reader: impl FnOnce(&Self) -> Result<T>,
+    ) -> Result<T> {
         let node = Self { proto, scope, inputs_read: 0.into(), attributes_read: vec![].into() };
         let results = reader(&node);
         // The builder's error came first, and the reader's may only follow from it.
@@ -60,7 +61,9 @@ impl<'a, 'b> Node<'a, 'b> {
         let (read, given) = (node.inputs_read.get(), proto.input.len());
         ensure!(given <= read, "expected at most {read} inputs, got {given}");
         let read = node.attributes_read.into_inner();
-        match proto.attribute.iter().map(|each| &*each.name).find(|name| !read.contains(name)) {
+        // The standard keeps names that begin with two underscores for tools' own notes.
+        let mut names = proto.attribute.iter().map(|each| &*each.name);
+        match names.find(|name| !read.contains(name) && !name.starts_with("__")) {
             Some(name) => Err(Error::Unsupported(format!("the attribute `{name}` is unknown"))),
             None => Ok(results),
         }
@@ -72,6 +75,10 @@ impl<'a, 'b> Node<'a, 'b> {
 
     pub fn lengths(&self) -> &'a Lengths {
         &self.scope.context.folder.lengths
+    }
+
+    pub fn asker(&self) -> Asker<'a> {
+        self.scope.asker(self.proto)
     }
 
     /// Names this node in the messages of a run.
@@ -104,6 +111,11 @@ impl<'a, 'b> Node<'a, 'b> {
         self.scope.sequence(required(self.input_name(position), position)?)
     }
 
+    /// An input that may be a tensor or a sequence.
+    pub fn any_input(&self, position: usize) -> Result<Output<'b>> {
+        self.scope.output(required(self.input_name(position), position)?)
+    }
+
     pub fn has_input(&self, position: usize) -> bool {
         self.input_name(position).is_some()
     }
@@ -121,7 +133,7 @@ impl<'a, 'b> Node<'a, 'b> {
 
     fn input_name(&self, position: usize) -> Option<&'a str> {
         self.inputs_read.set(self.inputs_read.get().max(position + 1));
-        self.proto.input.get(position).map(String::as_str).filter(|name| !name.is_empty())
+        self.proto.input.get(position).map(String::as_str).filter(|it| !self.scope.is_absent(it))
     }
 }
 

@@ -1,9 +1,9 @@
 //! Activation functions.
 
-use gradfuse_ir::{Tracer, invalid};
+use gradfuse_ir::{DType, Tracer, invalid};
 
 use super::{Entry, Results, composite, op, unary};
-use crate::lengths::aligned;
+use crate::broadcast::aligned;
 use crate::node::Node;
 
 pub(super) const OPS: &[Entry] = &[
@@ -21,7 +21,7 @@ pub(super) const OPS: &[Entry] = &[
         Ok(vec![x * composite("softplus", &[x])?.tanh()])
     }),
     op("PRelu", 7, |node| {
-        let [x, slope] = aligned([node.input(0)?, node.input(1)?])?;
+        let [x, slope] = aligned(node, [node.input(0)?, node.input(1)?])?;
         Ok(vec![x.where_true(x.gt(0.0), x * slope)])
     }),
     op("Relu", 6, |node| node.composite("relu", 1, &[])),
@@ -29,10 +29,7 @@ pub(super) const OPS: &[Entry] = &[
         let gamma = node.float("gamma", 1.050_701)?;
         with_alpha(node, 1.673_263_2, |x, alpha| elu(x, alpha, 1.0) * gamma)
     }),
-    op("Shrink", 9, |node| {
-        let (bias, bound) = (node.float("bias", 0.0)?, node.float("lambd", 0.5)?);
-        unary(node, |x| (x + bias).where_true(x.lt(-bound), (x - bias).where_true(x.gt(bound), 0)))
-    }),
+    op("Shrink", 9, shrink),
     op("Sigmoid", 6, |node| unary(node, Tracer::sigmoid)),
     op("Softplus", 1, |node| node.composite("softplus", 1, &[])),
     op("Softsign", 1, |node| unary(node, |x| x / (x.abs() + 1.0))),
@@ -56,6 +53,15 @@ fn elu(x: Tracer, alpha: f64, rate: f64) -> Tracer {
 
 fn hard_sigmoid(x: Tracer, alpha: f64, beta: f64) -> Tracer {
     (x * alpha + beta).max(0.0).min(1.0)
+}
+
+/// Its attributes are floats even for integers, whose results are truncated.
+fn shrink<'b>(node: &Node<'_, 'b>) -> Results<'b> {
+    let (given, bias, bound) =
+        (node.input(0)?, node.float("bias", 0.0)?, node.float("lambd", 0.5)?);
+    let x = if given.dtype().is_integer() { given.cast(DType::F64) } else { given };
+    let y = (x + bias).where_true(x.lt(-bound), (x - bias).where_true(x.gt(bound), 0));
+    Ok(vec![y.cast(given.dtype())])
 }
 
 fn gelu<'b>(node: &Node<'_, 'b>) -> Results<'b> {

@@ -4,7 +4,7 @@ use gradfuse_ir::{DType, Dim, ReduceOp, Result, Tracer, Window, ensure, invalid}
 
 use super::indexing::picked;
 use super::{Entry, Results, composite, op, positions};
-use crate::lengths::aligned;
+use crate::broadcast::aligned;
 use crate::node::Node;
 use crate::proto::DataType;
 
@@ -59,7 +59,7 @@ fn attention<'b>(node: &Node<'_, 'b>) -> Results<'b> {
     let (biased, shares) = match bias(node, capped)? {
         None => (capped, composite("softmax", &[capped])?),
         Some(bias) => {
-            let [scores, bias] = aligned([capped, bias])?;
+            let [scores, bias] = aligned(node, [capped, bias])?;
             // A query that may see no key gives zeros.
             let is_blind = bias.reduce(ReduceOp::Max, &[KEYS]).eq(f64::NEG_INFINITY);
             let shares = composite("softmax", &[scores + bias.unless(is_blind, 0.0)])?;
@@ -115,7 +115,7 @@ fn bias<'b>(node: &Node<'_, 'b>, scores: Tracer<'b>) -> Result<Option<Tracer<'b>
         terms.extend(most.filter(|&most| most >= 0).map(|most| unless_seen(distance.le(most))));
     }
     let add = |sum: Option<Tracer<'b>>, term| {
-        sum.map_or(Ok(term), |sum| aligned([sum, term]).map(|[a, b]| a + b)).map(Some)
+        sum.map_or(Ok(term), |sum| aligned(node, [sum, term]).map(|[a, b]| a + b)).map(Some)
     };
     terms.into_iter().try_fold(None, add)
 }
@@ -139,7 +139,7 @@ fn rotate<'b>(node: &Node<'_, 'b>) -> Results<'b> {
         ensure!(rows.rank() == 3, "expected a row of angles for each token, got {}", rows.ty());
         Ok(rows.unsqueeze(&[1]))
     };
-    let [a, b, cos, sin] = aligned([half(0.into()), half(second), table(1)?, table(2)?])?;
+    let [a, b, cos, sin] = aligned(node, [half(0.into()), half(second), table(1)?, table(2)?])?;
     let turned = [a * cos - b * sin, a * sin + b * cos].map(|part| part.unsqueeze(&[pair_axis]));
     builder.status()?;
     let mut shape = a.shape();

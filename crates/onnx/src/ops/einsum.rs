@@ -4,7 +4,8 @@ use gradfuse_ir::{Contraction, Dim, Error, Result, Tracer, ensure, invalid};
 use itertools::{Itertools, chain};
 
 use super::{Entry, Results, op};
-use crate::lengths::{plainest, renamed};
+use crate::broadcast::unify;
+use crate::lengths::renamed;
 use crate::node::Node;
 
 pub(super) const OPS: &[Entry] = &[op("Einsum", 12, einsum)];
@@ -13,8 +14,8 @@ const ELLIPSIS: &str = "...";
 
 fn einsum<'b>(node: &Node<'_, 'b>) -> Results<'b> {
     let (equation, operands) = (node.text("equation", "")?.replace(' ', ""), node.all_inputs()?);
-    let evaluated =
-        parse(&equation, &operands).and_then(|(terms, wanted)| evaluate(terms, &wanted));
+    let evaluated = parse(&equation, &operands)
+        .and_then(|(terms, wanted)| evaluate(aligned(node, terms)?, &wanted));
     Ok(vec![evaluated.map_err(|error| error.context(format!("the equation `{equation}`")))?])
 }
 
@@ -58,23 +59,34 @@ fn parse<'b>(equation: &str, operands: &[Tracer<'b>]) -> Result<(Vec<Term<'b>>, 
     Ok((terms, spelt(output.unwrap_or(&implied), most)?))
 }
 
+/// Gives each letter one length, or 1.
+fn aligned<'b>(node: &Node<'_, 'b>, mut terms: Vec<Term<'b>>) -> Result<Vec<Term<'b>>> {
+    let types = terms.iter().map(|term| term.value.ty()).collect_vec();
+    let reason = || format!("the shapes of {} must match", types.iter().join(" and "));
+    let mut shapes = types.iter().map(|ty| ty.shape.clone()).collect_vec();
+    for letter in terms.iter().flat_map(|term| &term.letters).unique() {
+        let axes =
+            terms.iter().zip(&mut shapes).flat_map(|(it, shape)| it.letters.iter().zip(shape));
+        let lengths = axes.filter_map(|(own, length)| (own == letter).then_some(length));
+        unify(&node.asker().because(reason), lengths.collect())?;
+    }
+    for (term, shape) in terms.iter_mut().zip(&shapes) {
+        term.value = renamed(term.value, shape, reason)?;
+    }
+    Ok(terms)
+}
+
 fn evaluate<'b>(terms: Vec<Term<'b>>, wanted: &[u8]) -> Result<Tracer<'b>> {
     let axes = terms.iter().flat_map(|term| term.letters.iter().copied().zip(term.value.shape()));
     let lengths = axes.into_group_map();
     let length = |letter: &u8| -> Result<Dim> {
         let own = lengths.get(letter);
         let own = own.ok_or_else(|| invalid!("no operand has `{}`", char::from(*letter)))?;
-        Ok(plainest(own.iter().filter(|length| !length.is(1))).cloned().unwrap_or(1.into()))
+        Ok(own.iter().find(|length| !length.is(1)).cloned().unwrap_or(1.into()))
     };
     // An axis of length 1 stretches, and so it can simply go.
-    let terms = terms.iter().map(|term| {
-        let ones = term.value.shape().iter().positions(|length| length.is(1)).collect_vec();
-        let Term { value, letters } = term.without(&ones);
-        let shape: Vec<_> = letters.iter().map(length).try_collect()?;
-        let reason = || format!("{} must match the other operands", term.value.ty());
-        Ok(Term { value: renamed(value, &shape, reason)?, letters })
-    });
-    let terms: Vec<_> = terms.collect::<Result<_>>()?;
+    let ones = |term: &Term| term.value.shape().iter().positions(|it| it.is(1)).collect_vec();
+    let terms = terms.iter().map(|term| term.without(&ones(term))).collect_vec();
     let needed_after = |done: usize| {
         chain(wanted, terms[done..].iter().flat_map(|term| &term.letters)).copied().collect_vec()
     };

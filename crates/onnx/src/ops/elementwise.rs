@@ -1,14 +1,14 @@
 //! Arithmetic, functions, comparisons, logic and casts.
 
-use gradfuse_ir::{DType, Op, Result, Tracer};
+use gradfuse_ir::{DType, Result, Scalar, Tracer};
+use itertools::Itertools;
 
 use super::{Entry, Results, composite, op, unary};
-use crate::lengths::aligned;
+use crate::broadcast::aligned;
 use crate::node::Node;
 use crate::tensor::dtype;
 
 pub(super) const OPS: &[Entry] = &[
-    op("Identity", 1, |node| unary(node, |x| x)),
     op("Abs", 6, |node| unary(node, Tracer::abs)),
     op("Ceil", 6, |node| node.composite("ceil", 1, &[])),
     op("Cos", 7, |node| unary(node, Tracer::cos)),
@@ -56,23 +56,25 @@ pub(super) const OPS: &[Entry] = &[
     op("CastLike", 15, |node| cast(node, node.input(1)?.dtype())),
 ];
 
-/// Each multiplication rounds, so a much larger power would lose digits.
-const MAX_FACTORS: f64 = 16.0;
+/// Every float dtype's arithmetic holds the integers up to this one, and so their parity.
+const EXACT_EXPONENTS: f64 = (1 << 24) as f64;
 
 type Combine<'b> = fn(Tracer<'b>, Tracer<'b>) -> Tracer<'b>;
 
 fn binary<'b>(node: &Node<'_, 'b>, combine: Combine<'b>) -> Results<'b> {
-    let [a, b] = aligned([node.input(0)?, node.input(1)?])?;
+    let [a, b] = aligned(node, [node.input(0)?, node.input(1)?])?;
     Ok(vec![combine(a, b)])
 }
 
 fn variadic<'b>(node: &Node<'_, 'b>, combine: Combine<'b>) -> Result<Tracer<'b>> {
     let inputs = node.all_inputs()?;
-    inputs[1..].iter().try_fold(inputs[0], |a, &b| aligned([a, b]).map(|[a, b]| combine(a, b)))
+    inputs[1..]
+        .iter()
+        .try_fold(inputs[0], |a, &b| aligned(node, [a, b]).map(|[a, b]| combine(a, b)))
 }
 
 fn select<'b>(node: &Node<'_, 'b>) -> Results<'b> {
-    let [condition, a, b] = aligned([node.input(0)?, node.input(1)?, node.input(2)?])?;
+    let [condition, a, b] = aligned(node, [node.input(0)?, node.input(1)?, node.input(2)?])?;
     Ok(vec![a.where_true(condition, b)])
 }
 
@@ -94,40 +96,29 @@ fn expm1(x: Tracer) -> Tracer {
 }
 
 fn remainder<'b>(node: &Node<'_, 'b>) -> Results<'b> {
-    let [a, b] = aligned([node.input(0)?, node.input(1)?])?;
+    let [a, b] = aligned(node, [node.input(0)?, node.input(1)?])?;
     Ok(vec![if node.flag("fmod", false)? { a.fmod(b) } else { composite("mod", &[a, b])? }])
 }
 
+/// The exponent stays an operand even if it is known, since a weight may have a gradient.
 fn pow<'b>(node: &Node<'_, 'b>) -> Results<'b> {
-    let x = node.input(0)?;
-    if let Some(power) = small_power(node, x)? {
-        return Ok(vec![power]);
-    }
-    let [x, exponent] = aligned([x, node.input(1)?])?;
-    let is_mixed = x.dtype().is_integer() && exponent.dtype().is_float();
-    let common = if is_mixed { DType::F64 } else { x.dtype().arithmetic() };
-    Ok(vec![x.cast(common).pow(exponent.cast(common)).cast(x.dtype())])
-}
-
-/// Products and a root, if the exponent is one small multiple of 0.5 that is known by now.
-fn small_power<'b>(node: &Node<'_, 'b>, x: Tracer<'b>) -> Result<Option<Tracer<'b>>> {
-    let is_scalar_input = |y: Tracer| y.rank() == 0 && matches!(y.op(), Op::Input { .. });
-    let given = match node.known(1)? {
-        None if is_scalar_input(node.input(1)?) => node.folded(1).ok(),
-        known => known,
+    let [x, exponent] = aligned(node, [node.input(0)?, node.input(1)?])?;
+    let known = node.known(1)?.and_then(|it| it.elements.iter().exactly_one().ok()?.fixed());
+    let whole =
+        known.map(Scalar::as_f64).filter(|it| it.fract() == 0.0 && it.abs() <= EXACT_EXPONENTS);
+    let is_exact_in_own = match (x.dtype().is_float(), exponent.dtype().is_float()) {
+        (true, true) => exponent.dtype() != DType::F64 || whole.is_some(),
+        (true, false) => exponent.dtype().size() <= 2 || whole.is_some(),
+        (false, true) => whole.is_some_and(|it| it >= 0.0),
+        (false, false) => true,
     };
-    let Some(given) = given.filter(|given| given.elements.len() == 1) else { return Ok(None) };
-    let exponent = given.elements[0].fixed().map_or(f64::NAN, |value| value.as_f64());
-    let is_whole = exponent.fract() == 0.0;
-    let is_small = exponent.abs() <= MAX_FACTORS && (exponent * 2.0).fract() == 0.0;
-    if !(is_small && (x.dtype().is_float() || (is_whole && exponent >= 0.0))) {
-        return Ok(None);
-    }
-    let x = x.with_rank(given.shape.len());
-    let factors = std::iter::repeat_n(x, exponent.abs() as usize);
-    let power = factors.chain((!is_whole).then(|| x.sqrt())).reduce(|a, b| a * b);
-    let power = power.unwrap_or_else(|| node.builder().full(1.0, &x.ty()));
-    Ok(Some(if exponent < 0.0 { 1.0 / power } else { power }))
+    let common = if is_exact_in_own { x.dtype().arithmetic() } else { DType::F64 };
+    // The rewrites turn small powers into products where the exponent is a scalar.
+    let (x, exponent) = match exponent.ty().elements().is(1) {
+        true => (x.with_rank(exponent.rank()), exponent.reshape(&[])),
+        false => (x, exponent),
+    };
+    Ok(vec![x.cast(common).pow(exponent.cast(common)).cast(x.dtype())])
 }
 
 fn clip<'b>(node: &Node<'_, 'b>) -> Results<'b> {

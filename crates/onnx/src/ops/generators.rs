@@ -4,6 +4,7 @@ use gradfuse_ir::{DType, Dim, Result, Scalar, Tracer, Type, ensure};
 use itertools::Itertools;
 
 use super::{Entry, Results, op, unary};
+use crate::lengths::when_large;
 use crate::node::Node;
 
 pub(super) const OPS: &[Entry] = &[
@@ -50,15 +51,19 @@ fn range<'b>(node: &Node<'_, 'b>) -> Results<'b> {
         Ok(given.reshape(&[]).cast(dtype.arithmetic()))
     };
     let (start, limit, delta) = (scalar(0)?, scalar(1)?, scalar(2)?);
-    let step = node.number(2)?;
-    ensure!(step.is_true(), "the step is 0");
+    let is_zero = node.folded(2)?.elements[0].fixed().is_some_and(|step| !step.is_true());
+    ensure!(!is_zero, "the step is 0");
     let count: Dim = if dtype.is_float() {
         let steps = (limit - start).cast(DType::F64) / delta.cast(DType::F64);
         node.folded_dim((-(-steps).floor()).cast(DType::I64), "the length")?
     } else {
         let distance =
             node.folded_dim(limit, "the limit")? - node.folded_dim(start, "the start")?;
-        (distance * step.as_i64().signum()).ceil_div(step.as_i64().saturating_abs())
+        let step = node.folded_dim(delta, "the step")?;
+        let rises = node.asker().is_nonnegative(&step, when_large(&step) >= Some(0))?;
+        let (distance, stride) = if rises { (distance, step) } else { (-distance, -step) };
+        node.builder().require(&stride.least(1), &1.into(), "the step of a range must not be 0")?;
+        distance.ceil_div(stride)
     };
     let count = node.lengths().greatest(&count, &0.into());
     Ok(vec![(node.builder().iota(count, dtype.arithmetic()) * delta + start).cast(dtype)])

@@ -1,6 +1,6 @@
 //! Ops that read or write elements by their positions.
 
-use gradfuse_ir::{DType, Dim, Error, Result, Tracer, Window, ensure, invalid};
+use gradfuse_ir::{DType, Dim, Error, ReduceOp, Result, Tracer, Window, ensure, invalid};
 
 use super::{Entry, Results, along, op, positions};
 use crate::lengths::renamed;
@@ -94,10 +94,7 @@ fn gather_elements<'b>(node: &Node<'_, 'b>) -> Results<'b> {
 fn scatter_elements<'b>(node: &Node<'_, 'b>) -> Results<'b> {
     let (x, axis, indices) = elementwise(node)?;
     let updates = node.input(2)?.conform(&indices.shape(), "the updates must fit the indices")?;
-    scatter(node, x, updates, |terms| {
-        let sums = terms.scatter_add(indices, axis, &x.shape()[axis]);
-        sums.pad(corner(x, x, axis), 0)
-    })
+    Ok(vec![scatter(node, x, updates, indices, axis)?])
 }
 
 /// Data as `[batch.., slices, rest]`, with indices that pick among its slices.
@@ -149,33 +146,56 @@ fn scatter_slices<'b>(node: &Node<'_, 'b>) -> Results<'b> {
     let updates = node.input(2)?.conform(&shape, "the updates must fit the indices")?;
     node.builder().status()?;
     let updates = updates.reshape(&[indices.shape()[0].clone(), view.shape()[1].clone()]);
-    scatter(node, x, updates, |terms| {
-        terms.scatter_add(indices, 0, &view.shape()[0]).reshape(&x.shape())
-    })
+    Ok(vec![scatter(node, view, updates, indices, 0)?.reshape(&x.shape())])
 }
 
-/// `spread` sums values of the shape of `updates` into zeros of the shape of `x`.
+/// `indices` stretch to `updates`, which may be shorter than `x` along the other axes.
 fn scatter<'b>(
     node: &Node<'_, 'b>,
     x: Tracer<'b>,
     updates: Tracer<'b>,
-    spread: impl Fn(Tracer<'b>) -> Tracer<'b>,
-) -> Results<'b> {
+    indices: Tracer<'b>,
+    axis: usize,
+) -> Result<Tracer<'b>> {
     ensure!(x.dtype() == updates.dtype(), "{} cannot be updated with {}", x.ty(), updates.ty());
+    let (length, whole) = (&x.shape()[axis], corner(x, x, axis));
+    let spread = |op: ReduceOp, terms: Tracer<'b>| {
+        let identity = node.builder().scalar(op.identity(terms.dtype()), terms.dtype());
+        terms.scatter(op, indices, axis, length).pad(whole.clone(), identity)
+    };
     let wide = if x.dtype().is_float() { x.dtype().arithmetic() } else { DType::I64 };
-    let sums = spread(updates.cast(wide));
     let result = match &*node.text("reduction", "none")?.to_lowercase() {
-        "add" => x.cast(wide) + sums,
-        // ONNX leaves open which of several updates wins. Their mean is right where they agree.
+        // The last update wins, as in ONNX Runtime. It is only moved, and so keeps its bits.
         "none" => {
-            let hits = spread(node.builder().full(1, &updates.ty().with_dtype(wide)));
-            (sums / hits.max(1)).where_true(hits.gt(0), x.cast(wide))
+            let order = positions(indices, axis).broadcast(&indices.shape());
+            let last = order.scatter(ReduceOp::Max, indices, axis, length);
+            let last = last.broadcast(&updates.gather(last, axis).shape());
+            let moved = updates.gather(last, axis).pad(whole.clone(), 0);
+            moved.where_true(last.pad(whole, -1).ge(0), x)
+        }
+        "add" => x.cast(wide) + spread(ReduceOp::Sum, updates.cast(wide)),
+        "max" => x.cast(wide).max(spread(ReduceOp::Max, updates.cast(wide))),
+        "min" => x.cast(wide).min(spread(ReduceOp::Min, updates.cast(wide))),
+        "mul" if x.dtype().is_float() => {
+            let sums = |terms: Tracer<'b>| spread(ReduceOp::Sum, terms.cast(DType::F64));
+            x.cast(DType::F64) * product(updates.cast(DType::F64), sums)
         }
         other => {
-            return Err(Error::Unsupported(format!("the reduction {other:?} is not supported")));
+            let what = format!("the reduction {other:?} of {}", x.dtype());
+            return Err(Error::Unsupported(format!("{what} is not supported")));
         }
     };
-    Ok(vec![result.cast(x.dtype())])
+    Ok(result.cast(x.dtype()))
+}
+
+/// The products of the groups that `sums` adds up, through logarithms.
+fn product<'b>(factors: Tracer<'b>, sums: impl Fn(Tracer<'b>) -> Tracer<'b>) -> Tracer<'b> {
+    let is_zero = factors.eq(0.0);
+    let magnitude = sums(factors.unless(is_zero, 1.0).abs().log()).exp();
+    let sign = 1.0 - sums(factors.lt(0.0)).fmod(2.0) * 2.0;
+    // A lone zero stays a factor, so that it has a gradient.
+    let (zeros, lone) = (sums(is_zero), sums(factors.where_true(is_zero, 0.0)));
+    lone.unless(zeros.gt(1.0), 0.0).unless(zeros.eq(0.0), 1.0) * sign * magnitude
 }
 
 fn triangle<'b>(node: &Node<'_, 'b>) -> Results<'b> {

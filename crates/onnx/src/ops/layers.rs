@@ -39,7 +39,14 @@ fn axis(node: &Node) -> Result<Setting> {
 
 fn batch_norm<'b>(node: &Node<'_, 'b>, training: bool) -> Results<'b> {
     let momentum = ("momentum", node.float("momentum", 0.9)?.into());
-    node.composite("batch_norm", 5, &[("training", training.into()), momentum, epsilon(node)?])
+    let settings = [("training", training.into()), momentum, epsilon(node)?];
+    let mut operands: Vec<_> = (0..5).map(|it| node.optional_input(it)).collect::<Result<_>>()?;
+    // A vector is a batch of one channel.
+    let x = node.input(0)?;
+    operands[0] = Some(if x.rank() == 1 { x.unsqueeze(&[1]) } else { x });
+    let mut results = node.builder().composite("batch_norm", &operands, &settings)?;
+    results[0] = results[0].reshape(&x.shape());
+    Ok(results)
 }
 
 fn grouping(node: &Node) -> Result<[Setting; 2]> {
@@ -74,7 +81,17 @@ fn layer_norm<'b>(node: &Node<'_, 'b>) -> Results<'b> {
 
 fn rms_norm<'b>(node: &Node<'_, 'b>) -> Results<'b> {
     node.ignore("stash_type");
-    node.composite("rms_norm", 2, &[axis(node)?, epsilon(node)?])
+    // The result has the dtype of the scale.
+    let (x, scale) = (node.input(0)?, node.input(1)?);
+    let wide = match (x.dtype(), scale.dtype()) {
+        (own, other) if own == other => own,
+        (DType::F64, _) | (_, DType::F64) => DType::F64,
+        _ => DType::F32,
+    };
+    let operands = [x, scale].map(|it| Some(it.cast(wide)));
+    let results =
+        node.builder().composite("rms_norm", &operands, &[axis(node)?, epsilon(node)?])?;
+    Ok(vec![results[0].cast(scale.dtype())])
 }
 
 fn lp_norm<'b>(node: &Node<'_, 'b>) -> Results<'b> {

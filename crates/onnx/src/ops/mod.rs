@@ -25,6 +25,7 @@ use itertools::Itertools;
 
 use crate::node::Node;
 use crate::proto::OperatorSetIdProto;
+use crate::scope::Output;
 
 const TABLES: &[&[Entry]] = &[
     activations::OPS,
@@ -46,7 +47,13 @@ const TABLES: &[&[Entry]] = &[
 
 type Results<'b> = Result<Vec<Tracer<'b>>>;
 
-pub(crate) type Reader = for<'a, 'b> fn(&Node<'a, 'b>) -> Results<'b>;
+type Outputs<'b> = Result<Vec<Output<'b>>>;
+
+pub(crate) enum Reader {
+    Tensors(for<'a, 'b> fn(&Node<'a, 'b>) -> Results<'b>),
+    /// For an op that may give sequences.
+    Outputs(for<'a, 'b> fn(&Node<'a, 'b>) -> Outputs<'b>),
+}
 
 /// One op, from the opset `since` until that of its next entry.
 pub(crate) struct Entry {
@@ -54,12 +61,22 @@ pub(crate) struct Entry {
     name: &'static str,
     since: i64,
     pub read: Reader,
-    /// Whether the reader's results together make one output.
-    pub gives_sequence: bool,
 }
 
-const fn op(name: &'static str, since: i64, read: Reader) -> Entry {
-    Entry { domain: "", name, since, read, gives_sequence: false }
+const fn op(
+    name: &'static str,
+    since: i64,
+    read: for<'b> fn(&Node<'_, 'b>) -> Results<'b>,
+) -> Entry {
+    Entry { domain: "", name, since, read: Reader::Tensors(read) }
+}
+
+const fn sequence_op(
+    name: &'static str,
+    since: i64,
+    read: for<'b> fn(&Node<'_, 'b>) -> Outputs<'b>,
+) -> Entry {
+    Entry { domain: "", name, since, read: Reader::Outputs(read) }
 }
 
 /// The standard domain has two names.
@@ -67,10 +84,10 @@ pub(crate) fn canonical(domain: &str) -> &str {
     if domain == "ai.onnx" { "" } else { domain }
 }
 
-/// The version of `domain` among those that a model or a function imports.
+/// The highest version of `domain` among those that a model or a function imports.
 pub(crate) fn opset(domain: &str, opsets: &[OperatorSetIdProto]) -> Option<i64> {
-    let opset = opsets.iter().find(|opset| canonical(&opset.domain) == canonical(domain));
-    opset.map(|opset| opset.version)
+    let imports = opsets.iter().filter(|opset| canonical(&opset.domain) == canonical(domain));
+    imports.map(|opset| opset.version).max()
 }
 
 pub(crate) fn find(domain: &str, name: &str, opset: i64) -> Option<&'static Entry> {

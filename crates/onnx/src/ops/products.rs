@@ -4,11 +4,14 @@ use gradfuse_ir::{DType, Tracer, ensure};
 use itertools::Itertools;
 
 use super::{Entry, Results, composite, op};
-use crate::lengths::aligned;
+use crate::broadcast::{aligned, aligned_before};
 use crate::node::Node;
 
-pub(super) const OPS: &[Entry] =
-    &[op("Gemm", 7, gemm), op("MatMul", 1, |node| node.composite("matmul", 2, &[]))];
+pub(super) const OPS: &[Entry] = &[op("Gemm", 7, gemm), op("MatMul", 1, matmul)];
+
+fn matmul<'b>(node: &Node<'_, 'b>) -> Results<'b> {
+    Ok(vec![composite("matmul", &aligned_before(node, [node.input(0)?, node.input(1)?], 2)?)?])
+}
 
 fn gemm<'b>(node: &Node<'_, 'b>) -> Results<'b> {
     let (a, b) = (node.input(0)?, node.input(1)?);
@@ -20,7 +23,7 @@ fn gemm<'b>(node: &Node<'_, 'b>) -> Results<'b> {
     let Some(c) = node.optional_input(2)?.filter(|_| beta != 0.0) else {
         return Ok(vec![product]);
     };
-    let [product, c] = aligned([product, c])?;
+    let [product, c] = aligned(node, [product, c])?;
     let sum = product + scaled(c, beta);
     node.builder().status()?;
     ensure!(sum.ty() == product.ty(), "{} must stretch to {}", c.ty(), product.ty());

@@ -31,9 +31,11 @@ fn running_sum<'b>(node: &Node<'_, 'b>) -> Results<'b> {
     let order = chain((0..x.rank()).filter(|&other| other != axis), [axis]).collect_vec();
     let terms = x.cast(x.dtype().arithmetic()).transpose(&order);
     let (steps, batch) = (x.shape()[axis].clone(), &terms.shape()[..x.rank() - 1]);
+    // In f32 the error would grow with the length.
+    let total = if x.dtype().is_float() { DType::F64 } else { terms.dtype() };
     let operands = ScanOperands {
         counts: builder.dim(&steps, DType::I64).broadcast(batch),
-        carries: &[builder.scalar(0, terms.dtype()).broadcast(batch)],
+        carries: &[builder.scalar(0, total).broadcast(batch)],
         sequences: &[terms],
         captured: &[],
         reverse: node.flag("reverse", false)?,
@@ -41,8 +43,8 @@ fn running_sum<'b>(node: &Node<'_, 'b>) -> Results<'b> {
     };
     let is_exclusive = node.flag("exclusive", false)?;
     let sums = builder.scan(operands, |_, step| {
-        let sum = step[0] + step[1];
-        Ok(vec![sum, if is_exclusive { step[0] } else { sum }])
+        let sum = step[0] + step[1].cast(total);
+        Ok(vec![sum, if is_exclusive { step[0] } else { sum }.cast(step[1].dtype())])
     })?;
     let back = (0..x.rank()).sorted_by_key(|&at| order[at]).collect_vec();
     Ok(vec![sums[1].transpose(&back).cast(x.dtype())])
@@ -119,6 +121,9 @@ fn entry(x: Tracer, index: usize) -> Tracer {
 fn activations(node: &Node, cell: Cell, directions: usize) -> Result<Vec<Activation>> {
     let defaults = cell.default_activations().repeat(directions);
     let given = node.texts("activations")?;
+    // None of those below has a parameter.
+    node.ignore("activation_alpha");
+    node.ignore("activation_beta");
     let names = given.unwrap_or_else(|| defaults.iter().map(ToString::to_string).collect());
     ensure!(
         names.len() >= defaults.len(),
@@ -174,7 +179,13 @@ fn layer<'b>(node: &Node<'_, 'b>, cell: Cell) -> Results<'b> {
     let recurrent = shaped(node, 2, &dims(&[&directions, &(&gates * &hidden), &hidden]))?;
     let biases = shaped(node, 3, &dims(&[&directions, &(&gates * &hidden * 2)]))?;
     let counts = match node.optional_input(4)? {
-        Some(given) => given.conform(&dims(&[batch]), "each sample must have one length")?,
+        Some(given) => {
+            let counts = given.conform(&dims(&[batch]), "each sample must have one length")?;
+            let complaint = "the sequence length {value} is not between 0 and {limit}";
+            let is_valid = counts.ge(0) & counts.le(steps);
+            builder.check(is_valid, counts, &format!("{}: {complaint}", node.place()), steps);
+            counts
+        }
         None => builder.dim(steps, DType::I64).broadcast(&dims(&[batch])),
     };
     let starts = (5..5 + cell.states()).map(|position| match is_batch_first {

@@ -1,15 +1,16 @@
 //! Sequences whose number of tensors is known before the run, as PyTorch's splits give them.
 
-use gradfuse_ir::{Dim, Error, Result, ensure, invalid};
+use gradfuse_ir::{Dim, Error, Result, ensure};
 
 use super::slices::cut;
-use super::{Entry, Results, op};
+use super::{Entry, Results, op, sequence_op};
 use crate::lengths::when_large;
 use crate::node::Node;
+use crate::scope::Output;
 
 pub(super) const OPS: &[Entry] = &[
     op("SequenceAt", 11, element),
-    Entry { gives_sequence: true, ..op("SplitToSequence", 11, split) },
+    sequence_op("SplitToSequence", 11, |node| Ok(vec![Output::Sequence(split(node)?.into())])),
 ];
 
 /// Each part is a node, so a split along time would flood the graph.
@@ -40,13 +41,14 @@ fn split<'b>(node: &Node<'_, 'b>) -> Results<'b> {
 fn pieces(node: &Node, length: &Dim, size: &Dim) -> Result<Vec<Dim>> {
     ensure!(when_large(size).is_some_and(|size| size > 0), "a part cannot have the length {size}");
     let count = length.ceil_div(size);
-    let fixed = when_large(&count).ok_or_else(|| invalid!("{count} overflows"))?;
-    if fixed > MAX_PARTS || (size.as_constant().is_some() && count.as_constant().is_none()) {
-        let limit = format!("a fixed number of at most {MAX_PARTS} tensors");
-        return Err(Error::Unsupported(format!("a sequence must have {limit}, got {count}")));
+    // Parts of a fixed size have no likeliest count.
+    let usual = when_large(&count).filter(|_| size.as_constant().is_none());
+    let fixed = node.asker().value(&count, usual, "the number of parts")?;
+    if fixed > MAX_PARTS {
+        return Err(Error::Limit(format!(
+            "{fixed} tensors are past a sequence's limit of {MAX_PARTS}"
+        )));
     }
-    let reason = format!("{} was compiled for {fixed} parts", node.place());
-    node.builder().require(&count, &fixed.into(), reason)?;
     let piece = |at| if at + 1 < fixed { size.clone() } else { length - size * at };
     Ok((0..fixed).map(piece).collect())
 }

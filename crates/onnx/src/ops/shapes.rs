@@ -5,7 +5,7 @@ use gradfuse_ir::{Dim, Result, Tracer, Type, ensure, invalid, resolve_axis};
 use itertools::Itertools;
 
 use super::{Entry, Results, distinct_axes, op};
-use crate::lengths::aligned;
+use crate::broadcast::aligned;
 use crate::node::Node;
 
 pub(super) const OPS: &[Entry] = &[
@@ -27,7 +27,7 @@ fn expand<'b>(node: &Node<'_, 'b>) -> Results<'b> {
     let x = node.input(0)?;
     let frame = node.builder().full(0, &Type::new(x.dtype(), node.dims(1)?));
     let rank = x.rank().max(frame.rank());
-    let [x, frame] = aligned([x, frame])?;
+    let [x, frame] = aligned(node, [x, frame])?;
     let lengths = x.with_rank(rank).shape().into_iter().zip(frame.with_rank(rank).shape());
     let shape = lengths.map(|(own, wanted)| if own.is(1) { wanted } else { own });
     Ok(vec![x.broadcast(&shape.collect_vec())])
@@ -40,10 +40,19 @@ fn flatten<'b>(node: &Node<'_, 'b>) -> Results<'b> {
     Ok(vec![x.reshape(&[shape[..axis].iter().product(), shape[axis..].iter().product()])])
 }
 
-/// A length that is computed from open dims stands for itself, even where it is 0.
 fn reshape<'b>(node: &Node<'_, 'b>) -> Results<'b> {
-    let (x, given) = (node.input(0)?, node.dims(1)?);
+    let (x, mut given) = (node.input(0)?, node.dims(1)?);
     let (ty, zero_copies) = (x.ty(), !node.flag("allowzero", false)?);
+    // An open length may turn out to be 0 or -1, unless it is a factor of the operand's size.
+    let (asker, elements) = (node.asker(), ty.elements());
+    for length in given.iter_mut().filter(|it| it.as_constant().is_none()) {
+        if elements.exact_div(length).is_none()
+            && !node.lengths().is_nonnegative(&(&*length - 1))
+            && !asker.is_nonnegative(&(&*length - elements.least(1)), true)?
+        {
+            *length = asker.value(length, None, "the shape")?.into();
+        }
+    }
     let unfit = || invalid!("{ty} cannot take the shape {given:?}");
     let fixed = given.iter().filter_map(Dim::as_constant);
     let size = fixed.fold(1i64, |size, length| size.saturating_mul(length.max(1)));
@@ -81,13 +90,11 @@ fn squeeze<'b>(node: &Node<'_, 'b>, axes: Option<Vec<i64>>) -> Results<'b> {
     let x = node.input(0)?;
     let (ty, builder) = (x.ty(), node.builder());
     let Some(axes) = axes.filter(|axes| !axes.is_empty()) else {
-        for open in ty.shape.iter().filter(|length| length.as_constant().is_none()) {
-            // The rank of the result is fixed now, so this length must not turn out to be 1.
-            let distance = (open - 1).greatest(-(open - 1)).least(1);
-            let reason = format!("Squeeze of {ty} needs `axes` where {open} is 1");
-            builder.require(&distance, &1.into(), reason)?;
+        let (asker, mut ones) = (node.asker(), Vec::new());
+        for (axis, length) in ty.shape.iter().enumerate() {
+            ones.extend(asker.branch_on(length, 1)?.then_some(axis));
         }
-        return Ok(vec![x.squeeze(&ty.shape.iter().positions(|n| n.is(1)).collect_vec())]);
+        return Ok(vec![x.squeeze(&ones)]);
     };
     let axes = distinct_axes(&axes, ty.rank())?;
     for &axis in &axes {

@@ -14,7 +14,9 @@ pub(super) const OPS: &[Entry] = &[
     op("Conv", 1, |node| node.composite("conv", 3, &filtering(node)?)),
     op("ConvTranspose", 1, conv_transpose),
     op("MaxPool", 1, max_pool),
+    op("Resize", 10, upsample),
     op("Resize", 11, resize),
+    op("Upsample", 9, upsample),
 ];
 
 const SLIDING: [(&str, Kind); 4] =
@@ -51,6 +53,24 @@ fn max_pool<'b>(node: &Node<'_, 'b>) -> Results<'b> {
     let mut settings = pooling(node, ("storage_order", Int))?;
     settings.extend((node.output_count() > 1).then(|| ("indices", true.into())));
     node.composite("max_pool", 1, &settings)
+}
+
+/// Before opset 11 the corners of the first elements are aligned, and the nearest element is the
+/// one below where an axis grows and the one above where it shrinks.
+fn upsample<'b>(node: &Node<'_, 'b>) -> Results<'b> {
+    let (mut x, mode, scales) = (node.input(0)?, node.text("mode", "nearest")?, node.numbers(1)?);
+    for (rule, shrinks) in [("ceil", true), ("floor", false)] {
+        let scales = scales.iter().map(|scale| scale.as_f64());
+        let own = scales.map(|scale| if (scale < 1.0) == shrinks { scale } else { 1.0 });
+        let settings = [
+            ("scales", own.collect_vec().into()),
+            ("mode", mode.clone().into()),
+            ("coordinate_transformation_mode", "asymmetric".to_owned().into()),
+            ("nearest_mode", rule.to_owned().into()),
+        ];
+        x = node.builder().composite("resize", &[Some(x)], &settings)?[0];
+    }
+    Ok(vec![x])
 }
 
 /// An empty `roi`, `scales` or `sizes` is one that is left out.

@@ -9,7 +9,7 @@ use crate::{assert_close, assert_refused, import, open, run_on_ramp};
 
 /// A graph of `x: f32[B, T]` in which `shape`, `b` and `t` hold its lengths. A name such as `3` or
 /// `0.5` is a constant with that value.
-fn sized(nodes: &[NodeProto]) -> GraphProto {
+pub fn sized(nodes: &[NodeProto]) -> GraphProto {
     let lengths = [
         node("Shape", "x", "shape", &[]),
         node("Gather", "shape 0", "b", &[]),
@@ -41,7 +41,7 @@ fn chain(steps: &[(&str, &str)]) -> Vec<NodeProto> {
 }
 
 /// Zeros whose shape is the result of the steps.
-fn zeros(steps: &[(&str, &str)]) -> GraphProto {
+pub fn zeros(steps: &[(&str, &str)]) -> GraphProto {
     let last = node("ConstantOfShape", &format!("n{}", steps.len()), "y", &[]);
     sized(&[chain(steps), vec![last]].concat())
 }
@@ -66,6 +66,8 @@ fn arithmetic_on_lengths_gives_plain_dims() {
         (&[("Neg", "t"), ("Div", "n 4"), ("Neg", "n")], "T / 4"),
         (&[("Equal", "shape -1"), ("Where", "n 1 shape")], "B, T"),
         (&[("f32", "t"), ("Mul", "n 0.75"), ("Floor", "n"), ("i64", "n")], "(3 * T) / 4"),
+        (&[("f32", "t"), ("Mul", "n 0.7"), ("Floor", "n"), ("i64", "n")], "(7 * T) / 10"),
+        (&[("Pow", "t 2")], "T * T"),
         (&[("Min", "t 512")], "min(T, 512)"),
         (&[("Tile", "t 2"), ("Pad", "n pads")], "T, T, 0"),
     ];
@@ -98,23 +100,22 @@ fn folded_lengths_equal_those_of_a_run() {
 }
 
 #[test]
-fn what_cannot_be_told_exactly_is_refused() {
+fn what_no_expression_gives_waits_for_a_run() {
     let inexact: [&[_]; _] = [
-        &[("f32", "t"), ("Mul", "n 0.7"), ("i64", "n")],
         &[("f32", "t"), ("Div", "n 3.0"), ("Mul", "n 3.0"), ("i64", "n")],
         &[("f32", "t"), ("Sqrt", "n"), ("i64", "n")],
     ];
     for steps in inexact {
-        assert_refused(output_type(&zeros(steps)), &["ConstantOfShape `y`", "exact arithmetic"]);
+        assert_refused(output_type(&zeros(steps)), &["ConstantOfShape `y`", "--dim"]);
     }
     let squares = [vec![("Add", "t b")], vec![("Mul", "n n"); 40]].concat();
     assert_refused(output_type(&zeros(&squares)), &["ConstantOfShape `y`"]);
 }
 
 #[test]
-fn a_negative_dividend_fails_a_run_only_where_it_decides_a_shape() {
+fn a_negative_dividend_is_truncated() {
     let steps = [("Sub", "t 3"), ("Div", "n 2"), ("Add", "n 1")];
-    assert_refused(run_on_ramp(&zeros(&steps), &[1, 2]), &["T - 3 is not negative"]);
+    assert_close(&run_on_ramp(&zeros(&steps), &[1, 2]).unwrap(), "f32[1]", &[0.0]);
     let as_data = sized(&[chain(&steps), vec![node("Identity", "n3", "y", &[])]].concat());
     assert_close(&run_on_ramp(&as_data, &[1, 2]).unwrap(), "i64[1]", &[1.0]);
 }
@@ -182,7 +183,7 @@ fn an_input_is_fixed_through_the_ops_that_make_a_shape_of_it() {
     assert_refused(import(&model, 23), &["input `sizes`", "--const"]);
     let sizes = Tensor::from_values(DType::I32, &[2], [3, 7]).unwrap();
     let imported = open(&model, 23).import(&Tensors::from([("sizes".into(), sizes)])).unwrap();
-    assert_eq!(imported.fixed_inputs, ["sizes".to_owned()].into());
+    assert_eq!(Vec::from_iter(imported.guard.values.keys()), ["sizes"]);
     let (_, y) = imported.graph.outputs().next().unwrap();
     assert_eq!(imported.graph.ty(y).to_string(), "f32[7]");
 }
@@ -208,7 +209,7 @@ fn an_if_takes_the_branch_that_shapes_choose() {
         sized(&[node("Equal", "t 1", "is_one", &[]), node("If", "is_one", "y", &branches)]);
     assert_close(&run_on_ramp(&model, &[1, 2]).unwrap(), "f32[1, 2]", &[0.0, 2.0]);
     assert_eq!(import(&model, 23).unwrap().weights().next().unwrap().0, "y/w");
-    assert_refused(run_on_ramp(&model, &[2, 1]), &["If `y`", "else_branch", "T = 1"]);
+    assert_close(&run_on_ramp(&model, &[2, 1]).unwrap(), "f32[2]", &[0.0, 1.0]);
     model.input = vec![declared("x", DataType::Float, "B 1")];
     assert_close(&run_on_ramp(&model, &[2, 1]).unwrap(), "f32[2]", &[0.0, 1.0]);
 }
@@ -224,18 +225,20 @@ fn the_last_element_of_an_open_axis_stretches() {
 }
 
 #[test]
-fn a_sequence_has_a_fixed_number_of_parts() {
+fn a_variant_has_a_fixed_number_of_parts() {
     let halves = |size| {
         let split = [
             node("Squeeze", size, "size", &[]),
             node("SplitToSequence", "x size", "parts", &[int("axis", 1)]),
-            node("SequenceAt", "parts -1", "y", &[]),
+            node("Identity", "parts", "same", &[]),
+            node("SequenceAt", "same -1", "y", &[]),
         ];
         sized(&[chain(&[("Add", "t 1"), ("Div", "n 2")]), split.into()].concat())
     };
     assert_close(&run_on_ramp(&halves("n2"), &[1, 5]).unwrap(), "f32[1, 2]", &[3.0, 4.0]);
-    assert_refused(run_on_ramp(&halves("n2"), &[1, 1]), &["2 parts"]);
-    assert_refused(import(&halves("8"), 23), &["SplitToSequence `parts`", "a fixed number"]);
+    assert_close(&run_on_ramp(&halves("n2"), &[1, 1]).unwrap(), "f32[1, 1]", &[0.0]);
+    assert_refused(import(&halves("8"), 23), &["SplitToSequence `parts`", "the number of parts"]);
+    assert_close(&run_on_ramp(&halves("8"), &[1, 18]).unwrap(), "f32[1, 2]", &[16.0, 17.0]);
 }
 
 #[test]
@@ -244,5 +247,5 @@ fn a_length_that_wraps_in_i32_is_not_folded() {
         [("Mul", "t 4294967296"), ("Add", "n 1"), ("i32", "n"), ("i64", "n"), ("Min", "n 5")];
     let as_data = sized(&[chain(&steps), vec![node("Identity", "n5", "y", &[])]].concat());
     assert_close(&run_on_ramp(&as_data, &[1, 2]).unwrap(), "i64[1]", &[1.0]);
-    assert_refused(run_on_ramp(&zeros(&steps), &[1, 2]), &["ConstantOfShape `y`", "T = 2"]);
+    assert_close(&run_on_ramp(&zeros(&steps), &[1, 2]).unwrap(), "f32[1]", &[0.0]);
 }

@@ -10,7 +10,8 @@ use crate::models::*;
 use crate::{assert_close, assert_refused};
 
 fn opsets() -> Vec<OperatorSetIdProto> {
-    vec![OperatorSetIdProto { domain: String::new(), version: 18 }]
+    // The highest counts.
+    [1, 18].map(|version| OperatorSetIdProto { domain: String::new(), version }).into()
 }
 
 /// `own::name`, which gives the outputs of its last node.
@@ -48,6 +49,15 @@ fn run(file: &Onnx) -> Tensor {
 
 fn referring(name: &str, argument: &str) -> AttributeProto {
     AttributeProto { ref_attr_name: argument.into(), ..attribute(name, AttributeType::Float) }
+}
+
+#[test]
+fn an_input_that_a_call_leaves_out_is_absent_in_branches_too() {
+    let clip = |name| branch(name, &[node("Clip", "x low high", "z", &[])], &[]);
+    let body = [node("If", "c", "y", &["then_branch", "else_branch"].map(clip))];
+    let capped = function("Capped", &["x", "low", "high", "c"], &body);
+    let file = open(&[node("own::Capped", "x  one yes", "y", &[])], vec![capped]).unwrap();
+    assert_close(&run(&file), "f32[2]", &[-8.0, 1.0]);
 }
 
 #[test]

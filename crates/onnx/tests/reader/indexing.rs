@@ -45,17 +45,24 @@ fn an_index_out_of_range_fails_the_run() {
 }
 
 #[test]
-fn scatters_replace_or_add() {
+fn scatters_replace_or_reduce() {
     let y = indexed("ScatterND", &[], (&[1, 1], &[-2]), Some((&[1, 3], &[7.0, 8.0, 9.0])));
     assert_close(&y.unwrap(), "f32[2, 3]", &[7.0, 8.0, 9.0, 3.0, 4.0, 5.0]);
-    for (reduction, updated) in [("none", 9.0), ("add", 20.0)] {
+    let results = [("none", -3.0), ("add", 8.0), ("max", 9.0), ("min", -3.0), ("mul", -54.0)];
+    for (reduction, updated) in results {
         let attributes = [int("axis", 1), text("reduction", reduction)];
-        let y =
-            indexed("ScatterElements", &attributes, (&[1, 2], &[2, 2]), Some((&[1, 2], &[9.0; 2])));
+        let updates = Some((&[1, 2][..], &[9.0, -3.0][..]));
+        let y = indexed("ScatterElements", &attributes, (&[1, 2], &[2, 2]), updates);
         assert_close(&y.unwrap(), "f32[2, 3]", &[0.0, 1.0, updated, 3.0, 4.0, 5.0]);
     }
-    let y = indexed("ScatterND", &[text("reduction", "max")], (&[2], &[0, 0]), Some((&[], &[1.0])));
-    assert_refused(y, &["ScatterND `y`", "max"]);
+}
+
+#[test]
+fn a_scatter_keeps_the_bits_of_its_last_update() {
+    let updates = [f32::INFINITY, f32::NAN, 1e38, -0.0, 1e-40, f32::MAX];
+    let y = indexed("ScatterND", &[], (&[2, 1], &[0, 0]), Some((&[2, 3], &updates))).unwrap();
+    let wanted = updates[3..].iter().chain(&[3.0, 4.0, 5.0]).flat_map(|it| it.to_le_bytes());
+    assert_eq!(y.bytes(), Vec::from_iter(wanted));
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Products, windows and recurrences, on inputs that count up from 0.
 
-use gradfuse_onnx::proto::{AttributeProto, AttributeType};
+use gradfuse_onnx::proto::{AttributeProto, AttributeType, DataType};
 
 use crate::attributes::{float, text};
 use crate::models::*;
@@ -143,4 +143,46 @@ fn a_quarter_turn_swaps_halves_or_neighbours() {
             graph("B 1 1 5", &[node("RotaryEmbedding", "x cos sin", "y", &attributes)], &weights);
         assert_close(&run_on_ramp(&model, &[1, 1, 1, 5]).unwrap(), "f32[1, 1, 1, 5]", &wanted);
     }
+}
+
+#[test]
+fn the_error_of_a_running_sum_does_not_grow_with_its_length() {
+    const LENGTH: usize = 20_000;
+    let model = graph("T", &[node("CumSum", "x axis", "y", &[])], &[list("axis", &[0])]);
+    let last = run(&model, 14, &[LENGTH], &[0.1; LENGTH])["y"].values().last().unwrap();
+    assert_eq!(last.as_f64() as f32, (f64::from(0.1f32) * LENGTH as f64) as f32);
+}
+
+#[test]
+fn a_sequence_length_past_the_steps_fails_the_run() {
+    let unused = AttributeProto {
+        floats: vec![0.0],
+        ..attribute("activation_alpha", AttributeType::Floats)
+    };
+    let nodes = [node("RNN", "x w w  n", "y", &[unused])];
+    let outcome = |length| {
+        let weights = [floats("w", &[1, 1, 1], &[1.0]), list("n", &[length])];
+        run_on_ramp(&graph("T 1 1", &nodes, &weights), &[2, 1, 1])
+    };
+    assert_close(&outcome(2).unwrap(), "f32[2, 1, 1, 1]", &[0.0, 1f64.tanh()]);
+    assert_refused(outcome(3), &["RNN `y`", "length 3"]);
+    assert_refused(outcome(-1), &["RNN `y`", "length -1"]);
+}
+
+#[test]
+fn a_batch_norm_takes_a_vector_as_one_channel() {
+    let weights = [floats("one", &[1], &[1.0]), floats("four", &[1], &[4.0])];
+    let model =
+        graph("N", &[node("BatchNormalization", "x one four one four", "y", &[])], &weights);
+    assert_close(&run_on_ramp(&model, &[2]).unwrap(), "f32[2]", &[3.5, 4.0]);
+}
+
+#[test]
+fn an_rms_norm_has_the_dtype_of_its_scale() {
+    let nodes = [
+        node("Cast", "x", "half", &[int("to", DataType::Float16 as i64)]),
+        node("RMSNormalization", "half w", "y", &[]),
+    ];
+    let y = run_on_ramp(&graph("2", &nodes, &[floats("w", &[2], &[1.0; 2])]), &[2]).unwrap();
+    assert_close(&y, "f32[2]", &[0.0, 2f64.sqrt()]);
 }

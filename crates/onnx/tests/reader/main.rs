@@ -9,11 +9,12 @@ mod models;
 mod nonsense;
 mod ops;
 mod structure;
+mod variants;
 mod weights;
 
-use gradfuse_ir::{DType, Graph, Result, Tensor, Tensors, interpret, verify};
-use gradfuse_onnx::Onnx;
+use gradfuse_ir::{DType, Graph, Result, Tensor, Tensors, given, interpret, verify};
 use gradfuse_onnx::proto::GraphProto;
+use gradfuse_onnx::{Fixed, Onnx};
 
 fn open(graph: &GraphProto, opset: i64) -> Onnx {
     let file = tempfile::NamedTempFile::new().unwrap();
@@ -32,7 +33,14 @@ fn run(graph: &GraphProto, opset: i64, shape: &[usize], x: &[f64]) -> Tensors {
 
 fn try_run(graph: &GraphProto, opset: i64, shape: &[usize], x: &[f64]) -> Result<Tensors> {
     let x = Tensor::from_values(DType::F32, shape, x.iter().copied()).unwrap();
-    interpret(&import(graph, opset)?, &[("x".into(), x)].into())
+    run_variant(graph, opset, &[("x".into(), x)].into())
+}
+
+fn run_variant(graph: &GraphProto, opset: i64, inputs: &Tensors) -> Result<Tensors> {
+    let variant = open(graph, opset).import_for(&Fixed::default(), &given(inputs))?;
+    assert!(variant.guard.holds(&given(inputs))?);
+    verify(&variant.graph)?;
+    interpret(&variant.graph, inputs)
 }
 
 /// The output `y` for an input that counts up from 0.

@@ -98,13 +98,13 @@ fn reductions_read_no_axes_as_all_or_as_none() {
 }
 
 #[test]
-fn powers_become_products_and_roots() {
+fn an_exponent_stays_a_weight() {
     let model = |n| graph("1", &[node("Pow", "x n", "y", &[])], &[floats("n", &[], &[n])]);
     for (exponent, wanted) in [(0.0, 1.0), (3.0, 64.0), (-0.5, 0.5), (1.5, 8.0), (-2.0, 0.0625)] {
         assert_close(&run(&model(exponent), 15, &[1], &[4.0])["y"], "f32[1]", &[wanted]);
     }
     assert_close(&run(&model(0.3), 15, &[1], &[4.0])["y"], "f32[1]", &[1.515_717]);
-    assert_eq!(import(&model(2.0), 15).unwrap().weights().count(), 0);
+    assert_eq!(import(&model(2.0), 15).unwrap().weights().count(), 1);
 }
 
 #[test]
@@ -144,11 +144,10 @@ fn impossible_reshapes_are_refused() {
 }
 
 #[test]
-fn a_squeeze_without_axes_fails_where_an_open_dim_is_1() {
+fn a_squeeze_without_axes_drops_an_open_dim_that_is_1() {
     let model = graph("N 1", &[node("Squeeze", "x", "y", &[])], &[]);
-    assert_close(&run(&model, 13, &[2, 1], &[1.0, 2.0])["y"], "f32[2]", &[1.0, 2.0]);
-    let x = Tensor::from_values(DType::F32, &[1, 1], [1.0]).unwrap();
-    assert_refused(interpret(&import(&model, 13).unwrap(), &[("x".into(), x)].into()), &["axes"]);
+    assert_eq!(run_on_ramp(&model, &[2, 1]).unwrap().shape(), [2]);
+    assert!(run_on_ramp(&model, &[1, 1]).unwrap().shape().is_empty());
 }
 
 #[test]
@@ -222,4 +221,25 @@ fn dropout_does_nothing_unless_it_trains() {
         assert_close(&run_on_ramp(&harmless, &[2]).unwrap(), "f32[2]", &[0.0, 1.0]);
     }
     assert_refused(import(&model(0.5, 1), 22), &["Dropout `y`", "random"]);
+}
+
+#[test]
+fn a_large_integer_exponent_keeps_its_parity() {
+    let odd = (1 << 24) + 1;
+    let model = graph("2", &[node("Pow", "x n", "y", &[])], &[list("n", &[odd, odd + 1])]);
+    assert_close(&run(&model, 18, &[2], &[-1.0; 2])["y"], "f32[2]", &[-1.0, 1.0]);
+}
+
+#[test]
+fn shrinking_truncates_integers() {
+    let nodes = [node("Shrink", "n", "y", &[float("bias", 1.5), float("lambd", 1.5)])];
+    let y = run_on_ramp(&graph("1", &nodes, &[list("n", &[-4, -1, 1, 4])]), &[1]).unwrap();
+    assert_close(&y, "i64[4]", &[-2.0, 0.0, 0.0, 2.0]);
+}
+
+#[test]
+fn an_old_resize_rounds_up_only_where_it_shrinks() {
+    let model = graph("1 4", &[node("Resize", "x s", "y", &[])], &[floats("s", &[2], &[2.0, 0.6])]);
+    let y = &run(&model, 10, &[1, 4], &[1.0, 2.0, 3.0, 4.0])["y"];
+    assert_close(y, "f32[2, 2]", &[1.0, 3.0, 1.0, 3.0]);
 }

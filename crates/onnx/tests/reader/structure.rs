@@ -4,8 +4,9 @@ use gradfuse_ir::{DType, Tensor, Tensors};
 use gradfuse_onnx::Onnx;
 use gradfuse_onnx::proto::{DataType, GraphProto, NodeProto};
 
+use crate::attributes::branch;
 use crate::models::*;
-use crate::{assert_refused, import, open};
+use crate::{assert_close, assert_refused, import, open, run_on_ramp};
 
 fn sliced_by_input() -> GraphProto {
     let nodes = [node("Identity", "end", "alias", &[]), node("Slice", "x start alias", "y", &[])];
@@ -28,7 +29,7 @@ fn an_input_that_decides_a_shape_becomes_a_constant() {
     let file = open(&sliced_by_input(), 13);
     let imported = file.import(&end(DType::I64)).unwrap();
     let graph = &imported.graph;
-    assert_eq!(imported.fixed_inputs, ["end".to_owned()].into());
+    assert_eq!(Vec::from_iter(imported.guard.values.keys()), ["end"]);
     assert_eq!(graph.inputs().map(|(name, _)| name).collect::<Vec<_>>(), ["x"]);
     assert_eq!(graph.ty(graph.outputs().next().unwrap().1).to_string(), "f32[4]");
     assert_refused(file.import(&end(DType::F32)), &["`end`", "i64[1]", "f32[1]"]);
@@ -59,7 +60,8 @@ fn mistakes_name_the_node() {
         (node("Add", "x w", "y", &[]), "f32[3] and f32[2]"),
         (node("Relu", "x x", "y", &[]), "at most 1 inputs"),
         (node("Relu", "x", "y z", &[]), "at most 1 outputs"),
-        (node("Relu", "x", "x", &[]), "twice"),
+        (node("Relu", "w", "x", &[]), "twice"),
+        (node("Relu", "y", "y", &[]), "depends on itself"),
         (node("Relu", "x", "y", &[int("leak", 1)]), "`leak`"),
         (node("Softmax", "x", "y", &[ints("axis", &[0])]), "`axis`"),
         (node("Cast", "x", "y", &[int("to", DataType::Uint32 as i64)]), "uint32"),
@@ -68,6 +70,32 @@ fn mistakes_name_the_node() {
         let model = graph("3", &nodes, &[floats("w", &[2], &[0.0; 2])]);
         assert_refused(import(&model, 20), &["`block/7`", word]);
     }
+}
+
+#[test]
+fn nodes_may_come_in_any_order() {
+    let branches =
+        ["then_branch", "else_branch"].map(|it| branch(it, &[node("Neg", "a", "z", &[])], &[]));
+    let nodes = [
+        node("Add", "b a", "c", &[]),
+        node("If", "yes", "b", &branches),
+        node("Add", "x x", "a", &[int("__note", 1)]),
+        node("Sub", "c a", "y", &[]),
+    ];
+    let y = run_on_ramp(&graph("2", &nodes, &[list("yes", &[1])]), &[2]).unwrap();
+    assert_close(&y, "f32[2]", &[0.0, -2.0]);
+}
+
+#[test]
+fn a_weight_in_a_branch_keeps_clear_of_the_names_outside() {
+    let add = |name| branch(name, &[node("Add", "x w", "z", &[])], &[floats("w", &[], &[1.0])]);
+    let nodes = [
+        node("If", "yes", "u", &["then_branch", "else_branch"].map(add)),
+        node("Add", "u u/w", "y", &[]),
+    ];
+    let model = graph("1", &nodes, &[list("yes", &[1]), floats("u/w", &[], &[2.0])]);
+    let graph = import(&model, 23).unwrap();
+    assert_eq!(Vec::from_iter(graph.weights().map(|it| it.0)), ["u/w_", "u/w"]);
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use gradfuse_ir::{DType, Result, Shaped, Tensor};
+use gradfuse_ir::{DType, Readable, Result, Shaped, Tensor};
 
 use super::driver::Address;
 use super::gpu::{Allocation, Gpu};
@@ -28,7 +28,7 @@ impl DeviceTensor {
         Ok(Self { dtype, shape: shape.into(), memory })
     }
 
-    pub(super) fn upload(gpu: &Gpu, tensor: &Tensor) -> Result<Self> {
+    pub(crate) fn upload(gpu: &Gpu, tensor: &Tensor) -> Result<Self> {
         let copy = Self::unwritten(gpu, tensor.dtype(), tensor.shape())?;
         if !tensor.is_empty() {
             gpu.lock().driver.upload(copy.memory.address, tensor.bytes())?;
@@ -88,6 +88,12 @@ fn bytes(dtype: DType, shape: &[usize]) -> usize {
 impl Shaped for DeviceTensor {
     fn dtype_and_shape(&self) -> (DType, &[usize]) {
         (self.dtype, &self.shape)
+    }
+}
+
+impl Readable for DeviceTensor {
+    fn read(&self) -> Result<Tensor> {
+        self.download()
     }
 }
 

@@ -1,5 +1,6 @@
 //! The sections of a `.gfx` file, as docs/programs.md lays them out.
 
+use std::collections::HashMap;
 use std::io::{self, Write};
 
 use blake3::{Hasher, OUT_LEN};
@@ -35,6 +36,8 @@ pub struct Span {
 pub struct Data<'p> {
     pieces: Vec<&'p [u8]>,
     length: usize,
+    /// By address and length. A weight that is also a fixed input is stored once.
+    known: HashMap<(usize, usize), Span>,
 }
 
 pub struct Sections {
@@ -52,10 +55,12 @@ impl Span {
 
 impl<'p> Data<'p> {
     pub fn add(&mut self, piece: &'p [u8]) -> Span {
-        let span = Span { offset: self.length, length: piece.len() };
-        self.pieces.push(piece);
-        self.length += padded(piece.len());
-        span
+        *self.known.entry((piece.as_ptr().addr(), piece.len())).or_insert_with(|| {
+            let span = Span { offset: self.length, length: piece.len() };
+            self.pieces.push(piece);
+            self.length += padded(piece.len());
+            span
+        })
     }
 }
 

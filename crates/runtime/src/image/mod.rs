@@ -27,7 +27,7 @@ const _: () = assert!(ALIGNMENT == 64 && WORKSPACE_MARGIN == 1024);
 pub struct Image {
     pub plan: Plan,
     pub code: MachineCode,
-    /// The model's inputs that became constants, since their values decide shapes.
+    /// The model's inputs that became constants.
     pub fixed_inputs: Tensors,
 }
 
