@@ -21,8 +21,8 @@ class TensorType(NamedTuple):
 class Model:
     """A graph or a saved program on a device. `load` and `parse` make one.
 
-    It compiles at its first run, once for all lengths of its open dims. Any number of threads may
-    run it at once.
+    It compiles at its first run, and again only if a run needs another variant of an ONNX file.
+    Any number of threads may run it at once.
     """
 
     def __init__(self, native: _native.Model) -> None:
@@ -82,7 +82,7 @@ def load(
     """Reads a `.gf`, `.onnx` or `.gfx` file for `cpu`, `cuda`, `cuda:N` or `cuda-sim`.
 
     `threads` are all of the CPU's by default. `dims` fixes open dims. `constants` has the values of
-    ONNX inputs that decide shapes. `cache` keeps compiled programs on disk.
+    ONNX inputs that decide shapes or have defaults. `cache` keeps compiled programs on disk.
     """
     return Model(read(path, _native.Place(device, threads, cache), dims, constants))
 
