@@ -122,9 +122,11 @@ fn pow<'b>(node: &Node<'_, 'b>) -> Results<'b> {
 }
 
 fn clip<'b>(node: &Node<'_, 'b>) -> Results<'b> {
-    let x = node.input(0)?;
-    let raised = node.optional_input(1)?.map_or(x, |least| x.max(least));
-    Ok(vec![node.optional_input(2)?.map_or(raised, |greatest| raised.min(greatest))])
+    let bounded = |x, position, combine: Combine<'b>| match node.optional_input(position)? {
+        Some(bound) => aligned(node, [x, bound]).map(|[x, bound]| combine(x, bound)),
+        None => Ok(x),
+    };
+    Ok(vec![bounded(bounded(node.input(0)?, 1, Tracer::max)?, 2, Tracer::min)?])
 }
 
 fn cast<'b>(node: &Node<'_, 'b>, to: DType) -> Results<'b> {

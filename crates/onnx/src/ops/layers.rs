@@ -1,8 +1,9 @@
 //! Norms, softmax, dropout and CTC.
 
-use gradfuse_ir::{DType, Dim, Error, Result, ensure};
+use gradfuse_ir::{DType, Dim, Error, Result, Tracer, ensure};
 
 use super::{Entry, Results, distinct_axes, op};
+use crate::lengths::renamed;
 use crate::node::{Node, Setting};
 use crate::proto::DataType;
 use crate::tensor::dtype;
@@ -68,11 +69,28 @@ fn group_norm_with_group_parameters<'b>(node: &Node<'_, 'b>) -> Results<'b> {
     node.builder().composite("group_norm", &operands, &grouping(node)?)
 }
 
+/// A scale or a bias, with the literal 1 for each open length that stretches to the data's.
+fn parameter<'b>(node: &Node<'_, 'b>, position: usize) -> Result<Option<Tracer<'b>>> {
+    let Some(given) = node.optional_input(position)? else { return Ok(None) };
+    let (asker, mut shape) = (node.asker(), given.shape());
+    for (own, whole) in shape.iter_mut().rev().zip(node.input(0)?.shape().iter().rev()) {
+        let is_open = own.as_constant().is_none();
+        if is_open
+            && !asker.are_equal(own, whole, true)?
+            && asker.are_equal(own, &1.into(), true)?
+        {
+            *own = 1.into();
+        }
+    }
+    renamed(given, &shape, asker.reason).map(Some)
+}
+
 fn layer_norm<'b>(node: &Node<'_, 'b>) -> Results<'b> {
     let stash = dtype(node.int("stash_type")?.unwrap_or(DataType::Float as i64))?;
     let statistics = ("statistics", (node.output_count() > 1).into());
-    let mut results =
-        node.composite("layer_norm", 3, &[axis(node)?, epsilon(node)?, statistics])?;
+    let operands = [Some(node.input(0)?), parameter(node, 1)?, parameter(node, 2)?];
+    let settings = [axis(node)?, epsilon(node)?, statistics];
+    let mut results = node.builder().composite("layer_norm", &operands, &settings)?;
     for statistic in &mut results[1..] {
         *statistic = statistic.cast(stash);
     }
@@ -82,7 +100,7 @@ fn layer_norm<'b>(node: &Node<'_, 'b>) -> Results<'b> {
 fn rms_norm<'b>(node: &Node<'_, 'b>) -> Results<'b> {
     node.ignore("stash_type");
     // The result has the dtype of the scale.
-    let (x, scale) = (node.input(0)?, node.input(1)?);
+    let (x, scale) = (node.input(0)?, parameter(node, 1)?.map_or_else(|| node.input(1), Ok)?);
     let wide = match (x.dtype(), scale.dtype()) {
         (own, other) if own == other => own,
         (DType::F64, _) | (_, DType::F64) => DType::F64,

@@ -136,3 +136,13 @@ fn lengths_stay_small_however_often_an_axis_is_cut_and_joined() {
     assert_close(&run_on_ramp(&model, &[1, 3]).unwrap(), "f32[1, 3]", &[2.0, 0.0, 1.0]);
     assert_close(&run_on_ramp(&model, &[1, 0]).unwrap(), "f32[1, 0]", &[]);
 }
+
+#[test]
+fn a_bound_or_a_scale_whose_open_length_is_1_stretches() {
+    for (op, wanted) in [("Clip", 1.0), ("LayerNormalization", 0.0), ("RMSNormalization", 1.0)] {
+        let mut model = graph("N", &[node(op, "x z", "y", &[])], &[]);
+        model.input.push(declared("z", DataType::Float, "M"));
+        let outputs = run_variant(&model, 23, &ones(&[("x", &[3]), ("z", &[1])])).unwrap();
+        assert_close(&outputs["y"], "f32[3]", &[wanted; 3]);
+    }
+}
