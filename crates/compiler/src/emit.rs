@@ -54,13 +54,26 @@ impl Model {
         })
     }
 
-    /// Writes [`Self::emit`] to a file. A failure leaves an existing file as it was.
+    /// Writes [`Self::emit`] to a file, whose name must not have another format's extension. A
+    /// failure leaves an existing file as it was.
     pub fn emit_to(
         &self,
         path: impl AsRef<Path>,
         stage: Stage,
         target: Option<Target>,
     ) -> Result<()> {
-        files::Draft::new(path.as_ref(), self.emit(stage, target)?.into_bytes())?.publish()
+        let text = self.emit(stage, target)?;
+        let extensions: &[_] = match (stage, target) {
+            (Stage::Graph | Stage::Primitives | Stage::Optimized, _) => &["gf", "txt"],
+            (Stage::Llvm, _) => &["ll", "txt"],
+            (Stage::Ptx, _) | (Stage::Asm, Some(Target::Cuda { .. })) => {
+                &["ptx", "s", "asm", "txt"]
+            }
+            (Stage::Asm, _) => &["s", "asm", "txt"],
+            (Stage::Dot, _) => &["dot", "gv", "txt"],
+            (Stage::Kernels, _) => &["txt"],
+        };
+        files::ensure_extension(path.as_ref(), &format!("the stage `{stage}`"), extensions)?;
+        files::Draft::new(path.as_ref(), text.into_bytes())?.publish()
     }
 }

@@ -18,11 +18,13 @@ pub use compile::on_own_threads;
 pub use emit::Stage;
 pub use files::read_npy;
 #[doc(hidden)]
-pub use files::{ensure_fit_for_program, is_program};
+pub use files::{ensure_fit_for_program, ensure_room, ensure_spares, is_program, weights_beside};
 pub use gradfuse_ir::{
     Attribute, Bindings, Builder, CpuLevel, DType, Dim, Error, Graph, ReduceOp, Result, Scalar,
     ScanOperands, Shape, Target, Tensor, Tensors, Tracer, Type, Window,
 };
+#[doc(hidden)]
+pub use gradfuse_runtime::files::ensure_fit_for_tensors;
 pub use gradfuse_runtime::{
     Device, DeviceTensor, DeviceTensors, LaunchProfile, LoadOptions, Program, State, Traffic,
     read_each_safetensor, read_safetensors, write_safetensors,

@@ -1,13 +1,13 @@
 //! What an ONNX file has beside its graph, and its copy with other weights.
 
-use std::ffi::OsString;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use gradfuse_ir::{Result, Tensors, ensure};
+use gradfuse_ir::{Result, Tensors};
 use gradfuse_onnx::{Onnx, Pieces};
+use gradfuse_runtime::files::ensure_apart;
 
-use crate::files::{Draft, naming};
+use crate::files::{Draft, ensure_extension, ensure_room, naming};
 
 /// An ONNX file as it is stored. [`crate::Model::load`] reads its graph.
 pub struct OnnxFile {
@@ -35,38 +35,44 @@ impl OnnxFile {
 
     /// Refuses what [`Self::save_with_weights`] would, and writes nothing.
     pub fn check_destination(&self, path: impl AsRef<Path>) -> Result<()> {
-        self.drafts(path.as_ref(), &Tensors::new(), |_, _| Ok(()))?;
-        Draft::new(path.as_ref(), Vec::new()).map(drop)
+        ensure_room(&self.planned_files(path, &Tensors::new())?)
+    }
+
+    /// The files that [`Self::save_with_weights`] would write, with their sizes in bytes.
+    pub fn planned_files(
+        &self,
+        path: impl AsRef<Path>,
+        weights: &Tensors,
+    ) -> Result<Vec<(PathBuf, u64)>> {
+        let size = |pieces: Pieces| pieces.iter().map(|piece| piece.len() as u64).sum();
+        let files = self.copy(path.as_ref(), weights)?.into_iter();
+        Ok(files.map(|(path, pieces)| (path, size(pieces))).collect())
     }
 
     /// Saves a copy in which these weights have new values of the same types. External data goes
     /// in `<path>.data`. All else keeps its bytes, and the original's files are never replaced.
     pub fn save_with_weights(&self, path: impl AsRef<Path>, weights: &Tensors) -> Result<()> {
-        self.drafts(path.as_ref(), weights, |data, model| {
-            // Both files are complete before either replaces anything.
-            let (data, model) = (data.map(draft).transpose()?, draft(model)?);
-            data.map(Draft::publish).transpose().and_then(|_| model.publish())
-        })
+        let files = self.copy(path.as_ref(), weights)?;
+        // Both files are complete before either replaces anything.
+        let drafts = files.iter().map(|(path, pieces)| draft(path, pieces));
+        drafts.collect::<Result<Vec<_>>>()?.into_iter().try_for_each(Draft::publish)
     }
 
-    fn drafts(
-        &self,
-        path: &Path,
-        weights: &Tensors,
-        write: impl FnOnce(Option<(&Path, Pieces)>, (&Path, Pieces)) -> Result<()>,
-    ) -> Result<()> {
-        let data_path = PathBuf::from(OsString::from_iter([path.as_os_str(), ".data".as_ref()]));
+    /// The contents of the data file, if there is one, and then those of the model.
+    fn copy(&self, path: &Path, weights: &Tensors) -> Result<Vec<(PathBuf, Pieces)>> {
+        ensure_extension(path, "an ONNX model", &["onnx"])?;
+        let data_path = path.with_added_extension("data");
         let data_name = data_path.file_name().unwrap_or_default().to_string_lossy();
         let copy = naming(&self.path, || self.onnx.with_weights(weights, &data_name))?;
-        for written in [path, &data_path] {
-            let is_source = written.canonicalize().is_ok_and(|it| copy.sources.contains(&it));
-            ensure!(!is_source, "{}: it would replace the original model", written.display());
-        }
-        write(copy.data.map(|data| (&*data_path, data)), (path, copy.model))
+        let data = copy.data.map(|data| (data_path, data));
+        let files: Vec<_> = data.into_iter().chain([(path.into(), copy.model)]).collect();
+        let originals = [self.onnx.data_files(), vec![self.path.clone()]].concat();
+        files.iter().try_for_each(|(path, _)| ensure_apart(path, &originals))?;
+        Ok(files)
     }
 }
 
-fn draft((path, pieces): (&Path, Pieces)) -> Result<Draft<'_>> {
+fn draft<'a>(path: &'a Path, pieces: &'a Pieces) -> Result<Draft<'a>> {
     Draft::written_by(path, move |file: &mut dyn Write| {
         pieces.iter().try_for_each(|piece| file.write_all(piece))
     })

@@ -1,11 +1,13 @@
 //! A copy of a file with other values for some weights.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::ops::Range;
 use std::path::PathBuf;
 
 use bytes::Bytes;
-use gradfuse_ir::mapping::{map_file, unreadable};
+use gradfuse_ir::mapping::map_file;
 use gradfuse_ir::{Result, Tensor, Tensors, ensure, invalid};
+use itertools::Itertools;
 use prost::Message;
 
 use crate::proto::{DataLocation, NodeProto, StringStringEntryProto as Entry, TensorProto};
@@ -15,8 +17,6 @@ use crate::{Onnx, files};
 
 /// Each external file starts at a multiple of this in the new one, so that readers can map it.
 const FILE_ALIGNMENT: usize = 1 << 16;
-
-const SHARED: &str = "two weights share their external data";
 
 /// The tags of a tensor's fields.
 const INT32_DATA: u32 = 5;
@@ -29,8 +29,6 @@ pub struct Rewritten {
     pub model: Pieces,
     /// All external data, if the model has any.
     pub data: Option<Pieces>,
-    /// The original's files, with links resolved.
-    pub sources: Vec<PathBuf>,
 }
 
 /// The messages that lead to tensors.
@@ -48,10 +46,13 @@ struct Rewriter<'a> {
     onnx: &'a Onnx,
     weights: &'a Tensors,
     data_name: &'a str,
-    /// The external files one after another, and the start and the length of each.
+    /// The external files one after another, and the start of each.
     data: Pieces,
-    places: HashMap<String, (usize, usize)>,
-    sources: Vec<PathBuf>,
+    starts: HashMap<PathBuf, usize>,
+    /// Where each external tensor lay in those files, in the order of the walk.
+    ranges: Vec<Range<usize>>,
+    /// The positions among those of tensors that share bytes, so that a patch would change another.
+    shared: HashSet<usize>,
     /// New bytes by their offset in the data.
     patches: BTreeMap<usize, Bytes>,
 }
@@ -75,15 +76,33 @@ impl Onnx {
             ensure!(old.dtype.is_float(), "weight `{name}` is {old}, and only floats are replaced");
             ensure!(old == new, "weight `{name}`: expected {old}, got {new}");
         }
-        let sources = vec![self.path.canonicalize().map_err(unreadable)?];
-        let (data, places, patches) = Default::default();
-        let mut rewriter =
-            Rewriter { onnx: self, weights, data_name, data, places, sources, patches };
+        let mut survey = Rewriter::new(self, weights, data_name, HashSet::new());
+        survey.message(Kind::Model, &self.file, true, None)?;
+        let mut rewriter = Rewriter::new(self, weights, data_name, overlapping(&survey.ranges));
         let model = rewriter.message(Kind::Model, &self.file, true, None)?;
-        let Rewriter { data, sources, patches, .. } = rewriter;
-        let data = (!data.is_empty()).then(|| patched(data, &patches)).transpose()?;
-        Ok(Rewritten { model, data, sources })
+        let Rewriter { data, patches, .. } = rewriter;
+        Ok(Rewritten { model, data: (!data.is_empty()).then(|| patched(data, &patches)) })
     }
+
+    /// The files of external data that can be found, with links resolved.
+    pub fn data_files(&self) -> Vec<PathBuf> {
+        let mut names = HashSet::new();
+        // The file has been decoded once, so this cannot fail.
+        _ = locations(Kind::Model, &self.file, &mut names);
+        names.iter().filter_map(|name| files::beside(&self.path, name).ok()).collect()
+    }
+}
+
+fn locations(kind: Kind, bytes: &Bytes, names: &mut HashSet<String>) -> Result<()> {
+    if kind == Kind::Tensor {
+        let entries = decoded::<TensorProto>(bytes)?.external_data.into_iter();
+        names.extend(entries.filter(|it| it.key == "location").map(|it| it.value));
+        return Ok(());
+    }
+    let visit = |tag, contents| {
+        kind.within(tag).map_or(Ok(()), |inner| locations(inner, &contents, names)).map(|()| None)
+    };
+    edit(bytes, visit).map(drop)
 }
 
 impl Kind {
@@ -100,6 +119,16 @@ impl Kind {
 }
 
 impl<'a> Rewriter<'a> {
+    fn new(
+        onnx: &'a Onnx,
+        weights: &'a Tensors,
+        data_name: &'a str,
+        shared: HashSet<usize>,
+    ) -> Self {
+        let (data, starts, ranges, patches) = Default::default();
+        Self { onnx, weights, data_name, data, starts, ranges, shared, patches }
+    }
+
     /// Names count only in the main graph. `new` is the value for a Constant that this is inside.
     fn message(
         &mut self,
@@ -153,10 +182,19 @@ impl<'a> Rewriter<'a> {
     fn relocated(&mut self, old: &TensorProto, new: Option<Bytes>) -> Result<Pieces> {
         let entries = &old.external_data;
         let value = |key| entries.iter().find(|it| it.key == key).map(|it| it.value.as_str());
-        let (start, file_bytes) = self.place_of(value("location").unwrap_or_default())?;
+        let start = self.start_of(value("location").unwrap_or_default())?;
         let offset = value("offset").map_or(Ok(0), str::parse::<usize>);
         let offset = offset.map_err(|error| invalid!("an external offset: {error}"))?;
-        let (offset, rest) = (start.saturating_add(offset), file_bytes.saturating_sub(offset));
+        let length = value("length").and_then(|it| it.parse().ok()).or_else(|| stored_bytes(old));
+        let length = length.ok_or_else(|| invalid!("weight `{}` has an unknown size", old.name))?;
+        let (given, mut offset) = (offset, start.saturating_add(offset));
+        let is_shared = self.shared.contains(&self.ranges.len());
+        self.ranges.push(offset..offset.saturating_add(length));
+        match new.filter(|it| !it.is_empty()) {
+            Some(new) if is_shared => offset = self.append(new),
+            Some(new) => _ = self.patches.insert(offset, new),
+            None => {}
+        }
         // A checksum is that of the whole old file.
         let mut entries: Vec<_> =
             entries.iter().filter(|it| it.key != "checksum").cloned().collect();
@@ -165,35 +203,62 @@ impl<'a> Rewriter<'a> {
             None => entries.push(Entry { key: key.into(), value }),
         };
         set("location", self.data_name.into());
-        if start > 0 {
+        if offset != given {
             set("offset", offset.to_string());
         }
-        // It would otherwise reach to the end of the new file.
-        if value("length").is_none() {
-            set("length", rest.to_string());
-        }
-        if let Some(new) = new {
-            let is_shared = self.patches.insert(offset, new).is_some();
-            ensure!(!is_shared, "{SHARED}");
-        }
+        // Some readers would otherwise read to the end of the new file.
+        set("length", length.to_string());
         Ok(entries
             .iter()
             .flat_map(|it| field(EXTERNAL_DATA, vec![it.encode_to_vec().into()]))
             .collect())
     }
 
-    fn place_of(&mut self, name: &str) -> Result<(usize, usize)> {
-        if !self.places.contains_key(name) {
-            let path = files::beside(&self.onnx.path, name)?;
-            let end: usize = self.data.iter().map(Bytes::len).sum();
-            let start = end.next_multiple_of(FILE_ALIGNMENT);
-            let file = map_file(&path)?;
-            self.places.insert(name.into(), (start, file.len()));
-            self.data.extend([vec![0; start - end].into(), file]);
-            self.sources.push(path);
+    fn start_of(&mut self, name: &str) -> Result<usize> {
+        let path = files::beside(&self.onnx.path, name)?;
+        if !self.starts.contains_key(&path) {
+            let start = self.append(map_file(&path)?);
+            self.starts.insert(path.clone(), start);
         }
-        Ok(self.places[name])
+        Ok(self.starts[&path])
     }
+
+    /// Gives their offset in the data.
+    fn append(&mut self, bytes: Bytes) -> usize {
+        let end: usize = self.data.iter().map(Bytes::len).sum();
+        let start = end.next_multiple_of(FILE_ALIGNMENT);
+        self.data.extend([vec![0; start - end].into(), bytes]);
+        start
+    }
+}
+
+/// By the codes of ONNX's element types, since a copy also carries those that we cannot compute in.
+fn stored_bytes(tensor: &TensorProto) -> Option<usize> {
+    let bits: usize = match tensor.data_type {
+        25 | 26 => 2,
+        21..=23 => 4,
+        2 | 3 | 9 | 17..=20 | 24 => 8,
+        4 | 5 | 10 | 16 => 16,
+        1 | 6 | 12 => 32,
+        7 | 11 | 13 | 14 => 64,
+        15 => 128,
+        _ => return None,
+    };
+    let times = |bits: usize, &length| bits.checked_mul(usize::try_from(length).ok()?);
+    Some(tensor.dims.iter().try_fold(bits, times)?.div_ceil(8))
+}
+
+/// The positions of the ranges that overlap another.
+fn overlapping(ranges: &[Range<usize>]) -> HashSet<usize> {
+    let filled = (0..ranges.len()).filter(|&at| !ranges[at].is_empty());
+    let (mut found, mut furthest) = (HashSet::new(), None::<usize>);
+    for at in filled.sorted_by_key(|&at| ranges[at].start) {
+        if let Some(earlier) = furthest.filter(|&it| ranges[at].start < ranges[it].end) {
+            found.extend([earlier, at]);
+        }
+        furthest = furthest.filter(|&it| ranges[it].end > ranges[at].end).or(Some(at));
+    }
+    found
 }
 
 struct Elements(Tensor);
@@ -204,20 +269,19 @@ impl AsRef<[u8]> for Elements {
     }
 }
 
-/// Each patch lies within one of the pieces.
-fn patched(whole: Pieces, patches: &BTreeMap<usize, Bytes>) -> Result<Pieces> {
+/// Each patch lies within one of the pieces, and none overlap.
+fn patched(whole: Pieces, patches: &BTreeMap<usize, Bytes>) -> Pieces {
     let (mut pieces, mut start) = (Pieces::new(), 0);
     for piece in whole {
         let mut done = 0;
         for (offset, new) in patches.range(start..start + piece.len()) {
-            ensure!(offset - start >= done, "{SHARED}");
             pieces.extend([piece.slice(done..offset - start), new.clone()]);
             done = offset - start + new.len();
         }
         pieces.push(piece.slice(done..));
         start += piece.len();
     }
-    Ok(pieces)
+    pieces
 }
 
 fn decoded<M: Message + Default>(bytes: &Bytes) -> Result<M> {

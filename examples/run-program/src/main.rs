@@ -8,12 +8,15 @@ use std::env;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use gradfuse_runtime::files::ensure_apart;
 use gradfuse_runtime::{Device, Error, Program, Result, read_safetensors, write_safetensors};
 
 fn run(arguments: &[PathBuf]) -> Result<()> {
     let usage = || Error::Invalid("expected PROGRAM.gfx, and pairs of INPUTS and OUTPUTS".into());
     let (path, files) = arguments.split_first().ok_or_else(usage)?;
     let (pairs @ [_, ..], []) = files.as_chunks() else { return Err(usage()) };
+    let read = || pairs.iter().map(|[inputs, _]| inputs).chain([path]);
+    pairs.iter().try_for_each(|[_, destination]| ensure_apart(destination, read()))?;
     let program = Program::load(path, Device::Cpu)?;
     for [inputs, destination] in pairs {
         let outputs = program.run(&read_safetensors(inputs)?)?;

@@ -1,13 +1,14 @@
 //! The files of a cache. Each appears whole, by a rename, so that nothing needs a lock.
 
 use std::cmp::Reverse;
-use std::fs::{self, DirBuilder, DirEntry, File};
+use std::fs::{self, DirBuilder, DirEntry, File, Permissions};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::PathBuf;
 use std::time::SystemTime;
 
 use blake3::Hash;
+use gradfuse_runtime::files::Temporary;
 
 use super::Cache;
 
@@ -41,12 +42,11 @@ impl Cache {
         let entry = [key.as_bytes(), contents].concat();
         if LEAST_BYTES.max(entry.len() as u64) <= self.limit {
             DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
-            // With the suffix, a draft that a killed process left is removed in its turn.
-            let mut draft = tempfile::Builder::new().suffix(SUFFIX).tempfile_in(&self.folder)?;
-            draft.write_all(&entry)?;
+            let draft = Temporary::new(&self.folder, Permissions::from_mode(0o600), SUFFIX)?;
+            draft.file().write_all(&entry)?;
             // The file system's own clock is coarser than the one that reading sets.
-            draft.as_file().set_modified(SystemTime::now())?;
-            draft.persist(self.path(key))?;
+            draft.file().set_modified(SystemTime::now())?;
+            draft.persist(&self.path(key))?;
         }
         self.trim()
     }

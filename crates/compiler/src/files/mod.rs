@@ -1,16 +1,20 @@
 //! Reads and writes graphs and tensors. Every error names its file.
 
 mod npy;
+mod room;
+mod sources;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use gradfuse_ir::mapping::map_file;
 use gradfuse_ir::{Error, Graph, Result, ensure, invalid, text};
 use gradfuse_onnx::files::beside;
 use gradfuse_runtime::files::{is_stream, read_safetensors, write_safetensors};
 
-pub(crate) use gradfuse_runtime::files::{Draft, naming};
+pub(crate) use gradfuse_runtime::files::{Draft, ensure_extension, naming};
 pub use npy::read_npy;
+pub use room::ensure_room;
+pub use sources::ensure_spares;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Format {
@@ -48,27 +52,35 @@ pub fn is_program(path: &Path) -> bool {
 pub fn ensure_fit_for_program(path: &Path) -> Result<()> {
     let fits = is_program(path) || is_stream(path);
     ensure!(fits, "{}: a compiled program needs a name that ends in .gfx", path.display());
-    Ok(())
+    ensure_extension(path, "a compiled program", &["gfx"])
 }
 
 pub(crate) fn read_graph(path: &Path) -> Result<Graph> {
+    parse_graph(path, |_| ())
+}
+
+/// `note` is given each file of weights that the text names.
+fn parse_graph(path: &Path, mut note: impl FnMut(&Path)) -> Result<Graph> {
     let bytes = naming(path, || map_file(path))?;
     let source = str::from_utf8(&bytes);
     let source = naming(path, || source.map_err(|error| invalid!("expected text: {error}")))?;
-    let mut load = |name: &str| read_safetensors(naming(name.as_ref(), || beside(path, name))?);
+    let mut load = |name: &str| {
+        read_safetensors(naming(name.as_ref(), || beside(path, name)).inspect(|it| note(it))?)
+    };
     text::parse(source, &mut load).map_err(|error| invalid!("{}:{error}", path.display()))
 }
 
+/// Where the large weights of a saved graph go.
+pub fn weights_beside(graph: &Path) -> PathBuf {
+    graph.with_extension("weights.safetensors")
+}
+
 pub(crate) fn write_graph(path: &Path, graph: &Graph) -> Result<()> {
-    ensure!(
-        !matches!(&*extension(path), "onnx" | "gfx"),
-        "{}: a graph is saved as text, so expected a name that ends in .gf",
-        path.display()
-    );
+    ensure_extension(path, "a graph's text", &["gf", "txt"])?;
     if is_stream(path) {
         return Draft::new(path, text::print(graph).into_bytes())?.publish();
     }
-    let weights_path = path.with_extension("weights.safetensors");
+    let weights_path = weights_beside(path);
     let weights_name = weights_path.file_name().unwrap_or_default().to_string_lossy();
     let (source, weights) = text::print_with_weights(graph, &weights_name);
     // Both files are complete before either replaces anything.

@@ -44,6 +44,12 @@ impl Source {
         model.with_dims(&self.dims.iter().map(|(name, it)| (name.as_str().into(), *it)).collect())
     }
 
+    /// Refuses an output that would replace a file that is read.
+    pub fn ensure_spared_by(&self, output: &Path) -> Result<()> {
+        let constants = self.constants.iter().map(|(_, path)| path.as_ref());
+        crate::ensure_spares(output, &self.model, &constants.collect_vec())
+    }
+
     pub fn load_to_run(&self) -> Result<Model> {
         self.load().and_then(|model| ensure_has_output(&model, &self.model).map(|()| model))
     }
@@ -114,6 +120,12 @@ pub struct Job {
 impl Job {
     pub fn options(&self) -> Result<Options> {
         self.machine.options()
+    }
+
+    /// Refuses an output that would replace a file that is read.
+    pub fn ensure_spared_by(&self, output: &Path) -> Result<()> {
+        let inputs = chain(&self.inputs, self.arrays.iter().map(|(_, path)| path));
+        crate::ensure_spares(output, &self.model, &inputs.map(PathBuf::as_path).collect_vec())
     }
 
     pub fn read_inputs(&self) -> Result<Inputs> {

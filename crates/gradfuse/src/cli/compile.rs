@@ -31,6 +31,7 @@ fn stage() -> impl TypedValueParser<Value = Stage> {
 
 impl Compile {
     pub fn execute(self) -> Result<String> {
+        self.output.iter().try_for_each(|output| self.source.ensure_spared_by(output))?;
         let model = match self.emit {
             Some(_) => self.source.load()?,
             None => self.source.load_to_run()?,

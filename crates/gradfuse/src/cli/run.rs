@@ -19,6 +19,7 @@ pub struct Run {
 
 impl Run {
     pub fn execute(self) -> Result<String> {
+        self.output.iter().try_for_each(|output| self.job.ensure_spared_by(output))?;
         let (options, inputs) = (self.job.options()?, self.job.read_inputs()?);
         let program = self.job.program(&options, &inputs)?;
         let outputs = self.repeat.run(&program, options.device, &inputs.tensors)?;

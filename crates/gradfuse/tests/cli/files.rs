@@ -93,8 +93,9 @@ fn large_weights_go_beside_the_text_and_must_stay_there() {
     fs::create_dir(folder.path("sub")).unwrap();
     folder.fails("grad model.onnx --wrt x -o sub", 1, &["directory"]);
     folder.succeeds("grad model.onnx --wrt x -o sub/grad.gf");
-    // Overwriting the model that is being read must not disturb its mapped weights.
-    folder.succeeds("grad sub/grad.gf --wrt w --of grad_x --prefix d_ -o sub/grad.gf");
+    folder.fails("grad sub/grad.gf --wrt w -o sub/grad.GF", 1, &["grad.weights", "would replace"]);
+    let over_weights = "run sub/grad.gf -o sub/grad.weights.safetensors";
+    folder.fails(over_weights, 1, &["would replace"]);
     let beside = gradfuse::read_safetensors(folder.path("sub/grad.weights.safetensors")).unwrap();
     assert!(beside.values().eq([&tensor(&[5000, 1, 1], &[3.0; 5000])]));
     assert_holds(&folder.succeeds("inspect sub/grad.gf"), &["w: f32[5000, 1, 1]"]);

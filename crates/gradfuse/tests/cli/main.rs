@@ -11,6 +11,7 @@ mod limits;
 #[allow(dead_code, reason = "the reader's own tests use the rest")]
 #[path = "../../../onnx/tests/reader/models.rs"]
 mod models;
+mod overwriting;
 mod recognizers;
 mod train;
 mod variants;

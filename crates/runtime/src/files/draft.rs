@@ -6,7 +6,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use gradfuse_ir::{Error, Result, invalid};
-use tempfile::NamedTempFile;
+
+use super::Temporary;
 
 /// Contents that are ready to take a file's place. Dropping a draft leaves nothing behind.
 pub struct Draft<'a> {
@@ -17,7 +18,7 @@ pub struct Draft<'a> {
 type Contents<'a> = Box<dyn FnOnce(&mut dyn Write) -> io::Result<()> + 'a>;
 
 enum Pending<'a> {
-    Rename { temporary: NamedTempFile, destination: PathBuf },
+    Rename { temporary: Temporary, destination: PathBuf },
     Stream(Contents<'a>),
 }
 
@@ -46,9 +47,7 @@ impl<'a> Draft<'a> {
 
     pub fn publish(self) -> Result<()> {
         let published = match self.pending {
-            Pending::Rename { temporary, destination } => {
-                temporary.persist(destination).map(drop).map_err(io::Error::from)
-            }
+            Pending::Rename { temporary, destination } => temporary.persist(&destination),
             Pending::Stream(contents) => File::create(self.path).and_then(|it| fill(&it, contents)),
         };
         published.map_err(|error| unwritable(self.path, error))
@@ -62,12 +61,14 @@ fn write_beside(path: &Path, contents: Contents) -> io::Result<Pending<'static>>
         return Err(io::ErrorKind::IsADirectory.into());
     }
     let folder = destination.with_file_name(".").canonicalize()?;
-    let permissions = destination.metadata().map(|existing| existing.permissions());
-    let temporary = tempfile::Builder::new()
-        .prefix(".gradfuse")
-        .permissions(permissions.unwrap_or(Permissions::from_mode(0o666)))
-        .tempfile_in(folder)?;
-    fill(temporary.as_file(), contents)?;
+    let permissions = match destination.metadata() {
+        Ok(existing) => existing.permissions(),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Permissions::from_mode(0o666),
+        // Such as a name that is too long, which would otherwise show only after the writing.
+        Err(error) => return Err(error),
+    };
+    let temporary = Temporary::new(&folder, permissions, "")?;
+    fill(temporary.file(), contents)?;
     Ok(Pending::Rename { temporary, destination })
 }
 

@@ -9,7 +9,7 @@ use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
 use strum::IntoEnumIterator;
 
-use super::{Draft, naming};
+use super::{Draft, ensure_extension, naming};
 
 /// The key of a file's own notes, which no tensor can have.
 const RESERVED: &str = "__metadata__";
@@ -56,8 +56,13 @@ pub fn read_each_safetensor(path: impl AsRef<Path>) -> Result<BTreeMap<String, R
     })
 }
 
-/// A failure leaves an existing file as it was.
+pub fn ensure_fit_for_tensors(path: &Path) -> Result<()> {
+    ensure_extension(path, "tensors", &["safetensors", "checkpoint"])
+}
+
+/// The name must not have another format's extension. A failure leaves an existing file as it was.
 pub fn write_safetensors(path: impl AsRef<Path>, tensors: &Tensors) -> Result<()> {
+    ensure_fit_for_tensors(path.as_ref())?;
     let contents = naming(path.as_ref(), || {
         ensure!(!tensors.contains_key(RESERVED), "safetensors reserves the name `{RESERVED}`");
         let views = tensors.iter().map(|(name, tensor)| {
