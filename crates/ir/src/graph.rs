@@ -6,7 +6,7 @@ use petgraph::Direction;
 use petgraph::graph::{DiGraph, NodeIndex};
 use petgraph::visit::EdgeRef;
 
-use crate::{Op, Requirement, Tensor, Type};
+use crate::{Op, Requirement, Tensor, Tensors, Type};
 
 /// Nodes are numbered in an order in which they can run.
 pub type NodeId = NodeIndex;
@@ -36,6 +36,10 @@ pub struct Graph {
     pub(crate) requirements: Vec<Requirement>,
     /// What the typing of each node needs of the open dims.
     pub(crate) implied: Vec<(NodeId, Requirement)>,
+    /// Former inputs, with the values that the graph was made for. They pass only between the text
+    /// format and a model: no pass keeps them.
+    #[doc(hidden)]
+    pub fixed_inputs: Tensors,
 }
 
 impl Graph {

@@ -54,6 +54,10 @@ impl Builder {
         self.apply(Op::Constant { name: Some(name.into()), tensor }, &[]).labelled(name)
     }
 
+    pub(crate) fn fix_input(&self, name: &str, value: Tensor) {
+        self.graph.borrow_mut().fixed_inputs.insert(name.into(), value);
+    }
+
     pub fn constant(&self, tensor: Tensor) -> Tracer<'_> {
         let only_value = tensor.values().next().filter(|_| tensor.shape().is_empty());
         match only_value {

@@ -23,6 +23,10 @@ pub(super) fn file(graph: &Graph, weights_file: Option<&str>) -> (String, Tensor
         printer.line(format!("input {}: {}", Name(name), graph.ty(value)));
     }
     printer.statements(&names);
+    for (name, tensor) in &graph.fixed_inputs {
+        let data = printer.data(name, tensor);
+        printer.line(format!("fixed {}: {}{data}", Name(name), tensor.ty()));
+    }
     for (name, value) in graph.outputs() {
         let (name, value) = (Name(name).to_string(), names.spell(value));
         let source = if name == value { String::new() } else { format!(" = {value}") };
@@ -276,7 +280,7 @@ impl Printer {
         };
         // Scan bodies have names of their own, but share the file.
         let mut key = name.to_owned();
-        while key == RESERVED_KEY || stored.contains_key(&key) {
+        while key == RESERVED_KEY || stored.get(&key).is_some_and(|other| other != tensor) {
             key = format!("{key}.{}", stored.len());
         }
         let source = if key == name { String::new() } else { format!(" from {}", Text(&key)) };

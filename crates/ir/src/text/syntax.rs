@@ -33,7 +33,7 @@ pub(super) enum Statement {
     Constant {
         name: Name,
         ty: TypeExpression,
-        is_weight: bool,
+        role: Role,
         data: Data,
     },
     Require {
@@ -45,6 +45,13 @@ pub(super) enum Statement {
     Output(Name, Expression),
     /// There are no targets for an op without results.
     Assign(Vec<Target>, Expression),
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Role {
+    Weight,
+    Constant,
+    FixedInput,
 }
 
 pub(super) enum Data {

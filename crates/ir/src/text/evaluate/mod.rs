@@ -14,7 +14,7 @@ use itertools::Itertools;
 use self::item::Item;
 use super::error::{At, Parsed};
 use super::syntax::{
-    Data, Expression, File, Form, Function, Name, Statement, Target, TypeExpression,
+    Data, Expression, File, Form, Function, Name, Role, Statement, Target, TypeExpression,
 };
 use crate::{Builder, Comparison, Graph, Op, Result, Tensor, Tensors, Type, invalid};
 
@@ -42,9 +42,10 @@ fn check_declared_once(file: &File) -> Parsed<()> {
     let mut seen = HashSet::new();
     for statement in &file.statements {
         let (kind, name) = match statement {
-            Statement::Input(name, _) | Statement::Constant { name, is_weight: true, .. } => {
+            Statement::Input(name, _) | Statement::Constant { name, role: Role::Weight, .. } => {
                 ("an input or a weight", name)
             }
+            Statement::Constant { name, role: Role::FixedInput, .. } => ("a fixed input", name),
             Statement::Output(name, _) => ("an output", name),
             _ => continue,
         };
@@ -95,12 +96,16 @@ impl<'s, 'b> Scope<'s, 'b> {
                 let op = Op::Input { name: name.item.clone(), ty: self.ty(ty)? };
                 self.bind(name, Item::Tensor(self.builder.add(op, &[]).at(name.span)?[0]))
             }
-            Statement::Constant { name, ty, is_weight, data } => {
+            Statement::Constant { name, ty, role, data } => {
                 let (ty, builder) = (self.ty(ty)?, self.builder);
                 let tensor = self.tensor_data(name, &ty, data)?;
-                let value = match is_weight {
-                    true => builder.weight(&name.item, tensor),
-                    false => builder.constant(tensor),
+                let value = match role {
+                    Role::Weight => builder.weight(&name.item, tensor),
+                    Role::Constant => builder.constant(tensor),
+                    Role::FixedInput => {
+                        builder.fix_input(&name.item, tensor);
+                        return Ok(());
+                    }
                 };
                 builder.status().at(name.span)?;
                 self.bind(name, Item::Tensor(value))

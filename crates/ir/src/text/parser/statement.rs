@@ -6,7 +6,7 @@ use crate::text::VERSION;
 use crate::text::error::{At, Parsed};
 use crate::text::lexer::Token;
 use crate::text::syntax::{
-    Block, Data, File, Form, Function, Spanned, Statement, Target, TypeExpression,
+    Block, Data, File, Form, Function, Role, Spanned, Statement, Target, TypeExpression,
 };
 use crate::{Comparison, Error, invalid};
 
@@ -30,6 +30,8 @@ impl Parser<'_> {
                 let name = self.name()?;
                 self.expect(':')?;
                 file.statements.push(Statement::Input(name, self.type_expression()?));
+            } else if self.ahead(1) != Token::Mark('(') && self.eat_keyword("fixed") {
+                file.statements.push(self.constant(Role::FixedInput)?);
             } else if self.eat_keyword("output") {
                 file.statements.extend(self.separated(Self::output)?);
             } else {
@@ -110,9 +112,9 @@ impl Parser<'_> {
     /// A statement that may stand anywhere.
     fn statement(&mut self) -> Parsed<Statement> {
         if self.eat_keyword("weight") {
-            return self.constant(true);
+            return self.constant(Role::Weight);
         } else if self.eat_keyword("constant") {
-            return self.constant(false);
+            return self.constant(Role::Constant);
         } else if self.eat_keyword("require") {
             return self.requirement();
         }
@@ -136,7 +138,7 @@ impl Parser<'_> {
         Ok(Target { name, ty })
     }
 
-    fn constant(&mut self, is_weight: bool) -> Parsed<Statement> {
+    fn constant(&mut self, role: Role) -> Parsed<Statement> {
         let name = self.name()?;
         self.expect(':')?;
         let ty = self.type_expression()?;
@@ -147,7 +149,7 @@ impl Parser<'_> {
         } else {
             Data::Stored(name.item.clone())
         };
-        Ok(Statement::Constant { name, ty, is_weight, data })
+        Ok(Statement::Constant { name, ty, role, data })
     }
 
     fn requirement(&mut self) -> Parsed<Statement> {
