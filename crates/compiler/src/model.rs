@@ -3,7 +3,8 @@
 use std::path::Path;
 
 use globset::Glob;
-use gradfuse_ir::{Bindings, Graph, Result, Tensors, Value, ensure, invalid, text};
+use gradfuse_ir::{BinaryOp, Bindings, Graph, Op, Result, Tensors, Value, ensure, invalid, text};
+use gradfuse_onnx::Fixed;
 use itertools::{Itertools, chain};
 
 use crate::files::{self, Format};
@@ -38,8 +39,25 @@ impl Model {
             Format::Text => {
                 files::read_graph(path).and_then(|it| files::naming(path, || Self::from_graph(it)))
             }
-            Format::Onnx => Origin::open(path, values),
+            Format::Onnx => Origin::open(path, Fixed::default(), values),
         }
+    }
+
+    /// Like [`Self::load`], with these open dims fixed, and these inputs of an ONNX file made
+    /// constants whatever they decide.
+    pub fn load_fixing(path: impl AsRef<Path>, values: &Tensors, dims: &Bindings) -> Result<Self> {
+        let path = path.as_ref();
+        let model = match values.keys().next() {
+            None => Self::load(path)?,
+            Some(_) if Format::of_model(path)? == Format::Onnx => {
+                let fixed = Fixed { values: values.clone(), ..Fixed::default() };
+                Origin::open(path, fixed, &Tensors::new())?
+            }
+            Some(name) => {
+                return Err(invalid!("`{name}`: only an ONNX input can be made a constant"));
+            }
+        };
+        model.with_dims(dims)
     }
 
     /// Parses the text format. All weights must be inline.
@@ -48,9 +66,10 @@ impl Model {
         Self::from_graph(text::parse(source, &mut no_files).map_err(|error| invalid!("{error}"))?)
     }
 
-    pub fn from_graph(graph: Graph) -> Result<Self> {
+    pub fn from_graph(mut graph: Graph) -> Result<Self> {
         gradfuse_ir::verify_names(&graph)?;
-        Ok(Self { graph, fixed_inputs: Tensors::new(), defaults: Tensors::new(), origin: None })
+        let fixed_inputs = std::mem::take(&mut graph.fixed_inputs);
+        Ok(Self { graph, fixed_inputs, defaults: Tensors::new(), origin: None })
     }
 
     /// If only a run can tell an ONNX file's graph, this one has just the inputs. See
@@ -59,7 +78,7 @@ impl Model {
         &self.graph
     }
 
-    /// The file's inputs that [`Self::load_with`] made constants.
+    /// The file's inputs that have been made constants.
     pub fn fixed_inputs(&self) -> impl Iterator<Item = &str> {
         self.fixed_inputs.keys().map(String::as_str)
     }
@@ -150,7 +169,17 @@ impl Model {
     /// Writes the text format. Large weights of `model.gf` go to `model.weights.safetensors`.
     /// A failure leaves existing files as they were.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        files::write_graph(path.as_ref(), self.general()?)
+        let mut graph = self.general()?.clone();
+        graph.fixed_inputs = self.settled_inputs();
+        files::write_graph(path.as_ref(), &graph)
+    }
+
+    /// The inputs of the file whose values are part of this graph.
+    pub(crate) fn settled_inputs(&self) -> Tensors {
+        let mut settled = self.fixed_inputs.clone();
+        settled.extend(self.defaults.clone());
+        self.graph.inputs().for_each(|(name, _)| _ = settled.remove(name));
+        settled
     }
 
     /// The result has no other variants.
@@ -169,6 +198,7 @@ impl Model {
     ) -> Result<Vec<&'m str>> {
         const SHOWN: usize = 20;
         let floats = all.iter().filter(|(_, value)| self.graph.ty(*value).dtype.is_float());
+        let floats = floats.filter(|&&(_, value)| !is_plain_exponent(&self.graph, value));
         let floats = floats.map(|&(name, _)| name).collect_vec();
         let matches = names(patterns).into_iter().map(|pattern| {
             if let Some(&(exact, _)) = all.iter().find(|(name, _)| *name == pattern) {
@@ -186,6 +216,24 @@ impl Model {
         });
         matches.flatten_ok().process_results(|names| names.unique().collect())
     }
+}
+
+/// Whether this is a weight such as the 2 of a square. For a negative base its gradient is NaN.
+fn is_plain_exponent(graph: &Graph, weight: Value) -> bool {
+    if !matches!(graph.op(weight.node), Op::Constant { tensor, .. } if tensor.len() == 1) {
+        return false;
+    }
+    let (mut waiting, mut is_exponent) = (vec![weight], false);
+    while let Some(value) = waiting.pop() {
+        for user in graph.users(value) {
+            match graph.op(user) {
+                Op::Reshape(_) | Op::Cast(_) => waiting.extend(graph.results(user)),
+                Op::Binary(BinaryOp::Pow) if graph.operands(user)[0] != value => is_exponent = true,
+                _ => return false,
+            }
+        }
+    }
+    is_exponent
 }
 
 fn names(items: &[impl AsRef<str>]) -> Vec<&str> {

@@ -138,9 +138,6 @@ impl Model {
             Some(cache) => cache.get_or_compile(graph, target, afresh),
             None => afresh(),
         };
-        let mut fixed_inputs = self.fixed_inputs.clone();
-        fixed_inputs.extend(self.defaults.clone());
-        graph.inputs().for_each(|(name, _)| _ = fixed_inputs.remove(name));
-        Ok(Image { fixed_inputs, ..image? })
+        Ok(Image { fixed_inputs: self.settled_inputs(), ..image? })
     }
 }

@@ -1,11 +1,15 @@
 //! The variants of an ONNX model, for runs whose inputs change what the file means.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use gradfuse_ir::{Bindings, Error, Given, Graph, Guard, Result, Signature, Tensors, given};
+use gradfuse_ir::{
+    Bindings, Builder, Error, Given, Graph, Guard, Result, Signature, Tensors, given,
+};
 use gradfuse_onnx::{Fixed, Imported, Onnx};
+use itertools::{Itertools, chain};
 
 use crate::Model;
 use crate::files::naming;
@@ -16,6 +20,8 @@ pub(crate) struct Origin {
     file: Arc<File>,
     fixed: Fixed,
     transforms: Vec<Transform>,
+    /// Those that the transforms name. A variant that takes another branch may lack one.
+    named_weights: Tensors,
     /// The runs that the model's own graph is for, or why it has none.
     pub guard: Result<Guard>,
 }
@@ -34,6 +40,13 @@ pub(crate) enum Transform {
 }
 
 impl Transform {
+    fn names(&self) -> &[String] {
+        let (Self::Grad { wrt: names, .. }
+        | Self::Pullback { wrt: names, .. }
+        | Self::WeightsAsInputs(names)) = self;
+        names
+    }
+
     fn apply(&self, graph: &Graph) -> Result<Graph> {
         fn borrowed(names: &[String]) -> Vec<&str> {
             names.iter().map(String::as_str).collect()
@@ -51,10 +64,11 @@ impl Transform {
 }
 
 impl Origin {
-    pub fn open(path: &Path, offered: &Tensors) -> Result<Model> {
+    pub fn open(path: &Path, fixed: Fixed, offered: &Tensors) -> Result<Model> {
         let file = Arc::new(File { path: path.into(), onnx: naming(path, || Onnx::open(path))? });
-        let (fixed, transforms) = Default::default();
-        Self { file, fixed, transforms, guard: Ok(Guard::default()) }.general(offered)
+        let (transforms, named_weights) = Default::default();
+        Self { file, fixed, transforms, named_weights, guard: Ok(Guard::default()) }
+            .general(offered)
     }
 
     /// Reads the file again, since a known length may pick another branch or make a shape exact.
@@ -68,8 +82,8 @@ impl Origin {
         let File { path, onnx } = &*self.file;
         let Imported { graph, mut guard, defaults, awaits_run } =
             naming(path, || onnx.import_general(&self.fixed, offered))?;
-        let fixed_inputs = std::mem::take(&mut guard.values);
-        self.fixed.values.extend(fixed_inputs.clone());
+        self.fixed.values.append(&mut guard.values);
+        let fixed_inputs = self.fixed.values.clone();
         self.guard = naming(path, || awaits_run.map_or(Ok(guard), Err));
         let model = match &self.guard {
             Err(error) if !self.transforms.is_empty() => return Err(error.clone()),
@@ -79,6 +93,7 @@ impl Origin {
     }
 
     fn transformed(&self, graph: Graph) -> Result<Model> {
+        let graph = with_weights(graph, &self.named_weights)?;
         let graph = self.transforms.iter().try_fold(graph, |graph, it| it.apply(&graph));
         naming(&self.file.path, || Model::from_graph(graph?))
     }
@@ -149,10 +164,29 @@ impl Model {
                 origin.fixed.values.extend(taken);
                 guard.absent.retain(|name| model.defaults.contains_key(name));
             }
+            let names: HashSet<_> = transform.names().iter().map(String::as_str).collect();
+            let named = self.graph.weights().filter(|(name, ..)| names.contains(name));
+            origin.named_weights.extend(named.map(|(name, it, _)| (name.into(), it.clone())));
             origin.transforms.push(transform);
         }
         Ok(model)
     }
+}
+
+/// Adds, unused, those of `weights` whose names the graph lacks.
+fn with_weights(graph: Graph, weights: &Tensors) -> Result<Graph> {
+    let own = chain(graph.inputs().map(|it| it.0), graph.weights().map(|it| it.0));
+    let own: HashSet<_> = own.collect();
+    let missing = weights.iter().filter(|(name, _)| !own.contains(name.as_str())).collect_vec();
+    if missing.is_empty() {
+        return Ok(graph);
+    }
+    let builder = Builder::new();
+    let outputs = builder.inline(&graph, &builder.inputs_of(&graph))?;
+    graph.outputs().zip(outputs).for_each(|((name, _), value)| builder.output(name, value));
+    graph.weights().for_each(|(name, tensor, _)| _ = builder.weight(name, tensor.clone()));
+    missing.into_iter().for_each(|(name, tensor)| _ = builder.weight(name, tensor.clone()));
+    builder.finish()
 }
 
 impl fmt::Debug for File {

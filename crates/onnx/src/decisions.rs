@@ -6,9 +6,9 @@
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 
-use gradfuse_ir::{Atom, Bindings, Builder, Dim, Error, Requirement, Result, invalid};
+use gradfuse_ir::{Atom, Bindings, Builder, Dim, Error, Requirement, Result, Tracer, invalid};
 
-use crate::lengths::when_large;
+use crate::lengths::{renamed, when_large};
 
 /// Where the answers come from.
 #[derive(Clone)]
@@ -41,8 +41,8 @@ enum Question {
 pub(crate) struct Asker<'a> {
     pub decisions: &'a Decisions,
     pub builder: &'a Builder,
-    /// What a saved graph or program tells a run that would answer otherwise.
-    pub reason: Box<dyn Fn() -> String + 'a>,
+    /// What a saved graph or program tells a run that would answer otherwise, given the fact.
+    pub reason: Box<dyn Fn(&str) -> String + 'a>,
 }
 
 impl Decisions {
@@ -73,6 +73,16 @@ impl Question {
         }
     }
 
+    fn in_words(&self, answer: i64) -> String {
+        match self {
+            Self::AreEqual(a, b) if answer == 0 => format!("{a} is not {b}"),
+            Self::AreEqual(a, b) => format!("{a} is {b}"),
+            Self::IsNonnegative(dim) if answer == 0 => format!("{dim} is negative"),
+            Self::IsNonnegative(dim) => format!("{dim} is not negative"),
+            Self::Value(dim) => format!("{dim} is {answer}"),
+        }
+    }
+
     /// Two dims that are equal exactly where this is the answer.
     fn fact(&self, answer: i64) -> (Dim, Dim) {
         match (self, answer) {
@@ -87,7 +97,12 @@ impl Question {
 
 impl<'a> Asker<'a> {
     pub fn because(self, reason: impl Fn() -> String + 'a) -> Self {
-        Self { reason: Box::new(reason), ..self }
+        Self { reason: Box::new(move |_| reason()), ..self }
+    }
+
+    /// Gives `x` a shape that the answers so far make equal to its own.
+    pub fn renamed<'b>(&self, x: Tracer<'b>, shape: &[Dim]) -> Result<Tracer<'b>> {
+        renamed(x, shape, || (self.reason)(&format!("{} has the shape {shape:?}", x.ty())))
     }
 
     pub fn are_equal(&self, a: &Dim, b: &Dim, usual: bool) -> Result<bool> {
@@ -152,7 +167,8 @@ impl<'a> Asker<'a> {
                 .answer(|dim| dim.evaluate(bindings))
                 .ok_or_else(|| invalid!("a length overflows for {bindings:?}"))?,
         };
-        let ((left, right), reason) = (question.fact(answer), (self.reason)());
+        let ((left, right), reason) =
+            (question.fact(answer), (self.reason)(&question.in_words(answer)));
         self.builder.require(&left, &right, &reason)?;
         facts.borrow_mut().push(Requirement { left, right, reason });
         answers.borrow_mut().insert(question, answer);

@@ -12,7 +12,6 @@ use crate::decisions::{Decisions, Sizes};
 use crate::fold::{Folder, fitting_value};
 use crate::inputs::Declared;
 use crate::scope::{Context, Scope};
-use crate::tensor::TensorReader;
 
 /// How many ways through a file's branches are tried for one that type-checks.
 const MAX_PATHS: usize = 32;
@@ -41,8 +40,8 @@ struct Attempt {
     result: Result<Imported>,
     values: Tensors,
     branches: usize,
-    lacks_value: bool,
-    lacks_sizes: bool,
+    /// Whether it needed a value or a size that only a run has.
+    lacks_run: bool,
 }
 
 impl Onnx {
@@ -55,48 +54,38 @@ impl Onnx {
     /// The variant for the likeliest sizes. An input that has a default, or whose value decides a
     /// shape, takes its value from `offered`.
     pub fn import_general(&self, fixed: &Fixed, offered: &Tensors) -> Result<Imported> {
+        for (name, value) in &fixed.values {
+            fitting_value(name, &self.input_type(name)?, value)?;
+        }
         let (run, mut values) = (given(offered), Tensors::new());
-        let inputs = self.required_inputs(fixed, &Given::new());
-        for (name, ty) in self.required_inputs(fixed, &run) {
+        let inputs = self.inputs_of_run(fixed, &Given::new());
+        for (name, ty) in self.inputs_of_run(fixed, &run) {
             if inputs.iter().all(|it| it.0 != name) {
                 values.insert(name.into(), fitting_value(name, &ty?, run[name])?);
             }
         }
         let attempt =
             |flipped| self.attempt(fixed, &inputs, &run, &values, Sizes::Usual { flipped });
-        let first = attempt(Vec::new());
-        let Err(error) = first.result else { return first.result };
-
-        // Backtracks, from the last branch on.
-        let lacks_run = first.lacks_value || first.lacks_sizes;
-        let (mut flipped, mut branches) = (Vec::new(), if lacks_run { 0 } else { first.branches });
-        for _ in 1..MAX_PATHS {
-            flipped.resize(branches, false);
-            let Some(last) = flipped.iter().rposition(|&is_flipped| !is_flipped) else { break };
-            flipped.splice(last.., [true]);
-            match attempt(flipped.clone()) {
-                Attempt { result: Ok(imported), .. } => return Ok(imported),
-                failed => branches = failed.branches,
+        let Attempt { result, values, branches, lacks_run } = attempt(Vec::new());
+        let Err(error) = result else { return result };
+        if !lacks_run {
+            if branches == 0 {
+                return Err(error);
+            } else if let Some(imported) = other_path(branches, attempt) {
+                return Ok(imported);
             }
         }
-        if !lacks_run && first.branches == 0 {
-            return Err(error);
+        let (builder, defaults) = (Builder::new(), self.defaults(fixed, &values, &inputs));
+        for (name, ty) in inputs.iter().filter(|it| !values.contains_key(it.0)) {
+            builder.input(name, ty.clone()?);
         }
-        // Which other values the nodes will need is not known yet.
-        let is_kept = |name: &str| first.lacks_value && inputs.iter().any(|it| it.0 == name);
-        let kept = offered.clone().into_iter().filter(|(name, _)| is_kept(name));
-        let guard = Guard { values: chain(first.values, kept).collect(), ..Guard::default() };
-        let defaults = self.defaults(fixed, &TensorReader::new(&self.path), &guard.values, &inputs);
-        let builder = Builder::new();
-        for (name, ty) in inputs.into_iter().filter(|it| !guard.values.contains_key(it.0)) {
-            builder.input(name, ty?);
-        }
+        let guard = Guard { values, ..Guard::default() };
         Ok(Imported { graph: builder.finish()?, guard, defaults, awaits_run: Some(error) })
     }
 
     /// The variant whose guard `run` passes.
     pub fn import_for(&self, fixed: &Fixed, run: &Given) -> Result<Imported> {
-        let inputs = self.required_inputs(fixed, run);
+        let inputs = self.inputs_of_run(fixed, run);
         let typed = inputs.iter().map(|(name, ty)| Ok(((*name).to_owned(), ty.clone()?)));
         let declared = Signature { inputs: typed.collect::<Result<_>>()?, ..Signature::default() };
         let sizes = Sizes::Run(declared.bind(run)?);
@@ -117,22 +106,22 @@ impl Onnx {
         sizes: Sizes,
     ) -> Attempt {
         // Inputs are declared first, but only the nodes tell which of them must be fixed.
-        let (tensors, mut values) = (TensorReader::new(&self.path), values.clone());
-        let defaults = self.defaults(fixed, &tensors, &values, inputs);
+        let mut values = values.clone();
+        let defaults = self.defaults(fixed, &values, inputs);
         loop {
             let (builder, decisions) = (Builder::new(), Decisions::new(sizes.clone()));
             let context = Context {
                 builder: &builder,
                 folder: Folder::new(run),
                 decisions: &decisions,
-                tensors: &tensors,
+                tensors: &self.tensors,
                 functions: &self.functions,
                 taken_names: self.names().into(),
             };
             let constants = chain!(&fixed.values, &values, &defaults);
             let constants = constants.map(|(name, tensor)| (name.clone(), tensor.clone()));
             let built = self.build(&context, inputs, &constants.collect());
-            let lacks_value = context.folder.lacks_value.get();
+            let lacks_run = context.folder.lacks_value.get() || decisions.needs_run.get();
             let more = context.folder.into_fixed_inputs();
             if !more.is_empty() {
                 values.extend(more);
@@ -148,8 +137,7 @@ impl Onnx {
                 };
                 Imported { graph, guard, defaults, awaits_run: None }
             });
-            let (branches, lacks_sizes) = (decisions.branches.get(), decisions.needs_run.get());
-            return Attempt { result, values, branches, lacks_value, lacks_sizes };
+            return Attempt { result, values, branches: decisions.branches.get(), lacks_run };
         }
     }
 
@@ -191,4 +179,19 @@ impl Onnx {
         let initializers = self.graph.initializer.iter().map(|each| &each.name);
         chain!(inputs, initializers, constants.flat_map(|node| &node.output)).cloned().collect()
     }
+}
+
+/// Searches the tree of branches depth first, after the usual path has failed past so many of them.
+fn other_path(mut branches: usize, attempt: impl Fn(Vec<bool>) -> Attempt) -> Option<Imported> {
+    let mut flipped = Vec::new();
+    for _ in 1..MAX_PATHS {
+        flipped.resize(branches, false);
+        let last = flipped.iter().rposition(|&is_flipped| !is_flipped)?;
+        flipped.splice(last.., [true]);
+        match attempt(flipped.clone()) {
+            Attempt { result: Ok(imported), .. } => return Some(imported),
+            failed => branches = failed.branches,
+        }
+    }
+    None
 }

@@ -2,11 +2,10 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use gradfuse_ir::{Dim, Error, Given, Result, Tensors, Type};
+use gradfuse_ir::{Dim, Error, Given, Result, Tensors, Type, invalid};
 use itertools::{Itertools, chain};
 
 use crate::proto::{Dimension, ValueInfoProto};
-use crate::tensor::TensorReader;
 use crate::{Fixed, Onnx, tensor};
 
 /// A type that cannot be read is an error only where it is needed.
@@ -14,13 +13,19 @@ pub(crate) type Declared<'m> = (&'m str, Result<Type>);
 
 impl Onnx {
     /// The inputs that have no default, and those whose default `run` replaces.
-    pub(crate) fn required_inputs(&self, fixed: &Fixed, run: &Given) -> Vec<Declared<'_>> {
+    pub(crate) fn inputs_of_run(&self, fixed: &Fixed, run: &Given) -> Vec<Declared<'_>> {
         let weights: HashSet<_> = self.graph.initializer.iter().map(|each| &*each.name).collect();
         let is_required = |name: &str| !weights.contains(name) || run.contains_key(name);
         self.unfixed_inputs(fixed).filter(|(name, _)| is_required(name)).collect()
     }
 
-    pub(crate) fn unfixed_inputs(&self, fixed: &Fixed) -> impl Iterator<Item = Declared<'_>> {
+    /// The type of any input, be it fixed or one with a default.
+    pub fn input_type(&self, name: &str) -> Result<Type> {
+        let declared = self.unfixed_inputs(&Fixed::default()).find(|it| it.0 == name);
+        declared.ok_or_else(|| invalid!("the model has no input `{name}`"))?.1
+    }
+
+    fn unfixed_inputs(&self, fixed: &Fixed) -> impl Iterator<Item = Declared<'_>> {
         let shapes = self.graph.input.iter().filter_map(|input| input.dims().ok());
         let mut symbols = shapes.flatten().filter_map(|dim| dim.dim_param.clone()).collect();
         let bound = |dim: &Dim| {
@@ -38,7 +43,6 @@ impl Onnx {
     pub(crate) fn defaults(
         &self,
         fixed: &Fixed,
-        tensors: &TensorReader,
         values: &Tensors,
         required: &[Declared],
     ) -> Tensors {
@@ -47,7 +51,9 @@ impl Onnx {
             open.remove(name);
         }
         let defaults = self.graph.initializer.iter().filter(|each| open.contains(&*each.name));
-        defaults.filter_map(|each| Some((each.name.clone(), tensors.read(each).ok()?))).collect()
+        defaults
+            .filter_map(|each| Some((each.name.clone(), self.tensors.read(each).ok()?)))
+            .collect()
     }
 }
 

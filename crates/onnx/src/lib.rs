@@ -32,6 +32,7 @@ use proto::{GraphProto, ModelProto};
 pub use rewrite::Rewritten;
 use scope::Functions;
 pub use summary::{Summary, Weight};
+use tensor::TensorReader;
 pub use wire::Pieces;
 
 /// A decoded ONNX file. Its weights stay in the mapped file.
@@ -43,6 +44,7 @@ pub struct Onnx {
     opsets: Vec<proto::OperatorSetIdProto>,
     functions: Functions,
     census: Census,
+    tensors: TensorReader,
 }
 
 impl Onnx {
@@ -58,7 +60,8 @@ impl Onnx {
         let (opsets, functions) = (model.opset_import, Functions::new(model.functions));
         let census = Census::of(&graph.node, &opsets, &functions)?;
         let metadata = model.metadata_props;
-        Ok(Self { path: path.into(), file, metadata, graph, opsets, functions, census })
+        let tensors = TensorReader::new(path, rewrite::external_names(&file));
+        Ok(Self { path: path.into(), file, metadata, graph, opsets, functions, census, tensors })
     }
 
     pub fn metadata(&self, key: &str) -> Option<&str> {

@@ -11,7 +11,6 @@ use itertools::Itertools;
 use prost::Message;
 
 use crate::proto::{DataLocation, NodeProto, StringStringEntryProto as Entry, TensorProto};
-use crate::tensor::TensorReader;
 use crate::wire::{Pieces, edit, field};
 use crate::{Onnx, files};
 
@@ -69,7 +68,7 @@ impl Onnx {
     /// `weights` hold floats. The copy expects its external data in a file called `data_name`.
     pub fn with_weights(&self, weights: &Tensors, data_name: &str) -> Result<Rewritten> {
         let stored: HashMap<_, _> = self.replaceable_weights().collect();
-        let reader = TensorReader::new(&self.path);
+        let reader = &self.tensors;
         for (name, new) in weights {
             let old = stored.get(&**name).ok_or_else(|| invalid!("it has no weight `{name}`"))?;
             let (old, new) = (reader.read(old)?.ty(), new.ty());
@@ -86,11 +85,16 @@ impl Onnx {
 
     /// The files of external data that can be found, with links resolved.
     pub fn data_files(&self) -> Vec<PathBuf> {
-        let mut names = HashSet::new();
-        // The file has been decoded once, so this cannot fail.
-        _ = locations(Kind::Model, &self.file, &mut names);
-        names.iter().filter_map(|name| files::beside(&self.path, name).ok()).collect()
+        let names = external_names(&self.file).into_iter();
+        names.filter_map(|name| files::beside(&self.path, &name).ok()).collect()
     }
+}
+
+/// What a model that has been decoded once calls its files of external data.
+pub(crate) fn external_names(model: &Bytes) -> HashSet<String> {
+    let mut names = HashSet::new();
+    _ = locations(Kind::Model, model, &mut names);
+    names
 }
 
 fn locations(kind: Kind, bytes: &Bytes, names: &mut HashSet<String>) -> Result<()> {

@@ -10,7 +10,7 @@ use itertools::{Itertools, chain};
 
 use crate::decisions::{Asker, Decisions};
 use crate::fold::{self, Array, Folder, Reach};
-use crate::lengths::{atom_count, renamed};
+use crate::lengths::atom_count;
 use crate::node::Node;
 use crate::ops::{self, Entry, Reader};
 use crate::order::sorted;
@@ -150,8 +150,9 @@ impl<'a, 'b> Scope<'a, 'b> {
     }
 
     pub fn asker<'n>(&'n self, node: &'n NodeProto) -> Asker<'n> {
-        let reason =
-            || format!("{} was compiled for other sizes, and --dim picks these", node.describe());
+        let reason = |fact: &str| {
+            format!("{} was compiled for sizes where {fact}; --dim picks others", node.describe())
+        };
         let Context { builder, decisions, .. } = *self.context;
         Asker { decisions, builder, reason: Box::new(reason) }
     }
@@ -238,7 +239,7 @@ impl<'a, 'b> Scope<'a, 'b> {
             false => Ok(length.clone()),
         };
         let shape: Vec<_> = own.iter().map(small).try_collect()?;
-        if shape == own { Ok(value) } else { renamed(value, &shape, asker.reason) }
+        if shape == own { Ok(value) } else { asker.renamed(value, &shape) }
     }
 
     /// Replaces shape arithmetic by its result, so that no kernel has to repeat it.

@@ -50,7 +50,7 @@ impl Onnx {
         let problem = graph.as_ref().err().filter(|_| unsupported_ops.is_empty());
         Summary {
             inputs: self
-                .required_inputs(&Fixed::default(), &Given::new())
+                .inputs_of_run(&Fixed::default(), &Given::new())
                 .into_iter()
                 .map(|(name, ty)| (name.into(), ty))
                 .collect(),

@@ -1,8 +1,7 @@
 //! Weights: initializers and Constant nodes, as raw bytes, typed lists or external data.
 
-use std::cell::RefCell;
-use std::collections::HashMap;
-use std::path::{Path, PathBuf};
+use std::collections::{HashMap, HashSet};
+use std::path::Path;
 
 use bytes::Bytes;
 use gradfuse_ir::mapping::map_file;
@@ -36,7 +35,7 @@ pub fn dtype(code: i64) -> Result<DType> {
 impl Onnx {
     /// Each weight by name. One that cannot be read is an error only for those who use it.
     pub(crate) fn weights(&self) -> Vec<(&str, Result<Tensor>)> {
-        let reader = TensorReader::new(&self.path);
+        let reader = &self.tensors;
         let initializers = self.graph.initializer.iter();
         let mut weights = initializers.map(|each| (&*each.name, reader.read(each))).collect_vec();
         for node in self.graph.node.iter().filter(|node| node.is_constant()) {
@@ -46,15 +45,22 @@ impl Onnx {
     }
 }
 
+/// All external files are mapped at once, so that each variant has the weights that the first had,
+/// whatever becomes of their paths.
+#[derive(Default)]
 pub(crate) struct TensorReader {
-    model: PathBuf,
-    /// The external files that are mapped so far.
-    external: RefCell<HashMap<String, Bytes>>,
+    /// One that cannot be mapped is an error only for those who use it.
+    external: HashMap<String, Result<Bytes>>,
 }
 
 impl TensorReader {
-    pub fn new(model: &Path) -> Self {
-        Self { model: model.into(), external: RefCell::default() }
+    pub fn new(model: &Path, locations: HashSet<String>) -> Self {
+        let mapped = |name: String| {
+            let file = files::beside(model, &name).and_then(|path| map_file(&path));
+            let file = file.map_err(|error| error.context(format!("external data `{name}`")));
+            (name, file)
+        };
+        Self { external: locations.into_iter().map(mapped).collect() }
     }
 
     pub fn constant(&self, node: &NodeProto) -> Result<Tensor> {
@@ -101,13 +107,8 @@ impl TensorReader {
         };
         let name = entry("location").ok_or_else(|| invalid!("external data has no location"))?;
         let (offset, length): (usize, usize) = (number("offset", 0)?, number("length", size)?);
-        let mut external = self.external.borrow_mut();
-        if !external.contains_key(name) {
-            let file = files::beside(&self.model, name).and_then(|path| map_file(&path));
-            let file = file.map_err(|error| error.context(format!("external data `{name}`")))?;
-            external.insert(name.into(), file);
-        }
-        let (file, end) = (&external[name], offset.saturating_add(length));
+        let file = self.external.get(name).ok_or_else(|| invalid!("the tensor is damaged"))?;
+        let (file, end) = (file.clone()?, offset.saturating_add(length));
         let held = file.len();
         ensure!(end <= held, "external data `{name}`: expected at least {end} bytes, got {held}");
         Ok(file.slice(offset..end))

@@ -34,13 +34,7 @@ impl Source {
             ensure!(is_plain, "{}: a compiled program takes no constants or dims", path.display());
             return Ok(Self::Saved(path.into(), Program::load(path, options)?.into()));
         }
-        let model = Model::load_with(path, &constants)?;
-        match constants.keys().find(|name| model.fixed_inputs().all(|fixed| fixed != *name)) {
-            Some(name) => Err(invalid!(
-                "constant `{name}` is no input whose value decides a shape, or one with a default"
-            )),
-            None => Ok(model.with_dims(&dims)?.into()),
-        }
+        Ok(Model::load_fixing(path, &constants, &dims)?.into())
     }
 
     pub fn graph(&self) -> Result<&Model> {

@@ -22,7 +22,7 @@ use crate::{
 pub struct Source {
     /// A .gf or .onnx file
     model: PathBuf,
-    /// The value of an ONNX input that decides a shape or has a default
+    /// Makes an ONNX input a constant, such as one whose value decides a shape
     #[arg(long = "const", value_name = "NAME=FILE.npy|NUMBER", value_parser = assignment::<String>)]
     constants: Vec<(String, String)>,
     /// Fixes the length of an open dim
@@ -37,11 +37,8 @@ impl Source {
         let constant =
             |(name, text): &(String, String)| Ok((name.clone(), self.constant(name, text)?));
         let values = self.constants.iter().map(constant).collect::<Result<_>>()?;
-        let model = Model::load_with(&self.model, &values)?;
-        for (name, _) in &self.constants {
-            ensure!(model.fixed_inputs().contains(name.as_str()), "{}", unusable(name));
-        }
-        model.with_dims(&self.dims.iter().map(|(name, it)| (name.as_str().into(), *it)).collect())
+        let dims = self.dims.iter().map(|(name, length)| (name.as_str().into(), *length));
+        Model::load_fixing(&self.model, &values, &dims.collect())
     }
 
     /// Refuses an output that would replace a file that is read.
@@ -62,16 +59,12 @@ impl Source {
         let input = model.graph().inputs().find(|it| it.0 == name);
         let ty = input.map(|(_, value)| model.graph().ty(value).clone());
         let ty = ty.or_else(|| model.defaults().get(name).map(Tensor::ty));
-        let ty = ty.ok_or_else(|| unusable(name))?;
+        let ty = ty.ok_or_else(|| invalid!("--const: the model has no input `{name}`"))?;
         let is_single = ty.shape.iter().all(|it| it.as_constant().is_none_or(|length| length == 1));
         let fits = ty.dtype.is_float() || number.cast(ty.dtype).as_f64() == number.as_f64();
         ensure!(is_single && fits, "--const: input `{name}` is {ty}, got the number {text}");
         Tensor::from_values(ty.dtype, &vec![1; ty.rank()], [number])
     }
-}
-
-fn unusable(name: &str) -> Error {
-    invalid!("--const: `{name}` is not an input whose value decides a shape, or one with a default")
 }
 
 /// Where to run.
@@ -144,18 +137,12 @@ impl Job {
     pub fn load(&self, inputs: &Inputs) -> Result<Model> {
         let model = Model::load(&self.model)?;
         ensure_has_output(&model, &self.model)?;
-        let open = model.graph().inputs().map(|(name, _)| name);
+        let open = chain(model.graph().inputs().map(|(name, _)| name), model.fixed_inputs());
         self.check_names(
             chain(open, model.defaults().keys().map(String::as_str)).collect(),
             inputs,
         )?;
-        let model = model.for_inputs(&inputs.tensors)?;
-        // A graph that `grad` wrote no longer knows which of its weights were also inputs.
-        for (name, weight, _) in model.graph().weights() {
-            let is_other = inputs.tensors.get(name).is_some_and(|given| given != weight);
-            ensure!(!is_other, "`{name}` is a weight and no input, so its value cannot be given");
-        }
-        Ok(model)
+        model.for_inputs(&inputs.tensors)
     }
 
     /// Loads a saved program, or compiles a model.

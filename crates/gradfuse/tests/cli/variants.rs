@@ -120,7 +120,10 @@ fn a_given_value_replaces_a_default_or_is_refused() {
     folder.succeeds("compile model.onnx -o model.gfx");
     folder.fails("run model.gfx --inputs given.safetensors", 1, &["`p`", "default"]);
     folder.succeeds("grad model.onnx --wrt x -o grad.gf");
-    folder.fails("run grad.gf --inputs given.safetensors", 1, &["`p` is a weight"]);
+    folder.succeeds("compile grad.gf -o grad.gfx");
+    for saved in ["grad.gf", "grad.gfx"] {
+        folder.fails(&format!("run {saved} --inputs given.safetensors"), 1, &["`p`", "default"]);
+    }
     folder.succeeds("grad model.onnx --wrt x --const p=2 -o grad.gf");
     assert_eq!(
         folder.outputs("grad.gf --inputs given.safetensors")["grad_x"],
@@ -135,4 +138,23 @@ fn an_exponent_that_is_a_weight_has_its_gradient() {
     folder.succeeds("grad model.onnx --wrt p -o grad.gf");
     let got = folder.outputs("grad.gf --inputs in.safetensors")["grad_p"].values().next().unwrap();
     assert!((got.as_f64() - 8.0 * 2f64.ln()).abs() < 1e-5, "{got}");
+}
+
+#[test]
+fn a_glob_leaves_out_a_plain_exponent() {
+    let folder = folder_with(&power());
+    folder.succeeds("grad model.onnx --wrt * -o grad.gf");
+    let summary = folder.succeeds("inspect grad.gf");
+    assert!(summary.contains("grad_x") && !summary.contains("grad_p"), "{summary}");
+}
+
+#[test]
+fn a_weight_of_the_other_branch_has_the_gradient_0() {
+    let mut model = branching();
+    let scaled = [node("Mul", "x w", "z", &[])];
+    model.node[2].attribute[1] = branch("else_branch", &scaled, &[floats("w", &[], &[2.0])]);
+    let folder = folder_with(&model);
+    let model = Model::load(folder.path("model.onnx")).unwrap().grad("y", &["y/w"], "d").unwrap();
+    let inputs = named([("x", tensor(&[1, 1], &[5.0])), ("seed_y", tensor(&[1], &[7.0]))]);
+    assert_eq!(model.interpret(&inputs).unwrap()["dy/w"], tensor(&[], &[0.0]));
 }

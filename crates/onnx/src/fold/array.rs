@@ -3,7 +3,7 @@
 use gradfuse_ir::{Builder, DType, Dim, Op, Result, Scalar, Tensor, Tracer, Window};
 use itertools::{Itertools, izip};
 
-use super::element::{Arithmetic, Element};
+use super::element::{Arithmetic, Element, Scaling};
 use crate::lengths::Lengths;
 
 pub(crate) struct Array {
@@ -12,13 +12,14 @@ pub(crate) struct Array {
     pub elements: Vec<Element>,
     /// The elements hold only where none of these is negative.
     pub assumptions: Vec<Dim>,
+    scaling: Scaling,
 }
 
 impl Array {
     pub fn of(tensor: &Tensor) -> Self {
         let (dtype, shape) = (tensor.dtype(), tensor.shape().to_vec());
         let elements = tensor.values().map(Element::Fixed).collect();
-        Self { dtype, shape, elements, assumptions: Vec::new() }
+        Self { dtype, shape, elements, assumptions: Vec::new(), scaling: Scaling::default() }
     }
 
     /// The result of `op`, which has this dtype and shape, if it can be told.
@@ -32,13 +33,19 @@ impl Array {
             return Some(Self::of(tensor));
         }
         let assumptions = operands.iter().flat_map(|x| &x.assumptions).unique().cloned().collect();
-        let mut arithmetic = Arithmetic { lengths, assumptions };
+        let scaling = Scaling {
+            is_present: operands.iter().any(|x| x.scaling.is_present && x.dtype.is_float()),
+            doubts: operands.iter().flat_map(|x| &x.scaling.doubts).unique().cloned().collect(),
+        };
+        let mut arithmetic = Arithmetic { lengths, assumptions, scaling };
+        arithmetic.prepare(op, dtype)?;
         let elements = positions(&shape).enumerate().map(|(offset, at)| match op {
             Op::Reshape(_) | Op::ScaleGradient => Some(operands[0].elements[offset].clone()),
             _ => element(op, operands, at, dtype, &mut arithmetic),
         });
         let elements = elements.collect::<Option<_>>()?;
-        Some(Self { dtype, shape, elements, assumptions: arithmetic.assumptions })
+        let Arithmetic { assumptions, scaling, .. } = arithmetic;
+        Some(Self { dtype, shape, elements, assumptions, scaling })
     }
 
     /// The same value from literals and dims alone, if there is such a form.

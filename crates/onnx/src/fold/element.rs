@@ -69,9 +69,33 @@ pub(super) struct Arithmetic<'a> {
     pub lengths: &'a Lengths,
     /// The results hold only where none of these is negative.
     pub assumptions: Vec<Dim>,
+    pub scaling: Scaling,
+}
+
+/// What is known of floats that come from a product with a rounded fraction, such as `T * 0.3`.
+#[derive(Clone, Default)]
+pub(crate) struct Scaling {
+    /// Whether there are any. They can be compared with integers alone.
+    pub is_present: bool,
+    /// A product that should be whole may be just above that, unless none of these is negative.
+    /// Rounding it down needs no such assumption.
+    pub doubts: Vec<Dim>,
 }
 
 impl Arithmetic<'_> {
+    /// Must come before `op` is applied to the operands that `scaling` is about.
+    pub fn prepare(&mut self, op: &Op, dtype: DType) -> Option<()> {
+        let rounds_down = matches!(op, Op::Unary(UnaryOp::Floor))
+            || matches!(op, Op::Cast(_)) && dtype.is_integer();
+        if rounds_down {
+            self.scaling = Scaling::default();
+        } else if op.is_elementwise() || matches!(op, Op::Reduce { .. } | Op::Composite(_)) {
+            let mut doubts = std::mem::take(&mut self.scaling.doubts).into_iter();
+            doubts.try_for_each(|doubt| self.assume(doubt))?;
+        }
+        Some(())
+    }
+
     /// `dtype` is that of the result.
     pub fn apply(&mut self, op: &Op, operands: &[&Element], dtype: DType) -> Option<Element> {
         use Element::Fixed;
@@ -186,12 +210,17 @@ impl Arithmetic<'_> {
             (is_nearest && over.abs() <= EXACT_IN_F32 as f64).then_some((over, under))
         })?;
         let numerator = length * over as i64;
-        // Two roundings must stay below 1 / under, the least gap between a multiple and an integer.
-        self.assume(-self.magnitude(&numerator) + EXACT_IN_F32 / 4)?;
+        self.scaling.is_present = true;
         // A whole multiple is met only if the factor is off by less than rounding always mends.
         let digits = if dtype == DType::F64 { f64::MANTISSA_DIGITS } else { f32::MANTISSA_DIGITS };
-        if (factor.mul_add(under, -over) / over).abs() >= 0.5f64.powi(digits as i32 + 1) {
-            self.assume(numerator.modulo(under as i64) - 1)?;
+        let excess = factor.mul_add(under, -over) / over;
+        if excess.abs() >= 0.5f64.powi(digits as i32 + 1) {
+            let is_not_whole = numerator.modulo(under as i64) - 1;
+            let is_above = excess > 0.0 && self.lengths.is_nonnegative(&numerator);
+            match is_above && !is_not_whole.is(-1) {
+                true => self.scaling.doubts.push(is_not_whole),
+                false => self.assume(is_not_whole)?,
+            }
         }
         self.number(numerator, (under as i64).into(), dtype)
     }
@@ -205,6 +234,9 @@ impl Arithmetic<'_> {
 
     fn compare(&self, op: Comparison, a: &Element, b: &Element) -> Option<Dim> {
         let ((a, a_under), (b, b_under)) = (a.ratio()?, b.ratio()?);
+        if self.scaling.is_present && !a_under.is(1) && !b_under.is(1) {
+            return None;
+        }
         let excess = a * b_under - b * a_under;
         Some(match op {
             Comparison::Eq => -self.is_nonzero(&excess) + 1,
@@ -278,6 +310,10 @@ impl Arithmetic<'_> {
         }
         // Past these a run would round or wrap.
         match dtype {
+            // Several roundings must stay below the gap between a multiple and an integer.
+            DType::F32 | DType::F64 if self.scaling.is_present => {
+                self.assume(-self.magnitude(&numerator) + EXACT_IN_F32 / 8)?;
+            }
             DType::F32 => self.assume(-self.magnitude(&numerator) + EXACT_IN_F32)?,
             DType::I32 => self.assume(-self.magnitude(&numerator) + i32::MAX)?,
             _ => {}

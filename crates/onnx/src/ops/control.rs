@@ -11,7 +11,9 @@ pub(super) const OPS: &[Entry] = &[
 /// The branches may differ even in rank, so a variant has only one.
 fn choose<'b>(node: &Node<'_, 'b>) -> Outputs<'b> {
     let condition = node.folded_dim(node.input(0)?, "the condition")?;
-    let (branch, other) = match node.asker().branch_on(&condition, 0)? {
+    let reason =
+        || format!("{} was compiled for its other branch; --dim picks this one", node.place());
+    let (branch, other) = match node.asker().because(reason).branch_on(&condition, 0)? {
         true => ("else_branch", "then_branch"),
         false => ("then_branch", "else_branch"),
     };

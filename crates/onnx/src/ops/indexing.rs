@@ -176,7 +176,8 @@ fn scatter<'b>(
         "add" => x.cast(wide) + spread(ReduceOp::Sum, updates.cast(wide)),
         "max" => x.cast(wide).max(spread(ReduceOp::Max, updates.cast(wide))),
         "min" => x.cast(wide).min(spread(ReduceOp::Min, updates.cast(wide))),
-        "mul" if x.dtype().is_float() => {
+        // Logarithms in f64 are exact enough only for a narrower result.
+        "mul" if x.dtype().arithmetic() == DType::F32 => {
             let sums = |terms: Tracer<'b>| spread(ReduceOp::Sum, terms.cast(DType::F64));
             x.cast(DType::F64) * product(updates.cast(DType::F64), sums)
         }

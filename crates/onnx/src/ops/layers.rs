@@ -3,7 +3,6 @@
 use gradfuse_ir::{DType, Dim, Error, Result, Tracer, ensure};
 
 use super::{Entry, Results, distinct_axes, op};
-use crate::lengths::renamed;
 use crate::node::{Node, Setting};
 use crate::proto::DataType;
 use crate::tensor::dtype;
@@ -82,7 +81,7 @@ fn parameter<'b>(node: &Node<'_, 'b>, position: usize) -> Result<Option<Tracer<'
             *own = 1.into();
         }
     }
-    renamed(given, &shape, asker.reason).map(Some)
+    asker.renamed(given, &shape).map(Some)
 }
 
 fn layer_norm<'b>(node: &Node<'_, 'b>) -> Results<'b> {

@@ -39,10 +39,15 @@ fn split<'b>(node: &Node<'_, 'b>) -> Results<'b> {
 
 /// Lengths of `size`, but for a shorter last one, that add up to `length`.
 fn pieces(node: &Node, length: &Dim, size: &Dim) -> Result<Vec<Dim>> {
-    ensure!(when_large(size).is_some_and(|size| size > 0), "a part cannot have the length {size}");
+    node.builder().require(
+        &size.least(1),
+        &1.into(),
+        format!("a part cannot have the length {size}"),
+    )?;
     let count = length.ceil_div(size);
     // Parts of a fixed size have no likeliest count.
-    let usual = when_large(&count).filter(|_| size.as_constant().is_none());
+    let usual = when_large(&count)
+        .filter(|it| size.as_constant().is_none() && (1..=MAX_PARTS).contains(it));
     let fixed = node.asker().value(&count, usual, "the number of parts")?;
     if fixed > MAX_PARTS {
         return Err(Error::Limit(format!(

@@ -43,15 +43,8 @@ fn flatten<'b>(node: &Node<'_, 'b>) -> Results<'b> {
 fn reshape<'b>(node: &Node<'_, 'b>) -> Results<'b> {
     let (x, mut given) = (node.input(0)?, node.dims(1)?);
     let (ty, zero_copies) = (x.ty(), !node.flag("allowzero", false)?);
-    // An open length may turn out to be 0 or -1, unless it is a factor of the operand's size.
-    let (asker, elements) = (node.asker(), ty.elements());
-    for length in given.iter_mut().filter(|it| it.as_constant().is_none()) {
-        if elements.exact_div(length).is_none()
-            && !node.lengths().is_nonnegative(&(&*length - 1))
-            && !asker.is_nonnegative(&(&*length - elements.least(1)), true)?
-        {
-            *length = asker.value(length, None, "the shape")?.into();
-        }
+    for axis in 0..given.len() {
+        given[axis] = literal_if_special(node, &ty, &given, axis, zero_copies)?;
     }
     let unfit = || invalid!("{ty} cannot take the shape {given:?}");
     let fixed = given.iter().filter_map(Dim::as_constant);
@@ -72,6 +65,35 @@ fn reshape<'b>(node: &Node<'_, 'b>) -> Results<'b> {
         shape[axis] = quotient(ty.elements(), &shape);
     }
     Ok(vec![x.reshape(&shape)])
+}
+
+/// One length of a Reshape's target, as a number where it is open but turns out to mean 0 or -1.
+fn literal_if_special(
+    node: &Node,
+    from: &Type,
+    to: &[Dim],
+    axis: usize,
+    zero_copies: bool,
+) -> Result<Dim> {
+    let (length, elements) = (&to[axis], from.elements());
+    // Whatever it copies is then 0 too.
+    let ratio = from.shape.get(axis).and_then(|own| length.exact_div(own)?.as_constant());
+    if length.as_constant().is_some() || ratio.is_some_and(|ratio| ratio > 0) {
+        return Ok(length.clone());
+    }
+    // A 0 stands for itself where the operand is empty, and a copy would not leave the result so.
+    let mut least = if elements.exact_div(length).is_some() { 0.into() } else { elements.least(1) };
+    if zero_copies {
+        let others = to.iter().enumerate().filter(|&(at, _)| at != axis).map(|(_, other)| other);
+        let room: Dim =
+            others.map(|other| if other.is(-1) { 0.into() } else { other.clone() }).product();
+        least = least.greatest(-room.least(1) + 1);
+    }
+    let (asker, excess) = (node.asker(), length - least);
+    if node.lengths().is_nonnegative(&(length - 1)) || asker.is_nonnegative(&excess, true)? {
+        return Ok(length.clone());
+    }
+    Ok(asker.value(length, None, "the shape")?.into())
 }
 
 /// Cancels the factors that divide exactly, so that only the others round.

@@ -57,6 +57,13 @@ fn a_scaled_length_is_rounded_as_a_run_would() {
 }
 
 #[test]
+fn a_factor_that_is_too_high_matters_unless_the_product_is_rounded_down() {
+    let scaled = |op| zeros(&[("f32", "t"), ("Mul", "n 0.3"), (op, "n"), ("i64", "n")]);
+    assert_eq!(count_variants(&scaled("Floor"), 200, |t| (t as f32 * 0.3) as usize), 1);
+    count_variants(&scaled("Round"), 100, |t| (t as f32 * 0.3).round_ties_even() as usize);
+}
+
+#[test]
 fn a_shape_that_is_no_expression_takes_a_variant_for_each_size() {
     let root = zeros(&[("f32", "t"), ("Sqrt", "n"), ("i64", "n")]);
     assert_eq!(count_variants(&root, 9, usize::isqrt), 10);
@@ -107,6 +114,7 @@ fn a_computed_length_of_0_copies_one_of_the_operand() {
     ]);
     assert_eq!(run_on_ramp(&model, &[3, 8]).unwrap().shape(), [2, 12]);
     assert_eq!(run_on_ramp(&model, &[3, 2]).unwrap().shape(), [3, 2]);
+    assert_eq!(run_on_ramp(&model, &[3, 0]).unwrap().shape(), [3, 0]);
 }
 
 #[test]

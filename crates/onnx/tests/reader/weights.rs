@@ -104,3 +104,16 @@ fn a_model_in_a_hugging_face_cache_loads() {
     symlink("../../blobs/2b", snapshot.join("model.onnx_data")).unwrap();
     assert_close(&only_weight(&snapshot.join("model.onnx")).unwrap(), "f32[1]", &[2.0]);
 }
+
+#[test]
+fn every_variant_has_the_weights_that_were_there_at_the_opening() {
+    let folder = tempfile::tempdir().unwrap();
+    let [model, data, newer] = ["m.onnx", "data", "newer"].map(|it| folder.path().join(it));
+    save_external(&model, "data");
+    write_floats(&data, &[1.0, 2.0]);
+    let file = Onnx::open(&model).unwrap();
+    write_floats(&newer, &[3.0, 4.0]);
+    fs::rename(newer, data).unwrap();
+    let graph = file.import(&Tensors::new()).unwrap().graph;
+    assert_close(graph.weights().next().unwrap().1, "f32[1]", &[2.0]);
+}
