@@ -254,7 +254,8 @@ fn nesting(graph: &Graph) -> usize {
     graph.node_ids().map(depth).max().unwrap_or(0)
 }
 
-fn has_checks(graph: &Graph) -> Result<bool> {
+/// Whether a run can fail on the values of its inputs.
+pub fn has_checks(graph: &Graph) -> Result<bool> {
     graph.node_ids().try_fold(false, |found, id| match graph.op(id) {
         Op::Composite(composite) if !found => {
             let operands = graph.operands(id).iter().map(|&value| graph.ty(value)).collect_vec();

@@ -35,6 +35,7 @@ pub use dtype::DType;
 pub use error::{Error, Result};
 pub use graph::{Graph, Node, NodeId, Value};
 pub use guard::{Given, Guard, Readable, given};
+pub use infer::has_checks;
 pub use interpreter::{Tamper, interpret, interpret_tampering};
 pub use op::{BinaryOp, Check, Comparison, Op, ReduceOp, Scan, Slide, UnaryOp, Window};
 pub use requirement::Requirement;

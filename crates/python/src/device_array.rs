@@ -55,7 +55,7 @@ impl DeviceArray {
             return Err(PyBufferError::new_err("it is only shared; `numpy` makes a copy"));
         }
         let device = DLDevice { device_type: DLDeviceType::CUDA, device_id: self.device as i32 };
-        let start = ptr::without_provenance(self.tensor.address() as usize);
+        let start = ptr::without_provenance(detached(py, || Ok(self.tensor.export()))? as usize);
         // SAFETY: the clone holds the memory.
         unsafe { dlpack::capsule(py, self.tensor.clone(), start, device) }
     }

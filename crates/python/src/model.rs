@@ -75,6 +75,10 @@ impl Model {
         Ok(graph.inputs().positions(|(_, input)| seen.contains(&input.node)).collect())
     }
 
+    fn has_checks(&self, py: Python) -> PyResult<bool> {
+        detached(py, || gradfuse_ir::has_checks(self.source.graph()?.graph()))
+    }
+
     /// For PyTorch, whose tracing takes the types of the outputs from one graph.
     fn at(&self, place: &Place) -> PyResult<Self> {
         let model = self.source.graph().and_then(gradfuse::Model::without_variants);

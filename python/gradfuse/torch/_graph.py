@@ -39,6 +39,10 @@ class Graph:
         self._sources: dict[tuple[int, ...], list[int]] = {}
         self._placed: dict[str, _native.Model] = {}
 
+    @functools.cached_property
+    def has_checks(self) -> bool:
+        return self.model.has_checks()
+
     def derived(self, step: Step) -> Graph:
         if step not in self._derived:
             self._derive(step)

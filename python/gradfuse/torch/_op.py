@@ -1,4 +1,8 @@
-"""`gradfuse::run`, the one op that computes. Its derivative is itself, on a derived graph."""
+"""`gradfuse::run`, the op that computes. Its derivative is itself, on a derived graph.
+
+On a GPU it waits to read a graph's checks, which a CUDA graph cannot hold. `gradfuse::launch` is
+the same op for graphs that have none, and `torch.compile` may capture it.
+"""
 
 from __future__ import annotations
 
@@ -15,16 +19,24 @@ from ._graph import Graph, Step, lineage
 
 _library = torch.library.Library("gradfuse", "FRAGMENT")
 
+CAPTURABLE = (torch.Tag.pt2_compliant_tag,)
+MAY_WAIT = (*CAPTURABLE, torch.Tag.cudagraph_unsafe)
+
 # Traced code holds only keys, and may outlive the function that it was traced from.
 _traced: set[Graph] = set()
 
 
-def define(schema: str, kernel: Callable[..., Any], autocast: Sequence[str] = ()) -> Any:
+def define(
+    schema: str,
+    kernel: Callable[..., Any],
+    autocast: Sequence[str] = (),
+    tags: Sequence[torch.Tag] = CAPTURABLE,
+) -> Any:
     """An op made of other ops, which `torch.compile` takes whole without reading its source.
 
     It computes in float32 under autocast on the devices in `autocast`.
     """
-    name = _library.define(schema, tags=[torch.Tag.pt2_compliant_tag])
+    name = _library.define(schema, tags=tags)
     _library.impl(name, kernel, "CompositeImplicitAutograd")
     for device in autocast:
         torch.library.register_autocast(f"gradfuse::{name}", device, torch.float32, lib=_library)
@@ -57,8 +69,9 @@ def _has_tangent(tensor: Tensor) -> bool:
 
 
 def _run_unrecorded(graph: Graph, tensors: Sequence[Tensor]) -> list[Tensor]:
+    op = torch.ops.gradfuse.run if graph.has_checks else torch.ops.gradfuse.launch
     with torch._C._AutoDispatchBelowAutograd():
-        outputs: list[Tensor] = torch.ops.gradfuse.run.default(graph.key, tensors)
+        outputs: list[Tensor] = op.default(graph.key, tensors)
     return outputs
 
 
@@ -109,7 +122,8 @@ def _outline(key: str, tensors: list[Tensor]) -> list[Tensor]:
     return [tensors[0].new_empty(shape, dtype=it.dtype) for shape, it in zip(shapes, outputs)]
 
 
-_library.define("run(str key, Tensor[] tensors) -> Tensor[]", tags=[torch.Tag.pt2_compliant_tag])
-_library.impl("run", lambda key, tensors: _run(lineage(key), tensors), "Autograd")
-torch.library.register_kernel("gradfuse::run", None, _compute, lib=_library)
-torch.library.register_fake("gradfuse::run", _outline, lib=_library)
+for _name, _tags in [("run", MAY_WAIT), ("launch", CAPTURABLE)]:
+    _library.define(f"{_name}(str key, Tensor[] tensors) -> Tensor[]", tags=_tags)
+    _library.impl(_name, lambda key, tensors: _run(lineage(key), tensors), "Autograd")
+    torch.library.register_kernel(f"gradfuse::{_name}", None, _compute, lib=_library)
+    torch.library.register_fake(f"gradfuse::{_name}", _outline, lib=_library)

@@ -302,6 +302,11 @@ extern "C" fn cuStreamBeginCapture_v2(stream: Handle, mode: u32) -> Status {
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn cuStreamIsCapturing(stream: Handle, status: Out<u32>) -> Status {
+    in_context("cuStreamIsCapturing", |context| give(status, context.capture_status(stream)?))
+}
+
+#[unsafe(no_mangle)]
 extern "C" fn cuStreamEndCapture(stream: Handle, graph: Out<Handle>) -> Status {
     in_context("cuStreamEndCapture", |context| give(graph, context.end_capture(stream)?))
 }

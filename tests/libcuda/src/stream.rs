@@ -117,6 +117,12 @@ impl Context {
         Ok(())
     }
 
+    /// NONE, ACTIVE or INVALIDATED.
+    pub fn capture_status(&mut self, stream: Handle) -> Result<u32> {
+        let capture = self.streams.get(stream)?.capture.as_ref();
+        Ok(capture.map_or(0, |capture| if capture.work.is_some() { 1 } else { 2 }))
+    }
+
     pub fn end_capture(&mut self, stream: Handle) -> Result<Handle> {
         let Some(capture) = self.streams.get(stream)?.capture.take() else {
             return Err(Refusal::Misuse(ILLEGAL_STATE, "a capture must have begun".into()));

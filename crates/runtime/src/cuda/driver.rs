@@ -61,6 +61,8 @@ pub trait Driver: Send {
     fn stream(&self) -> Stream;
     fn wait_for_stream(&mut self) -> Result<()>;
     fn wait_for_device(&mut self) -> Result<()>;
+    /// Whether a caller is capturing this stream into a CUDA graph.
+    fn is_capturing(&mut self, stream: Stream) -> Result<bool>;
 
     /// The kernels are numbered in the order of `names`.
     fn load(&mut self, ptx: &str, names: &[String]) -> Result<Handle>;

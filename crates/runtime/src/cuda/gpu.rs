@@ -25,6 +25,8 @@ pub(super) struct State {
     pub driver: Box<dyn Driver>,
     /// By capacity. A run takes the first that fits, so a repeated run gets the same addresses.
     idle: BTreeSet<(usize, Address)>,
+    /// The blocks that other libraries were given, and whose streams may still be using them.
+    pub exported: BTreeSet<Address>,
     idle_bytes: usize,
     used_bytes: usize,
     peak_bytes: usize,
@@ -90,6 +92,7 @@ impl Gpu {
         let state = State {
             driver,
             idle,
+            exported: BTreeSet::new(),
             idle_bytes: 0,
             used_bytes: 0,
             peak_bytes: 0,
@@ -132,6 +135,9 @@ impl State {
     fn take(&mut self, bytes: usize) -> Result<(usize, Address)> {
         let most = if self.has_run_short { bytes } else { bytes.saturating_mul(2) };
         if let Some(&block) = self.idle.range((bytes, 0)..=(most, Address::MAX)).next() {
+            if self.exported.contains(&block.1) {
+                self.wait_for_consumers()?;
+            }
             self.idle.remove(&block);
             self.idle_bytes -= block.0;
             return Ok(block);
@@ -148,7 +154,18 @@ impl State {
         })
     }
 
+    /// DLPack tells no stream on release, and the one given on export may be gone by then.
+    fn wait_for_consumers(&mut self) -> Result<()> {
+        self.driver.wait_for_device()?;
+        self.idle.iter().for_each(|(_, address)| _ = self.exported.remove(address));
+        Ok(())
+    }
+
     pub fn free_idle(&mut self) {
+        if self.idle.iter().any(|(_, address)| self.exported.contains(address)) {
+            // The driver repeats a kernel's failure to every later call.
+            _ = self.wait_for_consumers();
+        }
         std::mem::take(&mut self.idle)
             .into_iter()
             .for_each(|(_, address)| self.driver.free(address));

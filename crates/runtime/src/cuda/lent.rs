@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 
-use gradfuse_ir::{Result, Shaped, ensure};
+use gradfuse_ir::{Error, Result, Shaped, ensure};
 
 use super::driver::{Address, Stream};
 use super::frame::Frame;
@@ -32,7 +32,8 @@ impl Program {
     }
 
     /// Waits for the kernels only if the graph has checks. It records no CUDA graph, since the
-    /// caller may be capturing the stream into one of its own.
+    /// caller may be capturing the stream into one of its own. A graph with checks is refused then,
+    /// and leaves the capture whole.
     ///
     /// # Safety
     /// The stream must be one of this GPU's. The memory must be as large as [`Self::needs`] says,
@@ -43,6 +44,15 @@ impl Program {
         let (wanted, given) = (declared.len(), lent.outputs.len());
         ensure!(wanted == given, "expected memory for {wanted} outputs, got it for {given}");
         let layout = self.layout(self.plan().signature.bind(inputs)?)?;
+        if !layout.failure_record.is_empty()
+            && self.gpu().lock().driver.is_capturing(lent.stream)?
+        {
+            return Err(Error::Unsupported(
+                "a graph with checks, such as CTC, waits to read them, which a CUDA graph cannot \
+                 hold; call it outside the capture"
+                    .into(),
+            ));
+        }
         let places = declared.iter().zip(&layout.outputs).zip(lent.outputs);
         // SAFETY: the caller promised it.
         let outputs = places.map(|(((_, ty), output), &address)| unsafe {

@@ -147,6 +147,14 @@ impl Driver for Nvidia {
         self.call("running the kernels", |_| result::ctx::synchronize())
     }
 
+    fn is_capturing(&mut self, stream: Stream) -> Result<bool> {
+        // SAFETY: the caller's stream is one of this context's.
+        let status = self.call("asking for the stream's state", |_| unsafe {
+            stream::is_capturing(pointer(Handle(stream)))
+        })?;
+        Ok(status != sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE)
+    }
+
     fn load(&mut self, ptx: &str, names: &[String]) -> Result<Handle> {
         let terminated = |text: &str| CString::new(text).map_err(|error| invalid!("PTX: {error}"));
         let ptx = terminated(ptx)?;

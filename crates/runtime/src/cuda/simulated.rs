@@ -45,6 +45,10 @@ impl Driver for Simulated {
         Ok(())
     }
 
+    fn is_capturing(&mut self, _: Stream) -> Result<bool> {
+        Ok(false)
+    }
+
     fn load(&mut self, ptx: &str, names: &[String]) -> Result<Handle> {
         let (module, handle) = (Module::parse(ptx).map_err(fault)?, self.handle());
         let kernel =

@@ -47,8 +47,11 @@ impl DeviceTensor {
         Ok(Self { dtype, shape: shape.into(), memory })
     }
 
+    /// The address, for another library to use on its own streams. The memory then serves again
+    /// only once they have ended their work.
     #[doc(hidden)]
-    pub fn address(&self) -> Address {
+    pub fn export(&self) -> Address {
+        self.memory.gpu.lock().exported.insert(self.memory.address);
         self.memory.address
     }
 
