@@ -23,8 +23,9 @@ Workload = tuple[Callable[..., Tensor], list[Tensor]]
 
 def ctc(batch: int, frames: int, classes: int, length: int, fused: bool) -> Workload:
     def call(f: Any, logits: Tensor, *rest: Tensor) -> Any:
-        scores = logits if fused and f is gradfuse.torch else logits.log_softmax(-1)
-        return f.ctc_loss(scores.transpose(0, 1), *rest, reduction="none")
+        if fused and f is gradfuse.torch:
+            return f.ctc_loss(logits.transpose(0, 1), *rest, reduction="none", normalize=True)
+        return f.ctc_loss(logits.log_softmax(-1).transpose(0, 1), *rest, reduction="none")
 
     labels = torch.randint(1, classes, (batch, length))
     lengths = [torch.randint(most * 3 // 4, most + 1, (batch,)) for most in (frames, length)]

@@ -53,7 +53,8 @@ def main(path: str) -> None:
     for step in range(1, STEPS + 1):
         features, labels, frames, lengths = (it[rank::processes] for it in make_batch(sounds))
         # The mean of the shares' means is that of the batch, and DDP averages the gradients.
-        loss = gradfuse.torch.ctc_loss(run(features).transpose(0, 1), labels, frames, lengths)
+        logits = run(features).transpose(0, 1)
+        loss = gradfuse.torch.ctc_loss(logits, labels, frames, lengths, normalize=True)
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()

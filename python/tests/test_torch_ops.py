@@ -72,6 +72,14 @@ def test_opcheck(case, ours, recorder):
     assert set(torch.library.opcheck(op, leaves).values()) == {"SUCCESS"}
 
 
+def test_only_a_graph_with_checks_is_kept_out_of_cuda_graphs(ours, case, request):
+    with Runs() as recorded:
+        ours(*case.inputs())
+    ((op, _),) = recorded.calls
+    has_checks = request.node.callspec.params["case"].startswith("ctc")
+    assert (torch.Tag.cudagraph_unsafe in op.tags) == has_checks
+
+
 def test_a_new_batch_size_or_length_compiles_nothing(case, ours, compilations):
     with_gradients(ours, case.inputs())
     before = compilations()
@@ -114,7 +122,7 @@ def test_inductor_finds_the_backward_pass_in_a_later_process(python):
 
         def loss(x, weight, labels, frames, lengths):
             logits = gf.layer_norm(x, [5], weight)
-            return gf.ctc_loss(logits.transpose(0, 1), labels, frames, lengths)
+            return gf.ctc_loss(logits.transpose(0, 1), labels, frames, lengths, normalize=True)
 
         x, weight = torch.randn(3, 9, 5, requires_grad=True), torch.rand(5, requires_grad=True)
         inputs = x, weight, torch.randint(1, 5, (3, 2)), torch.full([3], 9), torch.full([3], 2)

@@ -10,10 +10,18 @@ from torch import Tensor
 
 from .._errors import DTypeError, InvalidError
 from ._export import exported_ctc_loss, is_traced
-from ._op import define
+from ._op import MAY_WAIT, define
 from ._text import Call
 
 Lengths = Union[Tensor, Sequence[int], int]
+
+# No rounding takes a log-probability this far above 0.
+_PLAINLY_POSITIVE = 1e-3
+
+_NOT_LOG_PROBS = (
+    "ctc_loss: sample {0} has a positive score in frame {1}, so these are no log-probabilities; "
+    "pass normalize=True for logits, or normalize=False to count the scores as they are"
+)
 
 
 def ctc_loss(
@@ -24,8 +32,13 @@ def ctc_loss(
     blank: int = 0,
     reduction: str = "mean",
     zero_infinity: bool = False,
+    *,
+    normalize: bool | None = None,
 ) -> Tensor:
-    """`torch.nn.functional.ctc_loss`, which applies `log_softmax` itself and so takes logits too.
+    """`torch.nn.functional.ctc_loss`.
+
+    With `normalize=True` it takes logits, and applies `log_softmax` itself. With `False` any scores
+    count as they are. If it is left out they do too, but a positive one is an error.
 
     A sample with no alignment has an infinite loss and a gradient of 0.
     """
@@ -44,18 +57,32 @@ def ctc_loss(
         labels = labels.unsqueeze(0)
     tensors = (scores, labels.to(scores.device), frames, lengths.to(scores.device))
     compute = exported_ctc_loss if torch.onnx.is_in_onnx_export() else _op
-    loss: Tensor = compute(*tensors, blank, reduction, zero_infinity)
+    loss: Tensor = compute(*tensors, blank, reduction, zero_infinity, normalize)
     return loss if is_batched or reduction != "none" else loss.squeeze(0)
 
 
 class CTCLoss(torch.nn.CTCLoss):
     """`torch.nn.CTCLoss`, computed by `ctc_loss`."""
 
+    normalize: bool | None = None
+
+    def __init__(
+        self,
+        blank: int = 0,
+        reduction: str = "mean",
+        zero_infinity: bool = False,
+        *,
+        normalize: bool | None = None,
+    ) -> None:
+        super().__init__(blank, reduction, zero_infinity)
+        self.normalize = normalize
+
     def forward(
         self, log_probs: Tensor, targets: Tensor, input_lengths: Lengths, target_lengths: Lengths
     ) -> Tensor:
+        tensors = (log_probs, targets, input_lengths, target_lengths)
         options = (self.blank, self.reduction, self.zero_infinity)
-        return ctc_loss(log_probs, targets, input_lengths, target_lengths, *options)
+        return ctc_loss(*tensors, *options, normalize=self.normalize)
 
 
 def _indices(tensor: Tensor) -> Tensor:
@@ -97,6 +124,7 @@ def _compute(
     blank: int,
     reduction: str,
     zero_infinity: bool,
+    normalize: bool | None,
 ) -> Tensor:
     # Most models give [N, T, C], which callers transpose. That is read as it lies.
     frame_stride, sample_stride = scores.stride()[:2]
@@ -110,6 +138,8 @@ def _compute(
         call.input("input_lengths", frames, "N"),
         call.input("target_lengths", lengths, "N"),
     ]
+    if normalize is None:
+        call.state(*_refusal_of_logits(time_major))
     (loss,) = call.apply(
         "loss",
         "ctc_loss",
@@ -118,13 +148,27 @@ def _compute(
         time_major=time_major,
         reduction=reduction,
         zero_infinity=zero_infinity,
+        normalize=bool(normalize),
     )
     return loss
 
 
+def _refusal_of_logits(time_major: bool) -> list[str]:
+    """Padding may hold anything, and +inf gives a loss of NaN as it does in PyTorch."""
+    order = [1, 0, 2] if time_major else [0, 1, 2]
+    return [
+        f"peak = reshape(reduce_max(transpose(log_probs, {order}), axes=[2]), [N, T])",
+        "frame = broadcast(reshape(iota(T, i64), [1, T]), [N, T])",
+        "counts = frame < cast(reshape(input_lengths, [N, 1]), i64)",
+        f"is_positive = counts & (peak > {_PLAINLY_POSITIVE}) & (peak < inf)",
+        f'check(!is_positive, frame, "{_NOT_LOG_PROBS}", limit=0)',
+    ]
+
+
 _op = define(
     "ctc_loss(Tensor log_probs, Tensor targets, Tensor input_lengths, Tensor target_lengths, "
-    "int blank, str reduction, bool zero_infinity) -> Tensor",
+    "int blank, str reduction, bool zero_infinity, bool? normalize) -> Tensor",
     _compute,
     autocast=["cpu", "cuda"],
+    tags=MAY_WAIT,
 )

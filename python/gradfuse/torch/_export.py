@@ -14,10 +14,10 @@ is_traced: Callable[[], bool] = torch.jit.is_tracing
 
 
 def exported_ctc_loss(*arguments: Any) -> Any:
-    *tensors, blank, reduction, zero_infinity = arguments
+    tensors, reduction = arguments[:4], arguments[5]
     if is_traced():
         return _TracedLoss.apply(*arguments)
-    attributes = _attributes(blank, reduction, zero_infinity)
+    attributes = _attributes(*arguments[4:])
     shape = tensors[2].shape if reduction == "none" else ()
     dtype = tensors[0].dtype
     return torch.onnx.ops.symbolic(
@@ -25,8 +25,8 @@ def exported_ctc_loss(*arguments: Any) -> Any:
     )
 
 
-def _attributes(blank: int, reduction: str, zero_infinity: bool) -> dict[str, Any]:
-    flags = {"time_major": 1, "zero_infinity": int(zero_infinity)}
+def _attributes(blank: int, reduction: str, zero_infinity: bool, normalize: bool | None) -> dict[str, Any]:
+    flags = {"time_major": 1, "zero_infinity": int(zero_infinity), "normalize": int(bool(normalize))}
     return {"blank": blank, "reduction": reduction, **flags}
 
 
@@ -36,7 +36,7 @@ class _TracedLoss(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> Tensor:
         # Only the type matters, and its tracer cannot follow our op.
-        scores, *_, reduction, _ = arguments
+        scores, reduction = arguments[0], arguments[5]
         zeros: Tensor = scores.new_zeros(scores.shape[1:2] if reduction == "none" else ())
         return zeros
 

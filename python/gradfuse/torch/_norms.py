@@ -1,7 +1,7 @@
 """The norms with PyTorch's arguments.
 
 Channels are fixed in each graph, and all other dims are open. An export to ONNX takes PyTorch's own
-functions, which give the standard nodes.
+ops, which give the standard nodes. It avoids `torch.nn.functional`, where a user may have put ours.
 """
 
 from __future__ import annotations
@@ -11,7 +11,6 @@ from typing import Optional
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 from torch.onnx import is_in_onnx_export
 
 from .._errors import InvalidError
@@ -29,7 +28,7 @@ def layer_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """`torch.nn.functional.layer_norm`."""
-    compute = functional.layer_norm if is_in_onnx_export() else _layer_norm_op
+    compute = torch.layer_norm if is_in_onnx_export() else _layer_norm_op
     return compute(input, normalized_shape, weight, bias, eps)
 
 
@@ -37,7 +36,7 @@ def rms_norm(
     input: Tensor, normalized_shape: Sequence[int], weight: Maybe = None, eps: float | None = None
 ) -> Tensor:
     """`torch.nn.functional.rms_norm`."""
-    compute = functional.rms_norm if is_in_onnx_export() else _rms_norm_op
+    compute = torch.rms_norm if is_in_onnx_export() else _rms_norm_op
     return compute(input, list(normalized_shape), weight, eps)
 
 
@@ -45,7 +44,7 @@ def group_norm(
     input: Tensor, num_groups: int, weight: Maybe = None, bias: Maybe = None, eps: float = 1e-5
 ) -> Tensor:
     """`torch.nn.functional.group_norm`."""
-    compute = functional.group_norm if is_in_onnx_export() else _group_norm_op
+    compute = torch.group_norm if is_in_onnx_export() else _group_norm_op
     return compute(input, num_groups, weight, bias, eps)
 
 
@@ -60,11 +59,11 @@ def instance_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """`torch.nn.functional.instance_norm`."""
-    tensors = (input, running_mean, running_var, weight, bias)
     if is_in_onnx_export():
-        return functional.instance_norm(*tensors, use_input_stats, momentum, eps)
+        tensors = (input, weight, bias, running_mean, running_var)
+        return torch.instance_norm(*tensors, use_input_stats, momentum, eps, False)
     if not use_input_stats:
-        return batch_norm(*tensors, False, momentum, eps)
+        return batch_norm(input, running_mean, running_var, weight, bias, False, momentum, eps)
     output: Tensor = _instance_norm_op(input, weight, bias, eps)
     if (running_mean is not None or running_var is not None) and input.numel() > 0:
         wide = input.detach().to(torch.promote_types(input.dtype, torch.float32))
@@ -87,8 +86,8 @@ def batch_norm(
     """`torch.nn.functional.batch_norm`."""
     output: Tensor
     if is_in_onnx_export():
-        tensors = (input, running_mean, running_var, weight, bias)
-        output = functional.batch_norm(*tensors, training, momentum, eps)
+        tensors = (input, weight, bias, running_mean, running_var)
+        output = torch.batch_norm(*tensors, training, momentum, eps, False)
     elif training:
         output, mean, variance = _batch_norm_op(input, weight, bias, eps)
         if input.numel() > 0:

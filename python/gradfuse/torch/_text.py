@@ -35,6 +35,10 @@ class Call:
         self._tensors.append(tensor)
         return name
 
+    def state(self, *lines: str) -> None:
+        """Adds statements of the text format."""
+        self._lines += lines
+
     def apply(
         self, results: str, op: str, *operands: str, constant: int = 0, **attributes: object
     ) -> list[torch.Tensor]:

@@ -8,7 +8,14 @@ use crate::{DType, Dim, ReduceOp, Result, ScanOperands, Tracer, Window, ensure, 
 pub(super) const DEFINITIONS: &[Definition] = &[Definition {
     name: "ctc_loss",
     operands: &["logits", "labels", "logit_lengths", "label_lengths"],
-    attributes: &["blank", "time_major", "reduction", "zero_infinity", "norm_by_times"],
+    attributes: &[
+        "blank",
+        "time_major",
+        "reduction",
+        "zero_infinity",
+        "norm_by_times",
+        "normalize",
+    ],
     define: ctc_loss,
 }];
 
@@ -28,7 +35,7 @@ fn ctc_loss<'b>(call: &Call<'_, 'b>) -> Result<Vec<Tracer<'b>>> {
     let dtype = batch.scores.dtype();
     let at_least_one = |counts: Tracer<'b>| counts.max(1).cast(dtype);
 
-    let log_likelihood = batch.log_likelihood()?;
+    let log_likelihood = batch.log_likelihood(call.get("normalize")?.unwrap_or(true))?;
     let infeasible = if call.flag("zero_infinity")? { 0.0 } else { f64::INFINITY };
     let mut loss = (-log_likelihood).unless(log_likelihood.eq(IMPOSSIBLE), infeasible);
     if call.flag("norm_by_times")? {
@@ -47,7 +54,7 @@ fn ctc_loss<'b>(call: &Call<'_, 'b>) -> Result<Vec<Tracer<'b>>> {
 impl<'b> Batch<'b> {
     /// The forward recursion. State `s` of `on_blank` has emitted `s` labels and then a blank;
     /// state `s` of `on_label` has just emitted label `s`.
-    fn log_likelihood(&self) -> Result<Tracer<'b>> {
+    fn log_likelihood(&self, normalize: bool) -> Result<Tracer<'b>> {
         let builder = self.scores.builder();
         let (shape, dtype) = (self.scores.shape(), self.scores.dtype());
         let states = &self.labels.shape()[1] + 1;
@@ -63,8 +70,15 @@ impl<'b> Batch<'b> {
         let labels = labels.where_true(is_label, &self.blank);
         // Every path pays each frame's `log_total`, so the offset takes it and the states do not.
         // Its gradient then needs no sum over the states.
-        let LogSoftmax { shift, log_total } = LogSoftmax::over(scores, &[2]);
-        let emitted = scores.gather(labels.unsqueeze(&[1]), 2) - shift;
+        // It is NaN for a frame with +inf or NaN, which must not pass for one with no alignment.
+        let gathered = || scores.gather(labels.unsqueeze(&[1]), 2);
+        let (emitted, log_total) = if normalize {
+            let LogSoftmax { shift, log_total } = LogSoftmax::over(scores, &[2]);
+            (gathered() - shift, log_total + nan_unless_bounded(log_total))
+        } else {
+            let log_total = nan_unless_bounded(scores.reduce(ReduceOp::Max, &[2]));
+            (gathered(), log_total)
+        };
         // No gradient reaches a state past the last label, so closing it needs no select there.
         let closed = builder.scalar(0.0, dtype).where_true(is_label, IMPOSSIBLE);
         let is_repeat = labels.eq(previous(labels, -1.0));
@@ -153,6 +167,11 @@ impl<'b> Batch<'b> {
             blank,
         })
     }
+}
+
+/// NaN for +inf and NaN, and otherwise 0.
+fn nan_unless_bounded(x: Tracer) -> Tracer {
+    x.builder().scalar(0.0, x.dtype()).where_true(x.lt(f64::INFINITY), f64::NAN)
 }
 
 /// The log-probability of either of two events. It is shorter than `logaddexp`, since neither

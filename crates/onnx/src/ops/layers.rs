@@ -165,5 +165,8 @@ fn ctc_loss<'b>(node: &Node<'_, 'b>) -> Results<'b> {
             settings.push((name, true.into()));
         }
     }
+    if !node.flag("normalize", true)? {
+        settings.push(("normalize", false.into()));
+    }
     node.composite("ctc_loss", 4, &settings)
 }

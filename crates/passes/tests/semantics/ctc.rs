@@ -197,6 +197,29 @@ fn padding_is_never_read() {
 }
 
 #[test]
+fn unnormalized_scores_count_as_they_are() {
+    let as_they_are = [("normalize", false.into())];
+    let x = batch(floats(&[1, 2, 2], &[0.5, -1.0, 2.0, 3.0]), &[2], &[&[1]]);
+    let paths = [0.5 + 3.0, -1.0 + 2.0, -1.0 + 3.0].map(f64::exp);
+    assert_close(&loss(&x, &as_they_are), &[-paths.iter().sum::<f64>().ln()], 1e-14);
+    check_composite("ctc_loss", &ragged(), &as_they_are);
+}
+
+#[test]
+fn an_overflow_is_not_taken_for_a_missing_alignment() {
+    // The blank, the label, and a class that the second sample does not use.
+    for (normalize, at, score) in iproduct!([true, false], [24, 26, 27], [INF, f64::NAN]) {
+        let options = [("zero_infinity", true.into()), ("normalize", normalize.into())];
+        let mut x = ragged();
+        let wanted = loss(&x, &options);
+        x[0] = edited(&x[0], |scores| scores[at] = score);
+        let got = loss(&x, &options);
+        assert!(got[1].is_nan(), "{score} at {at} gives {got:?}");
+        assert_eq!([got[0], got[2]], [wanted[0], wanted[2]]);
+    }
+}
+
+#[test]
 fn an_unused_class_may_be_impossible() {
     let with_last_class = |score: f64| {
         let mut x = ragged();
