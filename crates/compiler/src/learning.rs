@@ -2,7 +2,10 @@
 
 use std::collections::HashSet;
 
-use gradfuse_ir::{Graph, NodeId, Op, Result, Tensor, UnaryOp, Value};
+use gradfuse_ir::{
+    Attribute, Dim, Graph, NodeId, Op, Result, Tensor, UnaryOp, Value, resolve_axis,
+};
+use itertools::Itertools;
 
 use crate::Model;
 
@@ -16,6 +19,19 @@ impl Model {
             true => Ok(operands.to_vec()),
             false => builder.add(graph.op(id).clone(), operands),
         })?)
+    }
+
+    /// The axis of the first output of three axes of floats on which its last softmax, product or
+    /// convolution puts the classes. `None` if it ends in no such layer.
+    pub fn class_axis(&self) -> Option<usize> {
+        let graph = self.graph();
+        let is_scores = |&it: &Value| graph.ty(it).rank() == 3 && graph.ty(it).dtype.is_float();
+        let mut from_data = vec![false; graph.node_count()];
+        for id in graph.node_ids() {
+            from_data[id.index()] = matches!(graph.op(id), Op::Input { .. })
+                || graph.operands(id).iter().any(|it| from_data[it.node.index()]);
+        }
+        class_axis(graph, graph.outputs().map(|(_, value)| value).find(is_scores)?, &from_data)
     }
 
     /// The float weights that an output depends on, but for those that training should leave alone:
@@ -75,6 +91,45 @@ fn final_softmax(graph: &Graph, output: Value) -> Option<Vec<NodeId>> {
             _ => return None,
         }
         node = graph.operands(node)[0].node;
+    }
+}
+
+fn class_axis(graph: &Graph, output: Value, from_data: &[bool]) -> Option<usize> {
+    // For each axis of `value`, the output's axis that it becomes.
+    let (mut value, mut axes) = (output, vec![Some(0), Some(1), Some(2)]);
+    loop {
+        let operands = graph.operands(value.node);
+        let at = operands.iter().position(|it| from_data[it.node.index()])?;
+        let (ty, inner) = (graph.ty(value), graph.ty(operands[at]));
+        match graph.op(value.node) {
+            Op::Composite(op) => {
+                let given = op.attributes().iter().find_map(|(key, value)| match value {
+                    Attribute::Int(axis) if *key == "axis" => axis.as_constant(),
+                    _ => None,
+                });
+                let axis = match op.name() {
+                    "softmax" | "log_softmax" => given.unwrap_or(-1),
+                    "matmul" => -1 - at as i64,
+                    "conv" => 1,
+                    _ => return None,
+                };
+                return axes[resolve_axis(axis, ty.rank()).ok()?];
+            }
+            Op::Transpose(order) => {
+                axes = (0..order.len()).sorted_by_key(|&it| order[it]).map(|it| axes[it]).collect();
+            }
+            // These can be followed if they only add or drop axes of length 1.
+            Op::Reshape(_) | Op::Unary(_) | Op::Binary(_) | Op::Cast(_) => {
+                let mut long = ty.shape.iter().zip(axes).filter(|(length, _)| !length.is(1));
+                let kept = |length: &Dim| match length.is(1) {
+                    true => Some(None),
+                    false => long.next().filter(|it| it.0 == length).map(|it| it.1),
+                };
+                axes = inner.shape.iter().map(kept).collect::<Option<_>>()?;
+            }
+            _ => return None,
+        }
+        value = operands[at];
     }
 }
 

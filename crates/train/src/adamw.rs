@@ -73,6 +73,12 @@ pub fn first_state(weights: &Tensors) -> Result<Tensors> {
     Ok(state)
 }
 
+/// The size of [`first_state`].
+pub fn state_bytes(weights: &Tensors) -> u64 {
+    let bytes = weights.values().map(|weight| weight.len() * kept_as(weight.dtype()).size());
+    (bytes.sum::<usize>() * (1 + MOMENTS.len())) as u64
+}
+
 pub fn cast(tensor: &Tensor, dtype: DType) -> Result<Tensor> {
     match tensor.dtype() == dtype {
         true => Ok(tensor.clone()),

@@ -1,5 +1,7 @@
 //! Which samples each step takes. That depends on the seed and the epoch alone.
 
+use std::ops::Range;
+
 use fastrand::Rng;
 use itertools::Itertools;
 
@@ -20,6 +22,19 @@ pub fn of_epoch(lengths: &[usize], size: usize, seed: u64, epoch: usize) -> Vec<
     batches
 }
 
+/// The batches of these epochs that may need the most memory: the fullest with the longest sample,
+/// and the one with the most padded elements.
+pub fn largest(lengths: &[usize], size: usize, seed: u64, epochs: Range<usize>) -> Vec<Vec<usize>> {
+    /// Later ones hardly hold a larger batch.
+    const MOST_EPOCHS: usize = 16;
+    let all =
+        epochs.take(MOST_EPOCHS).flat_map(|it| of_epoch(lengths, size, seed, it)).collect_vec();
+    let longest = |batch: &[usize]| batch.iter().map(|&it| lengths[it]).max().unwrap_or(0);
+    let by_length = all.iter().max_by_key(|it| (longest(it), it.len()));
+    let by_area = all.iter().max_by_key(|it| (longest(it) * it.len(), longest(it)));
+    by_length.into_iter().chain(by_area).dedup().cloned().collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -32,6 +47,12 @@ mod tests {
         let longest = |batch: &Vec<usize>| batch.iter().map(|&it| lengths[it]).max().unwrap();
         let padded: usize = batches.iter().map(|batch| longest(batch) * batch.len()).sum();
         assert!(padded < lengths.iter().sum::<usize>() * 21 / 20);
+    }
+
+    #[test]
+    fn the_longest_sample_need_not_be_in_the_widest_batch() {
+        assert_eq!(largest(&[1, 9, 7, 2, 8], 2, 0, 0..3), [vec![1], vec![2, 4]]);
+        assert!(largest(&[1, 9], 2, 0, 3..3).is_empty());
     }
 
     #[test]

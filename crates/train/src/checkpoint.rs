@@ -9,16 +9,26 @@ use gradfuse_compiler::{
 use serde::{Deserialize, Serialize};
 
 /// Rises with every change to the file. Those of earlier versions must still load.
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 const HEADER: &str = "gradfuse/checkpoint";
 
 /// What a run must have in common with the one that it continues, by what users call it.
 pub type Identity = BTreeMap<String, String>;
 
+pub const LISTING: &str = "listing or alphabet";
+pub const OPTIMIZER: &str = "--lr, --warmup, --weight-decay or --clip";
+pub const BATCH: &str = "--batch";
+pub const SEED: &str = "--seed";
+
+/// The parts of an [`Identity`] that do not count if the user names the checkpoint.
+pub const MAY_CHANGE: [&str; 4] = [LISTING, OPTIMIZER, BATCH, SEED];
+
 #[derive(Serialize, Deserialize)]
 struct Header {
     version: u32,
     steps: usize,
+    /// Version 1 has none.
+    position: Option<Position>,
     identity: Identity,
 }
 
@@ -27,23 +37,49 @@ struct Versioned {
     version: u32,
 }
 
+/// How far a run is through its epochs.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Position {
+    /// Those that are done, as if every epoch had had the present listing.
+    pub batches: usize,
+    pub in_epoch: usize,
+}
+
+impl Position {
+    /// The one that is under way, from 0.
+    pub fn epoch(self) -> usize {
+        self.batches / self.in_epoch
+    }
+
+    /// The same share of the same epoch, in epochs of another length.
+    fn rescaled(self, in_epoch: usize) -> Self {
+        Self { batches: self.batches.saturating_mul(in_epoch) / self.in_epoch.max(1), in_epoch }
+    }
+}
+
 pub struct Checkpoint {
-    /// Those that are done.
+    /// The optimizer's updates so far.
     pub steps: usize,
+    pub position: Position,
     pub state: Tensors,
 }
 
 impl Checkpoint {
     /// The file is replaced whole or not at all.
     pub fn save(mut self, path: &Path, identity: &Identity) -> Result<()> {
-        let header = Header { version: VERSION, steps: self.steps, identity: identity.clone() };
+        let header = Header {
+            version: VERSION,
+            steps: self.steps,
+            position: Some(self.position),
+            identity: identity.clone(),
+        };
         let header = serde_json::to_vec(&header).expect("its keys are text");
         self.state.insert(HEADER.into(), Tensor::from_bytes(DType::U8, &[header.len()], header)?);
         write_safetensors(path, &self.state)
     }
 
-    /// `like` has the names and the types that the state must have.
-    pub fn load(path: &Path, identity: &Identity, like: &Tensors) -> Result<Self> {
+    /// `like` has the length of an epoch, and the names and the types that the state must have.
+    pub fn load(path: &Path, identity: &Identity, like: &Self) -> Result<Self> {
         let (mut state, name) = (read_safetensors(path)?, path.display());
         let header = state.remove(HEADER).ok_or_else(|| invalid!("{name}: not a checkpoint"))?;
         let damaged = |error| invalid!("{name}: the checkpoint is damaged: {error}");
@@ -55,21 +91,26 @@ impl Checkpoint {
             )));
         }
         let header: Header = serde_json::from_slice(header.bytes()).map_err(damaged)?;
-        let differs =
-            |(what, value): &(&String, &String)| header.identity.get(*what) != Some(value);
+        // An earlier version has not noted everything.
+        let differs = |(what, value): &(&String, &String)| {
+            header.identity.get(*what).is_some_and(|noted| noted != *value)
+        };
         if let Some((what, _)) = identity.iter().find(differs) {
-            return Err(invalid!("{name}: it is from a run with a different {what}"));
+            let hint = format!("; to go on all the same, give --resume {name}");
+            let hint = if MAY_CHANGE.contains(&&**what) { &hint } else { "" };
+            return Err(invalid!("{name}: it is from a run with a different {what}{hint}"));
         }
         let typed = |(name, tensor): (&String, &Tensor)| (name.clone(), tensor.ty());
-        let fits = state.iter().map(typed).eq(like.iter().map(typed));
+        let fits = state.iter().map(typed).eq(like.state.iter().map(typed));
         ensure!(fits, "{name}: it is from a run that trained other weights");
-        Ok(Self { steps: header.steps, state })
+        let position =
+            header.position.unwrap_or(Position { batches: header.steps, ..like.position });
+        Ok(Self { steps: header.steps, position: position.rescaled(like.position.in_epoch), state })
     }
 }
 
-/// Whether a checkpoint may take the file's place.
-pub fn may_replace(path: &Path) -> bool {
-    !path.is_file() || read_safetensors(path).is_ok_and(|found| found.contains_key(HEADER))
+pub fn is_checkpoint(tensors: &Tensors) -> bool {
+    tensors.contains_key(HEADER)
 }
 
 pub fn digest(parts: impl IntoIterator<Item: AsRef<[u8]>>) -> String {

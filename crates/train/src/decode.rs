@@ -1,20 +1,22 @@
 //! `gradfuse decode`
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::Args;
 use gradfuse_compiler::{Options, Result, Tensors};
 use itertools::Itertools;
 use rayon::prelude::*;
 
-use crate::reader::Reader;
+use crate::emissions::Emissions;
+use crate::network::Network;
+use crate::reader::{Reader, Reading};
 use crate::recognizer::{Recognizer, RecognizerFlags};
 
 #[derive(Args)]
 pub struct Decode {
     /// An .onnx file
     model: PathBuf,
-    /// PNG or JPEG lines of text, or WAV speech
+    /// Lines of text as PNG, JPEG, BMP, TIFF or WebP, or speech as WAV, FLAC, MP3 or Ogg Vorbis
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     /// Puts each file's path and a tab before its text, as in a listing
@@ -24,21 +26,60 @@ pub struct Decode {
     recognizer: RecognizerFlags,
 }
 
+/// What came of all the files.
+#[derive(Default)]
+pub struct Decoded {
+    /// A line for each file. One that failed has an empty line, or none if lines have paths.
+    pub text: String,
+    /// A message for each file in which the model read nothing.
+    pub warnings: Vec<String>,
+    /// A message for each file that failed.
+    pub failures: Vec<String>,
+}
+
 impl Decode {
-    /// Gives a line for each file.
-    pub fn execute(&self, options: &Options) -> Result<String> {
+    pub fn execute(&self, options: &Options) -> Result<Decoded> {
         let recognizer = Recognizer::open(&self.model, &self.recognizer)?;
-        let network = &recognizer.network;
-        let measured = self.files.par_iter().map(|it| Ok((&**it, network.medium.load(it)?.length)));
-        let measured: Vec<Result<_>> = measured.collect();
-        let (files, problems): (Vec<_>, Vec<_>) = measured.into_iter().partition_result();
-        ensure!(problems.is_empty(), "{}", problems.iter().join("\n"));
-        let texts =
-            Reader::new(&recognizer, &network.model, options)?.read(&files, &Tensors::new())?;
-        let line = |(path, text): (&PathBuf, String)| match self.paths {
-            true => format!("{}\t{text}\n", path.display()),
-            false => text + "\n",
+        let (readings, alphabet) = (self.read(&recognizer.network, options)?, &recognizer.alphabet);
+        Emissions::of(readings.iter().flatten()).check_for_decoding(alphabet)?;
+        let mut decoded = Decoded::default();
+        for (path, reading) in self.files.iter().zip(readings) {
+            let name = path.display();
+            let text = reading.and_then(|reading| {
+                Emissions::of([&reading]).check_listed(alphabet).map_err(|it| it.context(&name))?;
+                Ok(alphabet.spell(reading.classes()))
+            });
+            if text.as_ref().is_ok_and(String::is_empty) {
+                decoded.warnings.push(format!("{name}: the model reads no text in it"));
+            }
+            decoded.failures.extend(text.as_ref().err().map(ToString::to_string));
+            decoded.text += &match (text, self.paths) {
+                (Ok(text), true) => format!("{name}\t{text}\n"),
+                (Err(_), true) => String::new(),
+                (text, false) => text.unwrap_or_default() + "\n",
+            };
+        }
+        ensure!(decoded.failures.len() < self.files.len(), "{}", decoded.failures.join("\n"));
+        Ok(decoded)
+    }
+
+    fn read(&self, network: &Network, options: &Options) -> Result<Vec<Result<Reading>>> {
+        let measure = |path: &Path| {
+            let signal = network.medium.load(path)?;
+            network.check(&signal, true).map_err(|it| it.context(path.display()))?;
+            Ok(signal.length)
         };
-        Ok(self.files.iter().zip(texts).map(line).collect())
+        let lengths: Vec<Result<_>> = self.files.par_iter().map(|it| measure(it)).collect();
+        let files = self.files.iter().zip(&lengths);
+        let files =
+            files.filter_map(|(path, it)| Some((&**path, *it.as_ref().ok()?))).collect_vec();
+        let mut readings = match files.is_empty() {
+            true => Vec::new(),
+            false => Reader::new(network, &network.model, options)?.read(&files, &Tensors::new()),
+        }
+        .into_iter();
+        let reading =
+            |length: Result<_>| length.and_then(|_| readings.next().expect("it was read"));
+        Ok(lengths.into_iter().map(reading).collect())
     }
 }

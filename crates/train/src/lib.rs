@@ -18,8 +18,10 @@ mod adamw;
 mod alphabet;
 mod batches;
 mod checkpoint;
+mod companions;
 mod dataset;
 mod decode;
+mod emissions;
 mod listing;
 mod media;
 mod network;
@@ -33,5 +35,5 @@ mod trainer;
 mod training;
 mod weights;
 
-pub use decode::Decode;
+pub use decode::{Decode, Decoded};
 pub use training::Train;

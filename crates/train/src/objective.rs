@@ -46,7 +46,7 @@ pub fn inputs(network: &Network, samples: &[&Sample]) -> Result<Tensors> {
     let frames = batch.iter().map(|sample| match network.medium {
         // Those who deploy such a model pad its images, and read all frames.
         Medium::Picture(_) => network.frames(longest_signal),
-        Medium::Sound(_) => network.frames(sample.length),
+        Medium::Sound(_) => sample.frames,
     });
     let shares = samples.iter().map(|it| 1.0 / (count * it.label.len().max(1)) as f64);
     let mut inputs = network.inputs(&signals)?;
@@ -57,4 +57,11 @@ pub fn inputs(network: &Network, samples: &[&Sample]) -> Result<Tensors> {
         (SHARES.into(), Tensor::from_values(DType::F32, &[size], shares.pad_using(size, |_| 0.0))?),
     ]);
     Ok(inputs)
+}
+
+/// Makes the loss of these inputs NaN.
+pub fn spoil(inputs: &mut Tensors) -> Result<()> {
+    let size = inputs[SHARES].len();
+    inputs.insert(SHARES.into(), Tensor::from_values(DType::F32, &[size], vec![f64::NAN; size])?);
+    Ok(())
 }

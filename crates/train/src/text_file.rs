@@ -11,5 +11,6 @@ pub fn read(path: &Path) -> Result<String> {
         fs::read(path).map_err(|error| invalid!("{name}: cannot read the file: {error}"))?;
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
     ensure!(!is_malformed && !text.contains('\0'), "{name}: expected text; save it as UTF-8");
-    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
+    // Files that were joined have a byte order mark at the start of each.
+    Ok(text.replace("\r\n", "\n").replace('\r', "\n").replace("\n\u{feff}", "\n"))
 }

@@ -1,20 +1,13 @@
 //! A recognizer's weights as training changes them.
 
 use gradfuse_compiler::{Model, Options, Program, Result, State, Tensors};
-use itertools::Itertools;
 
 use crate::adamw::{self, AdamW, IS_FINITE, NEXT};
 use crate::checkpoint::Checkpoint;
-use crate::dataset::Sample;
 use crate::objective::{self, LOSS};
-use crate::rates::Rates;
-use crate::reader::Reader;
-use crate::recognizer::Recognizer;
 
-pub struct Trainer<'r> {
-    recognizer: &'r Recognizer,
-    /// The network with the weights as inputs, and their values in the file.
-    network: Model,
+pub struct Trainer {
+    /// The weights as they are in the file.
     original: Tensors,
     program: Program,
     state: State,
@@ -22,20 +15,24 @@ pub struct Trainer<'r> {
     pub steps: usize,
 }
 
-impl<'r> Trainer<'r> {
-    /// `resume` is given the start of a new run, and gives the start of this one.
+impl Trainer {
+    /// `loss` has an input for each of `weights`, whose values in the file are `original`.
     pub fn new(
-        recognizer: &'r Recognizer,
+        loss: &Model,
         weights: &[&str],
+        original: Tensors,
+        start: Checkpoint,
         options: &Options,
-        resume: impl FnOnce(Checkpoint) -> Result<Checkpoint>,
     ) -> Result<Self> {
-        let (network, original) = recognizer.network.model.with_weights_as_inputs(weights)?;
-        let start = resume(Checkpoint { steps: 0, state: adamw::first_state(&original)? })?;
-        let loss = objective::ctc(&network, recognizer.alphabet.blank)?;
-        let program = adamw::step(&loss, weights)?.compile(options)?;
+        let program = adamw::step(loss, weights)?.compile(options)?;
         let state = program.state(&start.state, NEXT)?;
-        Ok(Self { recognizer, network, original, program, state, steps: start.steps })
+        Ok(Self { original, program, state, steps: start.steps })
+    }
+
+    /// Does all the work of a step and changes nothing, as a step with no finite loss does.
+    pub fn rehearse(&mut self, mut batch: Tensors, optimizer: &AdamW) -> Result<()> {
+        objective::spoil(&mut batch)?;
+        self.step(batch, optimizer).map(drop)
     }
 
     /// Gives the loss. If that or a gradient is not finite, it gives `None` and changes nothing.
@@ -48,8 +45,9 @@ impl<'r> Trainer<'r> {
         Ok(is_finite.then(|| scalar(LOSS)))
     }
 
-    pub fn checkpoint(&self) -> Result<Checkpoint> {
-        Ok(Checkpoint { steps: self.steps, state: self.state.tensors(|_| true)? })
+    /// The weights and their moments.
+    pub fn state(&self) -> Result<Tensors> {
+        self.state.tensors(|_| true)
     }
 
     /// In the dtypes of the file.
@@ -61,18 +59,5 @@ impl<'r> Trainer<'r> {
             ensure!(is_finite, "weight `{name}` has overflowed; try a lower --lr");
         }
         Ok(weights)
-    }
-
-    pub fn reader(&self, options: &Options) -> Result<Reader<'r>> {
-        Reader::new(self.recognizer, &self.network, options)
-    }
-
-    pub fn score(&self, reader: &Reader, samples: &[Sample]) -> Result<Rates> {
-        let files = samples.iter().map(|sample| (&*sample.path, sample.length)).collect_vec();
-        let mut rates = Rates::default();
-        for (sample, text) in samples.iter().zip(reader.read(&files, &self.weights()?)?) {
-            rates.add(&self.recognizer.alphabet.spell(sample.label.iter().copied()), &text);
-        }
-        Ok(rates)
     }
 }

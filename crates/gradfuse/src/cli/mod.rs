@@ -13,8 +13,8 @@ use std::ffi::OsString;
 use std::io::{self, ErrorKind, Write};
 
 use clap::{Args, Parser};
-use gradfuse_ir::invalid;
-use gradfuse_train::{Decode, Train};
+use gradfuse_ir::{ensure, invalid};
+use gradfuse_train::{Decode, Decoded, Train};
 
 use crate::Result;
 
@@ -71,7 +71,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
             machine.options().and_then(|it| command.execute(&it, &say)).map(|()| String::new())
         }
         Command::Decode(On { command, machine }) => {
-            machine.options().and_then(|options| command.execute(&options))
+            machine.options().and_then(|options| command.execute(&options)).and_then(show)
         }
     };
     match report.and_then(|report| print(&report)) {
@@ -82,6 +82,14 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
             1
         }
     }
+}
+
+/// Prints the text of the files that were read, and then fails if any was not.
+fn show(Decoded { text, warnings, failures }: Decoded) -> Result<String> {
+    print(&text)?;
+    warnings.iter().for_each(|warning| _ = writeln!(io::stderr(), "warning: {warning}"));
+    ensure!(failures.is_empty(), "{}", failures.join("\n"));
+    Ok(String::new())
 }
 
 /// A reader that stops early, such as `head`, has all that it wanted.

@@ -63,7 +63,7 @@ fn an_output_that_cannot_be_written_is_named() {
     let folder = Folder::new();
     folder.fails("run model.onnx --inputs in.safetensors -o absent/out", 1, &["absent/out"]);
     folder.fails("grad model.onnx --wrt x -o .", 1, &["directory"]);
-    folder.fails("grad model.onnx --wrt x -o model.onnx", 1, &["model.onnx", ".gf"]);
+    folder.fails("grad model.onnx --wrt x -o other.onnx", 1, &["other.onnx", ".gf"]);
 }
 
 #[test]

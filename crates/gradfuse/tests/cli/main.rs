@@ -12,7 +12,10 @@ mod limits;
 #[path = "../../../onnx/tests/reader/models.rs"]
 mod models;
 mod overwriting;
+mod reading;
 mod recognizers;
+mod rescue;
+mod tones;
 mod train;
 mod variants;
 

@@ -42,11 +42,7 @@ fn an_ocr_model_learns_and_only_its_learned_weights_change() {
     picture("cabba").save(folder.path("one.png")).unwrap();
     picture("b").save(folder.path("two.JPG")).unwrap();
     assert_eq!(folder.succeeds("decode out.onnx one.png two.JPG"), "cabba\nb\n");
-    folder.fails(
-        "decode out.onnx no.png one.png train.tsv",
-        1,
-        &["no.png", "train.tsv: not a PNG"],
-    );
+    folder.fails("decode out.onnx no.png train.tsv", 1, &["no.png", "train.tsv: not a whole PNG"]);
 }
 
 #[test]
@@ -160,7 +156,7 @@ fn every_fault_in_the_data_is_reported_by_line_before_any_step() {
     let faults = [
         "bad.tsv:3: no.png: cannot read",
         "bad.tsv:3: the alphabet has no 'x'",
-        "bad.tsv:4: ocr.onnx: not a PNG",
+        "bad.tsv:4: ocr.onnx: not a whole PNG",
         "bad.tsv:5: the label is too long: it needs 5 frames, but a.png gives 4",
         "bad.tsv:6: expected a path, a tab",
         "worse.tsv:1: the alphabet has no '?'",
@@ -181,8 +177,10 @@ fn files_as_windows_saves_them_give_the_same_model() {
     folder.succeeds(&format!("{OCR} -o clean.onnx"));
     let listing = String::from_utf8(folder.read("train.tsv")).unwrap();
     let listing = listing.replace('/', "\\").replace("\ta", "\tA").replace('\n', " \r\n\r\n");
-    let utf16 =
-        format!("\u{feff}{listing}").encode_utf16().flat_map(u16::to_le_bytes).collect_vec();
+    let utf16 = format!("\u{feff}{}", listing.replacen("\ndata", "\n\u{feff}data", 1))
+        .encode_utf16()
+        .flat_map(u16::to_le_bytes)
+        .collect_vec();
     folder.write("train.tsv", utf16);
     folder.write("letters.txt", "\u{feff}a\r\nb\r\nc\r\n\r\n");
     folder.succeeds(&format!("{OCR} --alphabet letters.txt -o out.onnx"));

@@ -1,17 +1,21 @@
 //! Files of images and sound as a model's input.
 
+mod endings;
 mod picture;
 mod sound;
 
-use std::fs::File;
-use std::io::BufReader;
+use std::fs;
 use std::path::Path;
 
 use clap::Args;
 use gradfuse_compiler::{Result, Type};
 
+use crate::companions::Settings;
 use picture::{Picture, PictureFlags};
 use sound::{Sound, SoundFlags};
+
+/// More than the longest clip and the largest image that can be used.
+const MOST_BYTES: u64 = 1 << 30;
 
 #[derive(Args)]
 pub struct MediaFlags {
@@ -25,6 +29,10 @@ pub struct MediaFlags {
 pub struct Signal {
     pub values: Vec<f32>,
     pub length: usize,
+    /// How much of the length is not padding.
+    pub filled: usize,
+    /// Whether it is the same all over.
+    pub is_blank: bool,
 }
 
 #[derive(Debug)]
@@ -34,8 +42,13 @@ pub enum Medium {
 }
 
 impl Medium {
-    /// Also gives the input's axes in the order of a batch of signals.
-    pub fn of(input: &Type, flags: &MediaFlags) -> Result<(Self, Vec<usize>)> {
+    /// Also gives the input's axes in the order of a batch of signals. A flag wins over the
+    /// model's `preprocessor`.
+    pub fn of(
+        input: &Type,
+        flags: &MediaFlags,
+        preprocessor: &Settings,
+    ) -> Result<(Self, Vec<usize>)> {
         let fixed = |axis: usize| input.shape[axis].as_constant().map(|length| length as usize);
         let holds_colours = |axis| matches!(fixed(axis), Some(1 | 3));
         let order = match input.rank() {
@@ -53,11 +66,26 @@ impl Medium {
         let medium = match order[..] {
             [_, colours, height, width] => {
                 let is_grey = fixed(colours) == Some(1);
-                Self::Picture(Picture::new(&flags.picture, is_grey, fixed(height), fixed(width))?)
+                Self::Picture(Picture::new(
+                    &flags.picture.or(preprocessor)?,
+                    is_grey,
+                    fixed(height),
+                    fixed(width),
+                )?)
             }
-            _ => Self::Sound(Sound::new(&flags.sound, fixed(input.rank() - 1))),
+            _ => Self::Sound(Sound::new(&flags.sound, preprocessor, fixed(input.rank() - 1))?),
         };
         Ok((medium, order))
+    }
+
+    pub fn is_image(&self) -> bool {
+        matches!(self, Self::Picture(_))
+    }
+
+    /// How long a clip lasts.
+    pub fn seconds(&self, signal: &Signal) -> Option<f64> {
+        let Self::Sound(sound) = self else { return None };
+        Some(signal.filled as f64 / f64::from(sound.rate))
     }
 
     /// Every number that decides what a file becomes. They are part of the checkpoint format.
@@ -72,10 +100,12 @@ impl Medium {
         let unreadable = |error| invalid!("cannot read the file: {error}");
         let load = || {
             // Opening a named pipe would wait for a writer.
-            ensure!(path.metadata().map_err(unreadable)?.is_file(), "not a regular file");
-            let file = File::open(path).map_err(unreadable)?;
+            let found = path.metadata().map_err(unreadable)?;
+            ensure!(found.is_file(), "not a regular file");
+            ensure!(found.len() <= MOST_BYTES, "it is larger than {MOST_BYTES} bytes");
+            let file = fs::read(path).map_err(unreadable)?;
             match self {
-                Self::Picture(picture) => picture.load(BufReader::new(file)),
+                Self::Picture(picture) => picture.load(&file),
                 Self::Sound(sound) => sound.load(file),
             }
         };

@@ -1,13 +1,16 @@
-//! PNG and JPEG lines of text.
+//! Lines of text as PNG, JPEG, BMP, TIFF or WebP.
 
-use std::io::{BufRead, Seek};
+use std::io::Cursor;
 
 use clap::{Args, value_parser};
 use gradfuse_compiler::{Error, Result};
 use image::imageops::{self, FilterType};
-use image::{DynamicImage, ImageDecoder, ImageReader, ImageResult, Rgb, RgbImage, Rgba};
+use image::{DynamicImage, ImageDecoder, ImageReader, ImageResult, Pixel, Rgb, RgbImage, Rgba};
+use itertools::Itertools;
 
 use super::Signal;
+use super::endings::is_whole_jpeg;
+use crate::companions::Settings;
 
 const DEFAULT_HEIGHT: usize = 48;
 const MOST_WIDTH: usize = 1 << 15;
@@ -23,11 +26,14 @@ pub struct PictureFlags {
     /// The channels are red, green, blue [default: blue, green, red]
     #[arg(long)]
     rgb: bool,
-    /// Taken from values between 0 and 1: one number, or one for each channel
-    #[arg(long, value_name = "X", value_delimiter = ',', default_value = "0.5")]
+    /// The channels are blue, green, red, whatever preprocessor_config.json implies
+    #[arg(long, conflicts_with = "rgb")]
+    bgr: bool,
+    /// Taken from values between 0 and 1: one number, or one for each channel [default: 0.5]
+    #[arg(long, value_name = "X", value_delimiter = ',')]
     mean: Vec<f32>,
-    /// What they are then divided by
-    #[arg(long, value_name = "X", value_delimiter = ',', default_value = "0.5")]
+    /// What they are then divided by [default: 0.5]
+    #[arg(long, value_name = "X", value_delimiter = ',')]
     std: Vec<f32>,
 }
 
@@ -48,6 +54,38 @@ struct Channel {
     deviation: f32,
 }
 
+impl PictureFlags {
+    /// Fills in what is not given from the model's settings, and then from the defaults.
+    pub fn or(&self, preprocessor: &Settings) -> Result<Self> {
+        let numbers = |key| match preprocessor.get(key) {
+            Ok(Some(one)) => Ok(Some(vec![one])),
+            _ => preprocessor.get::<Vec<f32>>(key),
+        };
+        let (mut mean, mut std) = (numbers("image_mean")?, numbers("image_std")?);
+        // Hugging Face's image processors all take red first.
+        let rgb = self.rgb || !self.bgr && mean.is_some();
+        if preprocessor.get("do_normalize")? == Some(false) {
+            (mean, std) = (Some(vec![0.0]), Some(vec![1.0]));
+        }
+        // Its numbers are for pixels of 0 to 255 times this.
+        let factor = match preprocessor.get("do_rescale")? {
+            Some(false) => 1.0,
+            _ => preprocessor.get("rescale_factor")?.unwrap_or(1.0 / 255.0),
+        };
+        let choose = |given: &[f32], stated: Option<Vec<f32>>| match (given, stated) {
+            ([], Some(all)) => {
+                all.iter().map(|&it| (f64::from(it) / (255.0 * factor)) as f32).collect()
+            }
+            ([], None) => vec![0.5],
+            _ => given.to_vec(),
+        };
+        let stated = preprocessor.get::<u16>("size/height")?;
+        let stated = stated.filter(|&it| it > 0 && preprocessor.values["do_resize"] != false);
+        let (mean, std) = (choose(&self.mean, mean), choose(&self.std, std));
+        Ok(Self { height: self.height.or(stated), rgb, mean, std, ..*self })
+    }
+}
+
 impl Picture {
     /// `height` and `width` are those that the model fixes.
     pub fn new(
@@ -58,7 +96,10 @@ impl Picture {
     ) -> Result<Self> {
         let asked = flags.height.map(usize::from);
         if let (Some(fixed), Some(asked)) = (height, asked) {
-            ensure!(fixed == asked, "--height: the model takes only {fixed}, got {asked}");
+            ensure!(
+                fixed == asked,
+                "it takes only the height {fixed}, but --height or its preprocessor gives {asked}"
+            );
         }
         let (red, green, blue) = ([1.0, 0.0, 0.0], [0.0, 1.0, 0.0], [0.0, 0.0, 1.0]);
         let mixes = match (is_grey, flags.rgb) {
@@ -91,8 +132,10 @@ impl Picture {
     }
 
     /// Gives `[channels, height, width]`.
-    pub fn load(&self, file: impl BufRead + Seek) -> Result<Signal> {
-        let image = upright(file).map_err(|error| invalid!("not a PNG or JPEG image: {error}"))?;
+    pub fn load(&self, file: &[u8]) -> Result<Signal> {
+        ensure!(is_whole_jpeg(file), "the file is cut short");
+        let image = upright(file)
+            .map_err(|error| invalid!("not a whole PNG, JPEG, BMP, TIFF or WebP image: {error}"))?;
         let natural =
             (image.width() as usize * self.height).div_ceil(image.height().max(1) as usize);
         let width = natural.min(self.width.unwrap_or(usize::MAX));
@@ -101,7 +144,7 @@ impl Picture {
         }
         let (new_width, new_height) = (width as u32, self.height as u32);
         let scaled =
-            imageops::resize(&on_white(image), new_width, new_height, FilterType::Triangle);
+            imageops::resize(&flattened(image), new_width, new_height, FilterType::Triangle);
         let length = width.max(self.min_width);
         let mut values = Vec::with_capacity(self.channels.len() * self.height * length);
         for channel in &self.channels {
@@ -110,7 +153,8 @@ impl Picture {
                 values.resize(values.len() + length - width, 0.0);
             }
         }
-        Ok(Signal { values, length })
+        let is_blank = scaled.pixels().all_equal();
+        Ok(Signal { values, length, filled: width, is_blank })
     }
 }
 
@@ -122,8 +166,8 @@ impl Channel {
 }
 
 /// A camera notes how it was held, and leaves the pixels as they came.
-fn upright(file: impl BufRead + Seek) -> ImageResult<DynamicImage> {
-    let mut decoder = ImageReader::new(file).with_guessed_format()?.into_decoder()?;
+fn upright(file: &[u8]) -> ImageResult<DynamicImage> {
+    let mut decoder = ImageReader::new(Cursor::new(file)).with_guessed_format()?.into_decoder()?;
     image::Limits::default().reserve(decoder.total_bytes())?;
     let orientation = decoder.orientation()?;
     let mut image = DynamicImage::from_decoder(decoder)?;
@@ -131,30 +175,46 @@ fn upright(file: impl BufRead + Seek) -> ImageResult<DynamicImage> {
     Ok(image)
 }
 
-/// Dropping the alpha would turn dark text on a clear ground into a black box.
-fn on_white(image: DynamicImage) -> RgbImage {
+/// Clear pixels become white, or black if all that shows is light and would vanish on white.
+fn flattened(image: DynamicImage) -> RgbImage {
+    const LIGHT: u8 = 192;
     let image = image.into_rgba8();
+    let is_light = |pixel: &Rgba<u8>| pixel.to_luma()[0] >= LIGHT;
+    let most_opaque = image.pixels().map(|it| it[3]).max().unwrap_or(0);
+    // The colours of pixels that are nearly clear are often left over from something else.
+    let mut shown = image.pixels().filter(|it| it[3] > most_opaque / 2);
+    let has_ground = image.pixels().any(|it| it[3] <= most_opaque / 2);
+    let ground = if has_ground && most_opaque > 0 && shown.all(is_light) { 0 } else { 255 };
     RgbImage::from_fn(image.width(), image.height(), |x, y| {
         let Rgba([colours @ .., alpha]) = image[(x, y)];
-        Rgb(colours.map(|level| 255 - (u16::from(255 - level) * u16::from(alpha) / 255) as u8))
+        Rgb(colours
+            .map(|level| (ground + (i32::from(level) - ground) * i32::from(alpha) / 255) as u8))
     })
 }
 
 #[cfg(test)]
 mod tests {
-    use std::io::Cursor;
-
     use image::{GrayImage, ImageFormat, Luma, RgbaImage};
+    use serde_json::{Value, json};
 
     use super::*;
 
-    fn loaded(image: impl Into<DynamicImage>, format: ImageFormat) -> Signal {
-        let (mean, std) = (vec![0.5], vec![0.5]);
-        let flags = PictureFlags { height: Some(1), min_width: 3, rgb: false, mean, std };
+    fn saved(image: impl Into<DynamicImage>, format: ImageFormat) -> Vec<u8> {
         let mut file = Cursor::new(Vec::new());
         image.into().write_to(&mut file, format).unwrap();
-        file.rewind().unwrap();
-        Picture::new(&flags, false, None, None).unwrap().load(file).unwrap()
+        file.into_inner()
+    }
+
+    fn load(file: &[u8], values: Value) -> Result<Signal> {
+        let (mean, std) = Default::default();
+        let flags =
+            PictureFlags { height: Some(1), min_width: 3, rgb: false, bgr: false, mean, std };
+        Picture::new(&flags.or(&Settings { values, ..<_>::default() })?, false, None, None)?
+            .load(file)
+    }
+
+    fn loaded(image: impl Into<DynamicImage>, format: ImageFormat) -> Signal {
+        load(&saved(image, format), Value::Null).unwrap()
     }
 
     #[test]
@@ -164,9 +224,48 @@ mod tests {
     }
 
     #[test]
+    fn the_models_settings_give_the_scale_and_put_red_first() {
+        let red = saved(RgbImage::from_pixel(3, 1, Rgb([255, 0, 0])), ImageFormat::Png);
+        let first =
+            |settings| load(&red, settings).unwrap().values.into_iter().step_by(3).collect_vec();
+        assert_eq!(
+            first(json!({"image_mean": [0, 0.25, 0.5], "image_std": 0.25})),
+            [4.0, -1.0, -2.0]
+        );
+        assert_eq!(first(json!({"image_mean": 0.5, "do_normalize": false})), [1.0, 0.0, 0.0]);
+    }
+
+    #[test]
     fn grey_and_clear_images_are_like_coloured_ones() {
         let white = loaded(GrayImage::from_pixel(9, 2, Luma([255])), ImageFormat::Jpeg);
         let clear = loaded(RgbaImage::new(9, 2), ImageFormat::Png);
+        assert!(white.is_blank && clear.is_blank);
         assert_eq!((white.length, white.values, clear.values), (5, vec![1.0; 15], vec![1.0; 15]));
+    }
+
+    #[test]
+    fn text_of_either_shade_shows_on_a_clear_ground() {
+        for (ink, expected) in [(0, [1.0, -1.0, 1.0]), (255, [-1.0, 1.0, -1.0])] {
+            let image =
+                RgbaImage::from_fn(3, 1, |x, _| Rgba([ink, ink, ink, [0, 255, 0][x as usize]]));
+            assert_eq!(loaded(image, ImageFormat::Png).values[..3], expected);
+        }
+    }
+
+    #[test]
+    fn each_format_is_read_whole_or_not_at_all() {
+        use ImageFormat::*;
+        let mut random = fastrand::Rng::with_seed(0);
+        let image = RgbImage::from_fn(90, 30, |x, _| Rgb([random.u8(..16) + x as u8 * 2; 3]));
+        let expected = loaded(image.clone(), Png).values;
+        for format in [Png, Jpeg, Bmp, Tiff, WebP] {
+            let file = saved(image.clone(), format);
+            let whole = load(&file, Value::Null).unwrap().values;
+            assert!(
+                whole.iter().zip_eq(&expected).all(|(a, b)| (a - b).abs() < 0.02),
+                "{format:?}"
+            );
+            assert!(load(&file[..file.len() * 9 / 10], Value::Null).is_err(), "{format:?}");
+        }
     }
 }

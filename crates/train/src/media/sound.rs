@@ -1,87 +1,110 @@
-//! WAV speech.
+//! Speech as WAV, FLAC, MP3 or Ogg Vorbis.
 
-use std::io::ErrorKind;
+use std::io::{Cursor, ErrorKind};
 use std::ops::RangeInclusive;
 
 use clap::{Args, value_parser};
 use gradfuse_compiler::{Error, Result};
+use itertools::Itertools;
 use rubato::audioadapter_buffers::direct::InterleavedSlice;
 use rubato::{Fft, FixedSync, Resampler};
 use symphonia::core::audio::SampleBuffer;
-use symphonia::core::codecs::Decoder;
+use symphonia::core::codecs::CODEC_TYPE_MP3;
 use symphonia::core::errors::Error::IoError;
-use symphonia::core::formats::FormatReader;
-use symphonia::core::io::{MediaSource, MediaSourceStream};
-use symphonia::default::codecs::PcmDecoder;
-use symphonia::default::formats::WavReader;
+use symphonia::core::formats::FormatOptions;
+use symphonia::core::io::MediaSourceStream;
+use symphonia::default::{get_codecs, get_probe};
 
 use super::Signal;
+use super::endings::is_whole_ogg;
+use crate::companions::Settings;
 
 const RATES: RangeInclusive<i64> = 1_000..=384_000;
 const MOST_SECONDS: u32 = 600;
 
-#[derive(Args, Clone, Debug)]
+const DEFAULT_RATE: u32 = 16_000;
+const CUT_SHORT: &str = "the file is cut short";
+
+#[derive(Args, Clone, Debug, Default)]
 pub struct SoundFlags {
-    /// Sound is mixed to one channel, and resampled to it
-    #[arg(long, value_name = "HZ", default_value = "16000", value_parser = value_parser!(u32).range(RATES))]
-    sample_rate: u32,
-    /// Keeps the level of each clip [default: gives it mean 0 and variance 1]
+    /// Sound is mixed to one channel, and resampled to it [default: that in
+    /// preprocessor_config.json, or 16000]
+    #[arg(long, value_name = "HZ", value_parser = value_parser!(u32).range(RATES))]
+    sample_rate: Option<u32>,
+    /// Gives each clip mean 0 and variance 1 [default, unless preprocessor_config.json says not to]
     #[arg(long)]
+    normalize: bool,
+    /// Keeps the level of each clip
+    #[arg(long, conflicts_with = "normalize")]
     no_normalize: bool,
 }
 
 #[derive(Debug)]
 pub struct Sound {
-    flags: SoundFlags,
+    pub rate: u32,
+    normalizes: bool,
     /// If the model takes no other.
     length: Option<usize>,
 }
 
 impl Sound {
-    pub fn new(flags: &SoundFlags, length: Option<usize>) -> Self {
-        Self { flags: flags.clone(), length }
+    pub fn new(flags: &SoundFlags, preprocessor: &Settings, length: Option<usize>) -> Result<Self> {
+        let rate = flags.sample_rate.or(preprocessor.get("sampling_rate")?).unwrap_or(DEFAULT_RATE);
+        let place = preprocessor.place("sampling_rate");
+        ensure!(RATES.contains(&rate.into()), "{place}: expected a rate in {RATES:?}, got {rate}");
+        let by_default = preprocessor.get("do_normalize")?.unwrap_or(true);
+        Ok(Self { rate, normalizes: flags.normalize || by_default && !flags.no_normalize, length })
     }
 
     pub fn settings(&self) -> Vec<f32> {
-        vec![self.flags.sample_rate as f32, self.flags.no_normalize.into()]
+        vec![self.rate as f32, (!self.normalizes).into()]
     }
 
-    pub fn load(&self, file: impl MediaSource + 'static) -> Result<Signal> {
+    pub fn load(&self, file: Vec<u8>) -> Result<Signal> {
         let (mut values, rate) = mono(file)?;
         ensure!(!values.is_empty(), "it holds no sound");
         ensure!(values.iter().all(|it| it.is_finite()), "it holds a sample that is not finite");
-        if rate != self.flags.sample_rate {
-            values = resampled(&values, rate, self.flags.sample_rate)
+        let is_blank = values.iter().all_equal();
+        if rate != self.rate {
+            values = resampled(&values, rate, self.rate)
                 .map_err(|error| invalid!("cannot resample it: {error}"))?;
         }
-        if !self.flags.no_normalize {
+        if self.normalizes {
             normalize(&mut values);
         }
-        let (own, length) = (values.len(), self.length.unwrap_or(values.len()));
-        ensure!(own <= length, "it has {own} samples, but the model takes only {length}");
+        let (filled, length) = (values.len(), self.length.unwrap_or(values.len()));
+        ensure!(filled <= length, "it has {filled} samples, but the model takes only {length}");
         values.resize(length, 0.0);
-        Ok(Signal { values, length })
+        Ok(Signal { values, length, filled, is_blank })
     }
 }
 
 /// Gives the mean of the channels, and its rate.
-fn mono(file: impl MediaSource + 'static) -> Result<(Vec<f32>, u32)> {
-    let malformed = |error| invalid!("not a whole WAV file: {error}");
-    let source = MediaSourceStream::new(Box::new(file), <_>::default());
-    let mut reader = WavReader::try_new(source, &<_>::default()).map_err(malformed)?;
-    let format = reader.tracks()[0].codec_params.clone();
+fn mono(file: Vec<u8>) -> Result<(Vec<f32>, u32)> {
+    ensure!(is_whole_ogg(&file), "{CUT_SHORT}");
+    let malformed = |error| invalid!("not a whole WAV, FLAC, MP3 or Ogg Vorbis file: {error}");
+    let source = MediaSourceStream::new(Box::new(Cursor::new(file)), <_>::default());
+    // Without the silence that an encoder adds.
+    let options = FormatOptions { enable_gapless: true, ..<_>::default() };
+    let probed = get_probe().format(&<_>::default(), source, &options, &<_>::default());
+    let mut reader = probed.map_err(malformed)?.format;
+    let track = reader.default_track().ok_or_else(|| invalid!("it holds no sound"))?;
+    let (id, format) = (track.id, track.codec_params.clone());
     let rate = format.sample_rate.unwrap_or(0);
     ensure!(RATES.contains(&rate.into()), "expected a sample rate in {RATES:?}, got {rate}");
-    let mut decoder = PcmDecoder::try_new(&format, &<_>::default()).map_err(malformed)?;
+    let mut decoder = get_codecs().make(&format, &<_>::default()).map_err(malformed)?;
     let (mut values, most) = (Vec::new(), MOST_SECONDS as usize * rate as usize);
+    // The length of an MP3 is a guess unless its encoder has left a tag. A writer to a pipe declares
+    // a huge one, since it cannot know the real one.
+    let is_known = format.codec != CODEC_TYPE_MP3 || format.delay.is_some();
+    let declared = format.n_frames.map(|it| it as usize).filter(|&it| is_known && it < most);
     while values.len() < most {
         let packet = match reader.next_packet() {
             Err(IoError(error)) if error.kind() == ErrorKind::UnexpectedEof => {
-                // A writer to a pipe declares a huge length, since it cannot know the real one.
-                let declared = format.n_frames.map_or(most, |it| it as usize);
-                ensure!(declared <= values.len() || declared >= most, "the file is truncated");
+                ensure!(declared.is_none_or(|it| it <= values.len()), "{CUT_SHORT}");
                 return Ok((values, rate));
             }
+            Ok(packet) if packet.track_id() != id => continue,
             packet => packet.map_err(malformed)?,
         };
         let decoded = decoder.decode(&packet).map_err(malformed)?;
@@ -113,7 +136,6 @@ fn normalize(values: &mut [f32]) {
 #[cfg(test)]
 mod tests {
     use std::f32::consts::{SQRT_2, TAU};
-    use std::io::Cursor;
 
     use hound::{SampleFormat, WavSpec, WavWriter};
 
@@ -125,7 +147,7 @@ mod tests {
 
     #[test]
     fn any_rate_depth_and_number_of_channels_gives_the_same_tone() {
-        let sound = Sound::new(&SoundFlags { sample_rate: 16_000, no_normalize: false }, None);
+        let sound = Sound::new(&<_>::default(), &<_>::default(), None).unwrap();
         for (sample_rate, channels, bits_per_sample) in
             [(16_000, 1, 8), (44_100, 2, 16), (8_000, 1, 24)]
         {
@@ -143,10 +165,40 @@ mod tests {
                 writer.write_sample(level.round() as i32).unwrap();
             }
             writer.finalize().unwrap();
-            let signal = sound.load(Cursor::new(file.into_inner())).unwrap();
+            let signal = sound.load(file.into_inner()).unwrap();
             let error = |at| (signal.values[at as usize] - SQRT_2 * tone(at, 16_000)).abs();
             assert_eq!(signal.length, 16_000);
             assert!((100..15_900).all(|at| error(at) < 0.05), "{spec:?}");
         }
+    }
+
+    /// Each file has one second of the tone at 16 kHz, in 16 bits or encoded from them.
+    #[test]
+    fn each_format_is_read_whole_or_not_at_all() {
+        let sound = Sound::new(&<_>::default(), &<_>::default(), None).unwrap();
+        for (name, file) in [
+            ("flac", &include_bytes!("tones/tone.flac")[..]),
+            ("mp3", include_bytes!("tones/tone.mp3")),
+            ("ogg", include_bytes!("tones/tone.ogg")),
+        ] {
+            let signal = sound.load(file.to_vec()).unwrap();
+            let error = |at| (signal.values[at as usize] - SQRT_2 * tone(at, 16_000)).abs();
+            // Vorbis may fill up its last block.
+            let most = if name == "ogg" { 16_256 } else { 16_000 };
+            assert!((16_000..=most).contains(&signal.length), "{name}");
+            assert!((500..15_500).all(|at| error(at) < 0.1), "{name}");
+            for tenths in [5, 9] {
+                assert!(sound.load(file[..file.len() * tenths / 10].to_vec()).is_err(), "{name}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_flag_wins_over_the_models_settings() {
+        let values = serde_json::json!({"sampling_rate": 8000, "do_normalize": false});
+        let settings = Settings { values, ..<_>::default() };
+        let flags = SoundFlags { sample_rate: Some(22_050), normalize: true, no_normalize: false };
+        let chosen = [<_>::default(), flags].map(|it| Sound::new(&it, &settings, None).unwrap());
+        assert_eq!(chosen.map(|it| (it.rate, it.normalizes)), [(8000, false), (22_050, true)]);
     }
 }

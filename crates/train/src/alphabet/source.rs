@@ -1,0 +1,128 @@
+//! All that the files and the flags say about a model's classes, before their number is known.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use gradfuse_compiler::Result;
+use serde::Deserialize;
+
+use super::tokens::{Table, Tokens};
+use super::{Alphabet, Blank, is_special};
+use crate::companions::Companions;
+use crate::text_file;
+
+pub struct Source {
+    name: String,
+    tokens: Tokens,
+    /// Whether the tokens are a Hugging Face tokenizer's, to which the following three belong.
+    is_vocabulary: bool,
+    added: Vec<(String, usize)>,
+    delimiter: Option<String>,
+    padding: Option<(String, String)>,
+    /// The blank that the model was trained with, and the number of its classes if that is told.
+    configured: Option<(Blank, Option<usize>)>,
+}
+
+/// A tokenizer's settings give a token in either form.
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Token {
+    Plain(String),
+    Described { content: String },
+}
+
+impl Source {
+    pub fn read(path: &Path, companions: &Companions) -> Result<Self> {
+        let (text, name) = (text_file::read(path)?, path.display().to_string());
+        if !path.extension().is_some_and(|it| it.eq_ignore_ascii_case("json")) {
+            return Self::from_lines(name, &text, companions);
+        }
+        let Companions { tokenizer, added_tokens, .. } = companions;
+        let language: Option<String> = tokenizer.get("target_lang")?;
+        let tokens = Tokens::from_json(&text, language.as_deref()).map_err(|it| it.context(&name));
+        let added = Option::<BTreeMap<String, usize>>::deserialize(&added_tokens.values);
+        let added = added.map_err(|it| invalid!("{}: {it}", added_tokens.path.display()))?;
+        let by_class: Option<BTreeMap<usize, Token>> = tokenizer.get("added_tokens_decoder")?;
+        let by_class = by_class.into_iter().flatten().map(|(class, it)| (it.text(), class));
+        let token = |key| tokenizer.get(key).map(|it| it.map(Token::text));
+        Ok(Self {
+            is_vocabulary: true,
+            added: added.into_iter().flatten().chain(by_class).collect(),
+            delimiter: token("word_delimiter_token")?,
+            padding: token("pad_token")?.map(|it| (it, tokenizer.place("pad_token"))),
+            ..Self::new(name, tokens?, companions)?
+        })
+    }
+
+    pub fn from_lines(name: String, text: &str, companions: &Companions) -> Result<Self> {
+        Self::new(name, Tokens::from_lines(text), companions)
+    }
+
+    fn new(name: String, tokens: Tokens, Companions { model, .. }: &Companions) -> Result<Self> {
+        let count = model.get("vocab_size")?;
+        let stated = |key: &str| {
+            let class = model.values[key].as_u64()? as usize;
+            Some((Blank { class, origin: Some(model.place(key)) }, count))
+        };
+        let configured =
+            ["blank_token_id", "blank_id", "pad_token_id"].into_iter().find_map(stated);
+        let (added, delimiter, padding) = Default::default();
+        Ok(Self { name, tokens, is_vocabulary: false, added, delimiter, padding, configured })
+    }
+
+    /// For a model of `count` classes. `asked` is the blank of the command line.
+    pub fn alphabet(&self, count: usize, asked: Option<usize>, is_image: bool) -> Result<Alphabet> {
+        let build = || {
+            // Settings for another number of classes are those of another model in the folder.
+            let configured =
+                self.configured.as_ref().filter(|it| it.1.is_none_or(|it| it == count));
+            let configured = configured.map(|(blank, _)| blank.clone());
+            let stated = asked.map(|class| Blank { class, origin: Some("--blank".into()) });
+            let stated = stated.or(configured);
+            let table =
+                self.tokens.table(count, stated.as_ref().map(|it| it.class), &self.added)?;
+            let blank = stated.unwrap_or_else(|| self.own_blank(&table));
+            let token = table.tokens.get(blank.class);
+            let token = token.ok_or_else(|| invalid!("{blank}, but the model has only {count}"))?;
+            let is_text = |it: &&str| !is_special(it) && it.contains(char::is_alphanumeric);
+            if let Some(text) = token.as_deref().filter(is_text).filter(|_| asked.is_none()) {
+                return Err(invalid!("{blank}, but that class is `{text}`; give --blank"));
+            }
+            let symbols = self.symbols(table, is_image);
+            Ok(Alphabet::new(self.name.clone(), symbols, blank, is_image))
+        };
+        build().map_err(|error| error.context(&self.name))
+    }
+
+    fn own_blank(&self, table: &Table) -> Blank {
+        let padding = self.padding.as_ref().and_then(|(token, place)| {
+            Some((table.tokens.iter().position(|it| it.as_ref() == Some(token))?, place.clone()))
+        });
+        let (class, origin) = padding.or(table.blank.map(|it| (it, self.name.clone()))).unzip();
+        Blank { class: class.unwrap_or(0), origin }
+    }
+
+    /// The text of each token.
+    fn symbols(&self, Table { tokens, .. }: Table, is_image: bool) -> Vec<Option<String>> {
+        let has_space = tokens.iter().flatten().any(|it| it == " " || it.contains('▁'));
+        // In an image, a bar is a character like any other.
+        let bar = (!has_space && (self.is_vocabulary || !is_image)).then_some("|");
+        let delimiter = self.delimiter.as_deref().or(bar);
+        // So is SentencePiece's mark, in an alphabet that has a space of its own.
+        let is_marked = !tokens.iter().flatten().any(|it| it == " ");
+        let symbol = |token: String| match &*token {
+            token if Some(token) == delimiter || token == "<space>" => " ".into(),
+            token if is_special(token) => String::new(),
+            token if is_marked => token.replace('▁', " "),
+            _ => token,
+        };
+        tokens.into_iter().map(|token| token.map(symbol)).collect()
+    }
+}
+
+impl Token {
+    fn text(self) -> String {
+        let (Self::Plain(content) | Self::Described { content }) = self;
+        content
+    }
+}

@@ -1,0 +1,191 @@
+//! The formats of an alphabet, and how the tokens of each fall on a model's classes.
+
+use std::collections::BTreeMap;
+
+use gradfuse_compiler::Result;
+use itertools::Itertools;
+use serde::Deserialize;
+
+use super::is_special;
+
+const BLANK_NAMES: [&str; 6] = ["<blank>", "<blk>", "<ctc_blank>", "[blank]", "<pad>", "[pad]"];
+
+/// Models often have classes for `<s>` and `</s>`, which their vocabulary leaves out.
+const MOST_UNLISTED: usize = 2;
+/// Or their classes are padded to a multiple of this.
+const PADDING: usize = 8;
+
+#[derive(Debug)]
+pub enum Tokens {
+    /// In the order of their classes, but perhaps without the blank and a last space.
+    Listed {
+        tokens: Vec<String>,
+        /// Where the file's only empty line is. An editor may have trimmed a space from it.
+        gap: Option<usize>,
+    },
+    /// Each with its class.
+    Numbered(Vec<(String, usize)>),
+}
+
+/// A token for each class that has one.
+pub struct Table {
+    pub tokens: Vec<Option<String>>,
+    /// The blank, if the file names it or leaves one class for it.
+    pub blank: Option<usize>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Json {
+    List(Vec<String>),
+    Map(BTreeMap<String, usize>),
+    Languages(BTreeMap<String, BTreeMap<String, usize>>),
+}
+
+impl Tokens {
+    /// One token a line, each perhaps with its class after it.
+    pub fn from_lines(text: &str) -> Self {
+        let filled = text.lines().filter(|line| !line.trim_ascii().is_empty());
+        let numbered: Option<Vec<_>> = filled.map(numbered_line).collect();
+        if let Some(tokens) = numbered.filter(|it| it.iter().any(|(token, _)| token != " ")) {
+            return Self::Numbered(tokens);
+        }
+        let token = |line| match str::trim_ascii(line) {
+            "" if line.contains(' ') => " ",
+            trimmed => trimmed,
+        };
+        let lines = text.trim_end_matches('\n').lines().map(token).collect_vec();
+        let gap = lines.iter().positions(|it| it.is_empty()).exactly_one().ok();
+        let gap = gap.filter(|_| !text.ends_with("\n\n"));
+        let tokens = lines.into_iter().filter(|it| !it.is_empty()).map(String::from).collect();
+        Self::Listed { tokens, gap }
+    }
+
+    /// A list of tokens, a map from tokens to classes, or such a map for each language.
+    pub fn from_json(text: &str, language: Option<&str>) -> Result<Self> {
+        let value = serde_json::from_str(text).map_err(|it| invalid!("expected JSON: {it}"))?;
+        let json = serde_json::from_value(value);
+        let map = match json.map_err(|_| invalid!("expected a map from tokens to classes"))? {
+            Json::List(tokens) => return Ok(Self::Listed { tokens, gap: None }),
+            Json::Map(map) => map,
+            Json::Languages(mut all) => {
+                let only = all.keys().exactly_one().ok().cloned();
+                let chosen = only.as_deref().or(language).and_then(|it| all.remove(it));
+                chosen.ok_or_else(|| {
+                    invalid!(
+                        "it has the languages {}; name one as `target_lang` in a \
+                         tokenizer_config.json beside it",
+                        all.keys().join(", ")
+                    )
+                })?
+            }
+        };
+        Ok(Self::Numbered(map.into_iter().collect()))
+    }
+
+    /// `blank` is where to make room for a blank that a list leaves out. `added` are further tokens
+    /// with their classes, which the model need not have.
+    pub fn table(
+        &self,
+        count: usize,
+        blank: Option<usize>,
+        added: &[(String, usize)],
+    ) -> Result<Table> {
+        match self {
+            Self::Listed { tokens, gap } => of_list(tokens, *gap, count, blank),
+            Self::Numbered(tokens) => of_numbers(tokens, added, count),
+        }
+    }
+}
+
+/// The line of a space has only white space before its number.
+fn numbered_line(line: &str) -> Option<(String, usize)> {
+    let (token, class) = line.trim_ascii_end().rsplit_once([' ', '\t'])?;
+    let token = Some(token.trim_ascii()).filter(|it| !it.is_empty()).unwrap_or(" ");
+    Some((token.into(), class.parse().ok()?))
+}
+
+fn of_list(
+    tokens: &[String],
+    gap: Option<usize>,
+    count: usize,
+    blank: Option<usize>,
+) -> Result<Table> {
+    let mut tokens = tokens.iter().map(String::as_str).collect_vec();
+    let is_named = named_blank(tokens.iter().map(|&it| Some(it))).is_some();
+    let has_words = is_named || tokens.iter().any(|it| it.contains('▁'));
+    let is_word = |it: &&&str| it.len() > 1 && it.is_ascii() && !is_special(it);
+    if let Some(word) = tokens.iter().find(is_word).filter(|_| !has_words) {
+        return Err(invalid!("expected one character a line, got `{word}`"));
+    }
+    // How many classes the list may leave to the blank and a last space.
+    let spare = if is_named { 0..=0 } else { usize::from(blank.is_none())..=2 };
+    let fits = |given: usize| count.checked_sub(given).is_some_and(|it| spare.contains(&it));
+    if let Some(at) = gap.filter(|_| !tokens.contains(&" ")) {
+        ensure!(
+            is_named || tokens.len() + 2 != count,
+            "line {} is empty, and may or may not be the class of a space; put a space on it, or \
+             remove it",
+            at + 1
+        );
+        if !fits(tokens.len()) && fits(tokens.len() + 1) {
+            tokens.insert(at, " ");
+        }
+    }
+    // Lines with only a space are empty lines if there are several, or if no class is left.
+    let others = tokens.iter().filter(|&&it| it != " ").count();
+    if fits(others) && (tokens.len() > others + 1 || !fits(tokens.len())) {
+        tokens.retain(|&it| it != " ");
+    }
+    let given = tokens.len();
+    ensure!(
+        is_named || given != count || blank.is_some(),
+        "it has a symbol for each of the model's {count} classes, so give --blank to say which \
+         stands for the blank"
+    );
+    ensure!(
+        fits(given),
+        "the model has {count} classes, so expected {}; got {given}",
+        match is_named {
+            true => "as many symbols".into(),
+            false => format!(
+                "{} symbols, or one more if it has no class for a space",
+                count.saturating_sub(2)
+            ),
+        }
+    );
+    tokens.extend((given + 2 == count).then_some(" "));
+    if given < count {
+        tokens.insert(blank.unwrap_or(0).min(tokens.len()), "");
+    }
+    let blank = named_blank(tokens.iter().map(|&it| Some(it)));
+    Ok(Table { tokens: tokens.into_iter().map(|it| Some(it.into())).collect(), blank })
+}
+
+fn of_numbers(own: &[(String, usize)], added: &[(String, usize)], count: usize) -> Result<Table> {
+    let mut tokens = vec![None; count];
+    // Such as `</s>`, and the disambiguation symbols `#0`, `#1` of Kaldi's tools.
+    let is_optional = |token: &str| is_special(token) || token.len() > 1 && token.starts_with('#');
+    for (token, class) in own.iter().filter(|it| it.1 < count || !is_optional(&it.0)) {
+        ensure!(*class < count, "`{token}` is class {class}, but the model has only {count}");
+        ensure!(tokens[*class].replace(token.clone()).is_none(), "two tokens are class {class}");
+    }
+    for (token, class) in added.iter().filter(|it| it.1 < count) {
+        tokens[*class].get_or_insert_with(|| token.clone());
+    }
+    let unlisted = tokens.iter().positions(Option::is_none).collect_vec();
+    let given = count - unlisted.len();
+    let is_padded = given.next_multiple_of(PADDING) == count && unlisted.first() == Some(&given);
+    ensure!(
+        unlisted.len() <= MOST_UNLISTED || is_padded,
+        "the model has {count} classes, but it has tokens for only {given}"
+    );
+    let named = named_blank(tokens.iter().map(Option::as_deref));
+    Ok(Table { tokens, blank: named.or(unlisted.into_iter().exactly_one().ok()) })
+}
+
+fn named_blank<'t>(tokens: impl Iterator<Item = Option<&'t str>> + Clone) -> Option<usize> {
+    let is =
+        |name: &str, token: Option<&str>| token.is_some_and(|it| it.eq_ignore_ascii_case(name));
+    BLANK_NAMES.into_iter().find_map(|name| tokens.clone().position(|token| is(name, token)))
+}

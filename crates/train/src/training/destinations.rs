@@ -1,0 +1,60 @@
+//! The files that a run writes, all checked before its first step and not after hours.
+
+use std::path::{Path, PathBuf};
+
+use gradfuse_compiler::{
+    Result, Tensors, ensure_fit_for_tensors, ensure_room, ensure_spares, read_safetensors,
+};
+use itertools::{Itertools, chain};
+
+use super::Train;
+use crate::adamw;
+use crate::checkpoint::is_checkpoint;
+use crate::recognizer::Recognizer;
+
+impl Train {
+    pub(super) fn checkpoint_path(&self) -> PathBuf {
+        self.checkpoint.clone().unwrap_or_else(|| self.output.with_added_extension("checkpoint"))
+    }
+
+    /// Where a failed run keeps the checkpoint before its last.
+    pub(super) fn earlier_path(&self) -> PathBuf {
+        self.checkpoint_path().with_added_extension("earlier")
+    }
+
+    /// `weights` are those that will be trained.
+    pub(super) fn check_destinations(
+        &self,
+        recognizer: &Recognizer,
+        weights: &Tensors,
+    ) -> Result<()> {
+        let is_onnx = self.output.extension().is_some_and(|it| it.eq_ignore_ascii_case("onnx"));
+        ensure!(is_onnx, "{}: expected a name that ends in .onnx", self.output.display());
+        let mut files = recognizer.file.planned_files(&self.output, weights)?;
+        let read =
+            chain!([&self.data], &self.valid, &recognizer.alphabet_path, &recognizer.companions);
+        let read = read.map(PathBuf::as_path).collect_vec();
+        let resumed = self.resume.iter().flatten().map(PathBuf::as_path);
+        let with_resumed = chain(read.clone(), resumed).collect_vec();
+        files.iter().try_for_each(|(path, _)| ensure_spares(path, &self.model, &with_resumed))?;
+        // A new checkpoint is complete before the last one goes, so there must be room for two.
+        let bytes = if self.epochs == 0 { 0 } else { adamw::state_bytes(weights) };
+        for path in [self.checkpoint_path(), self.earlier_path()] {
+            ensure!(
+                may_replace(&path),
+                "{}: it is no whole checkpoint; move it away",
+                path.display()
+            );
+            ensure_fit_for_tensors(&path)?;
+            ensure_spares(&path, &self.model, &read)?;
+            let is_there =
+                files.iter().any(|(it, _)| it.is_file() && *it == self.checkpoint_path());
+            files.push((path, if is_there { 0 } else { bytes }));
+        }
+        ensure_room(&files)
+    }
+}
+
+fn may_replace(path: &Path) -> bool {
+    !path.is_file() || read_safetensors(path).is_ok_and(|found| is_checkpoint(&found))
+}

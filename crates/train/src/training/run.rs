@@ -1,0 +1,222 @@
+//! The steps of a run, and the checkpoints that keep them whatever ends it.
+
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use gradfuse_compiler::{Error, Result, Tensors};
+use itertools::Itertools;
+use signal_hook::consts::{SIGINT, SIGTERM};
+
+use super::Train;
+use crate::checkpoint::{Checkpoint, Identity, Position};
+use crate::dataset::Sample;
+use crate::progress::{Progress, Say};
+use crate::rates::Rates;
+use crate::reader::Reader;
+use crate::recognizer::Recognizer;
+use crate::trainer::Trainer;
+use crate::{batches, objective};
+
+const BETWEEN_CHECKPOINTS: Duration = Duration::from_secs(120);
+
+/// Scoring looks for an interrupt after this many samples.
+const SCORED_AT_ONCE: usize = 64;
+
+pub struct Run<'a> {
+    pub flags: &'a Train,
+    pub recognizer: &'a Recognizer,
+    pub reader: &'a Reader<'a>,
+    pub samples: &'a [Sample],
+    pub valid: Option<&'a [Sample]>,
+    pub batch: usize,
+    pub identity: Identity,
+    pub say: Say<'a>,
+    pub trainer: Trainer,
+    pub position: Position,
+    /// The checkpoint that has the present state, if one does.
+    pub saved_in: Option<PathBuf>,
+    pub is_interrupted: Arc<AtomicBool>,
+}
+
+/// From now on, Ctrl-C and SIGTERM only set the flag.
+pub fn defer_interrupts(flag: &Arc<AtomicBool>) -> Result<()> {
+    for signal in [SIGINT, SIGTERM] {
+        signal_hook::flag::register(signal, flag.clone())
+            .map_err(|error| invalid!("cannot watch for an interrupt: {error}"))?;
+    }
+    Ok(())
+}
+
+impl Run<'_> {
+    pub fn execute(mut self) -> Result<()> {
+        match self.flags.epochs {
+            0 => self.score(),
+            _ => self.finish().map_err(|error| self.rescue(&error)),
+        }
+    }
+
+    fn finish(&mut self) -> Result<()> {
+        self.try_largest_batches()?;
+        self.score()?;
+        for epoch in self.epochs_left() {
+            self.epoch(epoch)?;
+            self.score()?;
+        }
+        self.recognizer.file.save_with_weights(&self.flags.output, &self.trainer.weights()?)
+    }
+
+    fn epochs_left(&self) -> std::ops::Range<usize> {
+        self.position.epoch()..self.flags.epochs as usize
+    }
+
+    fn lengths(&self) -> Vec<usize> {
+        self.samples.iter().map(|sample| sample.length).collect()
+    }
+
+    /// Finds now that one does not fit in memory.
+    fn try_largest_batches(&mut self) -> Result<()> {
+        let (seed, epochs) = (self.flags.seed, self.epochs_left());
+        for batch in batches::largest(&self.lengths(), self.batch, seed, epochs) {
+            self.heed_interrupt()?;
+            let batch = batch.iter().map(|&at| &self.samples[at]).collect_vec();
+            let inputs = objective::inputs(&self.recognizer.network, &batch);
+            let Err(error) = inputs.and_then(|it| self.trainer.rehearse(it, &self.flags.optimizer))
+            else {
+                continue;
+            };
+            let error = error.context(format!("the largest batch, {}", self.lines(&batch)));
+            let longest = batch.iter().max_by_key(|it| it.length).expect("a batch has samples");
+            return Err(match error {
+                Error::Limit(cause) => Error::Limit(format!(
+                    "{cause}\nIts longest sample is {}, on line {}; split or remove the longest, \
+                     or lower --batch",
+                    longest.path.display(),
+                    longest.line
+                )),
+                other => other,
+            });
+        }
+        Ok(())
+    }
+
+    fn lines(&self, batch: &[&Sample]) -> String {
+        let lines = batch.iter().map(|sample| sample.line).sorted().dedup().join(", ");
+        format!("on lines {lines} of {}", self.flags.data.display())
+    }
+
+    fn score(&self) -> Result<()> {
+        let Some(valid) = self.valid else { return Ok(()) };
+        let (weights, alphabet) = (self.trainer.weights()?, &self.recognizer.alphabet);
+        let mut rates = Rates::default();
+        for some in valid.iter().sorted_by_key(|it| it.length).collect_vec().chunks(SCORED_AT_ONCE)
+        {
+            self.heed_interrupt()?;
+            let files = some.iter().map(|it| (&*it.path, it.length)).collect_vec();
+            for (sample, reading) in some.iter().zip(self.reader.read(&files, &weights)) {
+                let read = alphabet.spell(reading?.classes());
+                rates.add(&alphabet.spell(sample.label.clone()), &read);
+            }
+        }
+        (self.say)(&format!("after {} steps: {rates}", self.trainer.steps));
+        Ok(())
+    }
+
+    /// Does what is left of it.
+    fn epoch(&mut self, epoch: usize) -> Result<()> {
+        let batches = batches::of_epoch(&self.lengths(), self.batch, self.flags.seed, epoch);
+        let left = &batches[self.position.batches % batches.len()..];
+        let (samples, network) = (self.samples, &self.recognizer.network);
+        let mut progress = Progress::new(self.say, self.flags.epochs, batches.len());
+        thread::scope(|scope| {
+            // The next batch is decoded during each step.
+            let (sender, loaded) = mpsc::sync_channel(0);
+            scope.spawn(move || {
+                let batches = left.iter().map(|it| it.iter().map(|&it| &samples[it]).collect_vec());
+                batches
+                    .map(|it| (objective::inputs(network, &it), it))
+                    .try_for_each(|it| sender.send(it))
+                    .ok();
+            });
+            let mut saved = Instant::now();
+            for (inputs, batch) in loaded {
+                let place = format!("step {}, {}", self.position.batches + 1, self.lines(&batch));
+                let loss = inputs.and_then(|it| self.step(it)).map_err(|it| it.context(place))?;
+                progress.note(self.position.batches, loss);
+                let is_due = match self.flags.checkpoint_every {
+                    Some(every) => self.position.batches % every == 0,
+                    None => saved.elapsed() > BETWEEN_CHECKPOINTS,
+                };
+                if is_due || self.position.epoch() > epoch {
+                    self.save()?;
+                    saved = Instant::now();
+                }
+                self.heed_interrupt()?;
+            }
+            Ok(())
+        })
+    }
+
+    fn step(&mut self, inputs: Tensors) -> Result<f64> {
+        let loss = self.trainer.step(inputs, &self.flags.optimizer)?;
+        let loss = loss
+            .ok_or_else(|| invalid!("the loss or its gradient is not finite; try a lower --lr"))?;
+        self.position.batches += 1;
+        self.saved_in = None;
+        Ok(loss)
+    }
+
+    fn heed_interrupt(&self) -> Result<()> {
+        let step = self.position.batches;
+        ensure!(!self.is_interrupted.load(Ordering::Relaxed), "interrupted after step {step}");
+        Ok(())
+    }
+
+    fn save(&mut self) -> Result<()> {
+        let (path, state) = (self.flags.checkpoint_path(), self.trainer.state()?);
+        let checkpoint = Checkpoint { steps: self.trainer.steps, position: self.position, state };
+        checkpoint.save(&path, &self.identity)?;
+        self.saved_in = Some(path);
+        Ok(())
+    }
+
+    /// Saves the steps that are done, and adds to the error where they are.
+    fn rescue(&mut self, error: &Error) -> Error {
+        let mut earlier = None;
+        // A state with no steps is not worth another run's checkpoint.
+        let is_interrupted = self.is_interrupted.load(Ordering::Relaxed);
+        let is_worth =
+            self.trainer.steps > 0 || is_interrupted && !self.flags.checkpoint_path().exists();
+        if self.saved_in.is_none() && is_worth {
+            earlier = if is_interrupted { None } else { self.keep_earlier() };
+            if let Err(second) = self.save() {
+                if let Some(earlier) = earlier {
+                    // If even this fails, the checkpoint is still whole under that name.
+                    _ = fs::rename(earlier, self.flags.checkpoint_path());
+                }
+                return invalid!("{error}\nThe steps since the last checkpoint are lost: {second}");
+            }
+        }
+        let Some(path) = self.saved_in.as_ref().map(|it| it.display()) else {
+            return error.clone();
+        };
+        let earlier = earlier.map(|it| format!(", and an earlier one in {}", it.display()));
+        invalid!(
+            "{error}\nThe checkpoint of step {} is saved in {path}{}. To go on, add --resume {path}",
+            self.position.batches,
+            earlier.unwrap_or_default()
+        )
+    }
+
+    /// If the run has diverged, only the checkpoint before is of use. One that the run was resumed
+    /// from is not replaced, since it may be the only good one.
+    fn keep_earlier(&self) -> Option<PathBuf> {
+        let earlier = self.flags.earlier_path();
+        let resumed = self.flags.resume.iter().flatten().flat_map(|it| it.canonicalize());
+        let is_source = earlier.canonicalize().is_ok_and(|it| resumed.into_iter().contains(&it));
+        (!is_source && fs::rename(self.flags.checkpoint_path(), &earlier).is_ok())
+            .then_some(earlier)
+    }
+}
