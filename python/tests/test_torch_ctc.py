@@ -55,7 +55,9 @@ def test_transposed_logits_give_the_loss_of_their_log_softmax():
 @pytest.mark.parametrize(("zero_infinity", "loss"), [(False, float("inf")), (True, 0)])
 @pytest.mark.parametrize("is_compiled", [False, True])
 def test_a_sample_with_no_alignment_has_no_gradient(zero_infinity, loss, is_compiled):
-    criterion = gradfuse.torch.CTCLoss(reduction="none", zero_infinity=zero_infinity, normalize=True)
+    criterion = gradfuse.torch.CTCLoss(
+        reduction="none", zero_infinity=zero_infinity, normalize=True
+    )
     if is_compiled:
         criterion = torch.compile(criterion, backend="aot_eager", fullgraph=True)
     losses, gradient = with_gradients(

@@ -25,8 +25,14 @@ def exported_ctc_loss(*arguments: Any) -> Any:
     )
 
 
-def _attributes(blank: int, reduction: str, zero_infinity: bool, normalize: bool | None) -> dict[str, Any]:
-    flags = {"time_major": 1, "zero_infinity": int(zero_infinity), "normalize": int(bool(normalize))}
+def _attributes(
+    blank: int, reduction: str, zero_infinity: bool, normalize: bool | None
+) -> dict[str, Any]:
+    flags = {
+        "time_major": 1,
+        "zero_infinity": int(zero_infinity),
+        "normalize": int(bool(normalize)),
+    }
     return {"blank": blank, "reduction": reduction, **flags}
 
 

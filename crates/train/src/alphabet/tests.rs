@@ -24,7 +24,7 @@ fn assert_refused<T: fmt::Debug>(result: Result<T>, words: &str) {
 #[test]
 fn the_count_of_classes_tells_whether_there_is_a_last_space() {
     assert_eq!(encoded("a\nb\n", 4, "b a"), Ok(vec![2, 3, 1]));
-    assert_eq!(encoded("\na \n \n\nb\n \n\n", 4, "b a"), Ok(vec![2, 3, 1]));
+    assert_eq!(encoded("\na \n\nb\n \n \n\n", 4, "b a"), Ok(vec![2, 3, 1]));
     assert_eq!(encoded("a\nb\n<blk>", 3, "ba"), Ok(vec![1, 0]));
     assert_refused(encoded("a\nb\n", 3, "b a?"), "the alphabet has no ' ', '?'");
     assert_refused(encoded("a\nb\n", 5, ""), "expected 3 symbols");
@@ -37,7 +37,11 @@ fn a_line_with_a_space_keeps_its_class() {
     assert_eq!(encoded("a\r\n \r\nb\r\n", 4, "b a"), Ok(vec![3, 2, 1]));
     assert_eq!(encoded("a\n \nb", 5, "b a"), Ok(vec![3, 4, 1]));
     assert_eq!(encoded("<pad>\n\na\nb\n", 4, "b a"), Ok(vec![3, 1, 2]));
-    assert_refused(encoded("a\n\nb\n", 4, ""), "line 2 is empty");
+    assert_eq!(encoded("a \n  \nb \n", 4, "b a"), Ok(vec![3, 2, 1]));
+    assert_eq!(encoded("   \na\n \nb\n \n", 4, "b a"), Ok(vec![3, 2, 1]));
+    assert_refused(encoded("a\n\nb\n\n", 4, ""), "line 2 is empty");
+    assert_refused(encoded("a\n   \nb\n", 4, ""), "line 2 is empty");
+    assert_refused(encoded(" \na\n \nb\n", 4, ""), "several lines have only a space");
 }
 
 #[test]

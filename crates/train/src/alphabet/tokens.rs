@@ -20,7 +20,7 @@ pub enum Tokens {
     /// In the order of their classes, but perhaps without the blank and a last space.
     Listed {
         tokens: Vec<String>,
-        /// Where the file's only empty line is. An editor may have trimmed a space from it.
+        /// Where the only empty line before the end is. An editor may have trimmed a space from it.
         gap: Option<usize>,
     },
     /// Each with its class.
@@ -46,17 +46,22 @@ impl Tokens {
     /// One token a line, each perhaps with its class after it.
     pub fn from_lines(text: &str) -> Self {
         let filled = text.lines().filter(|line| !line.trim_ascii().is_empty());
-        let numbered: Option<Vec<_>> = filled.map(numbered_line).collect();
+        let numbered: Option<Vec<_>> = filled.clone().map(numbered_line).collect();
         if let Some(tokens) = numbered.filter(|it| it.iter().any(|(token, _)| token != " ")) {
             return Self::Numbered(tokens);
         }
+        // A space's line has one more than the white space that the other lines all have.
+        let margin =
+            filled.map(|it| it.len() - it.trim_ascii().len()).all_equal_value().unwrap_or(0);
         let token = |line| match str::trim_ascii(line) {
-            "" if line.contains(' ') => " ",
+            "" if line.contains(' ') && [1, margin + 1].contains(&line.len()) => " ",
             trimmed => trimmed,
         };
-        let lines = text.trim_end_matches('\n').lines().map(token).collect_vec();
-        let gap = lines.iter().positions(|it| it.is_empty()).exactly_one().ok();
-        let gap = gap.filter(|_| !text.ends_with("\n\n"));
+        let lines = text.lines().map(token).collect_vec();
+        let end = lines.iter().rposition(|it| !it.is_empty()).unwrap_or(0);
+        let gap = lines[..end].iter().positions(|it| it.is_empty()).exactly_one().ok();
+        // Empty lines at both ends only frame the text.
+        let gap = gap.filter(|&at| at > 0 || end + 1 == lines.len());
         let tokens = lines.into_iter().filter(|it| !it.is_empty()).map(String::from).collect();
         Self::Listed { tokens, gap }
     }
@@ -132,9 +137,17 @@ fn of_list(
             tokens.insert(at, " ");
         }
     }
-    // Lines with only a space are empty lines if there are several, or if no class is left.
+    // A line with only a space is an empty line if no class is left for it.
+    while !fits(tokens.len()) && tokens.last() == Some(&" ") {
+        tokens.pop();
+    }
     let others = tokens.iter().filter(|&&it| it != " ").count();
-    if fits(others) && (tokens.len() > others + 1 || !fits(tokens.len())) {
+    if !fits(tokens.len()) && fits(others) {
+        ensure!(
+            !fits(others + 1),
+            "several lines have only a space, but the model has one class for a space; remove the \
+             others"
+        );
         tokens.retain(|&it| it != " ");
     }
     let given = tokens.len();
