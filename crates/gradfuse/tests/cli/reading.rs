@@ -113,6 +113,9 @@ fn a_bad_file_is_reported_and_the_others_keep_their_lines() {
     ];
     assert_holds(&String::from_utf8_lossy(&done.stderr), &words);
 
+    folder.write("no_rate.wav", [&whole[..24], &[0; 4], &whole[28..]].concat());
+    folder.fails("decode tones.onnx no_rate.wav", 1, &["no_rate.wav: expected a sample rate"]);
+
     folder.write("set.tsv", "silent.wav\ta\nsilent.wav\t\n");
     folder.fails(TRAIN, 1, &["set.tsv:1: silent.wav: it comes out blank"]);
 }

@@ -5,6 +5,7 @@ mod picture;
 mod sound;
 
 use std::fs;
+use std::panic::catch_unwind;
 use std::path::Path;
 
 use clap::Args;
@@ -109,6 +110,8 @@ impl Medium {
                 Self::Sound(sound) => sound.load(file),
             }
         };
-        load().map_err(|error| error.context(path.display()))
+        // A decoder that panics on one damaged file must not cost the work on all the others.
+        let loaded = catch_unwind(load).unwrap_or_else(|_| Err(invalid!("the file is damaged")));
+        loaded.map_err(|error| error.context(path.display()))
     }
 }

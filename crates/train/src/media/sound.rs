@@ -82,6 +82,7 @@ impl Sound {
 /// Gives the mean of the channels, and its rate.
 fn mono(file: Vec<u8>) -> Result<(Vec<f32>, u32)> {
     ensure!(is_whole_ogg(&file), "{CUT_SHORT}");
+    ensure!(!is_wav_of_no_rate(&file), "expected a sample rate in {RATES:?}, got 0");
     let malformed = |error| invalid!("not a whole WAV, FLAC, MP3 or Ogg Vorbis file: {error}");
     let source = MediaSourceStream::new(Box::new(Cursor::new(file)), <_>::default());
     // Without the silence that an encoder adds.
@@ -115,6 +116,12 @@ fn mono(file: Vec<u8>) -> Result<(Vec<f32>, u32)> {
         values.extend(samples.samples().chunks(channels).map(mix));
     }
     Err(Error::Limit(format!("it lasts {MOST_SECONDS} seconds or more")))
+}
+
+/// The reader would panic on one.
+fn is_wav_of_no_rate(file: &[u8]) -> bool {
+    let format = || file.windows(16).find(|chunk| chunk.starts_with(b"fmt "));
+    file.starts_with(b"RIFF") && format().is_some_and(|chunk| chunk[12..] == [0; 4])
 }
 
 fn resampled(values: &[f32], from: u32, to: u32) -> Result<Vec<f32>, Box<dyn std::error::Error>> {
