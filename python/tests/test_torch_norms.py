@@ -17,7 +17,8 @@ def test_signatures_are_pytorchs(name):
         signature = inspect.signature(getattr(module, name))
         return [(it.name, it.default) for it in signature.parameters.values()]
 
-    assert parameters(gradfuse.torch) == parameters(functional)
+    added = [("normalize", None)] if name == "ctc_loss" else []
+    assert parameters(gradfuse.torch) == parameters(functional) + added
 
 
 @pytest.mark.parametrize(
