@@ -41,12 +41,18 @@ impl Decode {
     pub fn execute(&self, options: &Options) -> Result<Decoded> {
         let recognizer = Recognizer::open(&self.model, &self.recognizer)?;
         let (readings, alphabet) = (self.read(&recognizer.network, options)?, &recognizer.alphabet);
-        Emissions::of(readings.iter().flatten()).check_for_decoding(alphabet)?;
+        let emissions = Emissions::of(readings.iter().flatten());
+        let rival = emissions.rival_blank(alphabet);
+        // If both candidates for the blank give no text, the lines are right with either.
+        if rival.is_some_and(|class| !alphabet.symbol(class).is_empty()) {
+            emissions.check_blank(alphabet)?;
+        }
         let mut decoded = Decoded::default();
         for (path, reading) in self.files.iter().zip(readings) {
             let name = path.display();
             let text = reading.and_then(|reading| {
-                Emissions::of([&reading]).check_listed(alphabet).map_err(|it| it.context(&name))?;
+                let listed = Emissions::of([&reading]).check_listed(alphabet, rival);
+                listed.map_err(|it| it.context(&name))?;
                 Ok(alphabet.spell(reading.classes()))
             });
             if text.as_ref().is_ok_and(String::is_empty) {

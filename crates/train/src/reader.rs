@@ -21,9 +21,15 @@ pub struct Reader<'n> {
 
 /// The best path through one file.
 pub struct Reading {
-    /// The length and the class of each run of frames.
-    pub runs: Vec<(usize, usize)>,
-    pub sure_frames: usize,
+    pub stretches: Vec<Stretch>,
+}
+
+/// Frames in a row that have the same best class.
+pub struct Stretch {
+    pub class: usize,
+    pub frames: usize,
+    /// Whether any of them is sure.
+    pub is_sure: bool,
 }
 
 impl<'n> Reader<'n> {
@@ -66,19 +72,21 @@ impl<'n> Reader<'n> {
             let own = best[at * frames..][..frames].iter().take(network.own_frames(signal));
             let own: Option<Vec<_>> = own.copied().collect();
             let own = own.ok_or_else(|| invalid!("{name}: the model's scores are not finite"))?;
-            Ok(Reading {
-                runs: own.iter().map(|&(class, _)| class).dedup_with_count().collect(),
-                sure_frames: own.iter().filter(|&&(_, is_sure)| is_sure).count(),
-            })
+            let stretches = own.chunk_by(|a, b| a.0 == b.0).map(|frames| Stretch {
+                class: frames[0].0,
+                frames: frames.len(),
+                is_sure: frames.iter().any(|&(_, is_sure)| is_sure),
+            });
+            Ok(Reading { stretches: stretches.collect() })
         };
         signals.iter().enumerate().map(reading).collect()
     }
 }
 
 impl Reading {
-    /// The class of each run.
+    /// The class of each stretch.
     pub fn classes(&self) -> impl DoubleEndedIterator<Item = usize> {
-        self.runs.iter().map(|&(_, class)| class)
+        self.stretches.iter().map(|it| it.class)
     }
 }
 

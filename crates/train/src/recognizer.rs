@@ -26,7 +26,6 @@ pub struct Recognizer {
     pub file: OnnxFile,
     pub network: Network,
     pub alphabet: Alphabet,
-    source: Source,
     /// The alphabet's file, if it has one.
     pub alphabet_path: Option<PathBuf>,
     /// The files of settings that were read.
@@ -52,11 +51,6 @@ impl Recognizer {
         let network = Network::new(&model, &flags.network, &companions.preprocessor, &fits);
         let (network, source) = (network.map_err(|it| it.context(name))?, source?);
         let alphabet = source.alphabet(network.classes, flags.blank, network.medium.is_image())?;
-        Ok(Self { file, network, alphabet, source, alphabet_path, companions: companions.paths() })
-    }
-
-    /// The alphabet as `--blank` would make it.
-    pub fn alphabet_with_blank(&self, class: usize) -> Result<Alphabet> {
-        self.source.alphabet(self.network.classes, Some(class), self.network.medium.is_image())
+        Ok(Self { file, network, alphabet, alphabet_path, companions: companions.paths() })
     }
 }

@@ -30,14 +30,20 @@ fn a_blank_that_the_model_does_not_emit_is_refused() {
     let decode = "decode tones.onnx clip.wav --alphabet letters.txt";
     folder.fails(decode, 1, &["taken to be class 0", "give --blank 5"]);
     assert_eq!(folder.succeeds(&format!("{decode} --blank 5")), "abc\n");
+    // Labels that the model cannot read yet do not excuse it.
+    folder.write("set.tsv", "clip.wav\tdd");
+    let train = format!("{TRAIN} --alphabet letters.txt --blank 0");
+    folder.fails(&train, 1, &["--blank makes class 0", "give --blank 5"]);
 }
 
 #[test]
 fn a_model_that_is_sure_of_nonsense_still_trains() {
     let folder = folder();
-    folder.write("set.tsv", "clip.wav\tab");
-    folder.play("clip.wav", "445445442444", 16_000);
-    assert_holds(&folder.succeeds(TRAIN), &["saved out.onnx"]);
+    folder.write("set.tsv", "clip.wav\tab\n".repeat(8));
+    for clip in ["445445442444", "111111111111", "111311141111", "111111134511"] {
+        folder.play("clip.wav", clip, 16_000);
+        assert_holds(&folder.succeeds(TRAIN), &["saved out.onnx"]);
+    }
 }
 
 #[test]

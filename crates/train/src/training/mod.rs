@@ -207,18 +207,16 @@ fn fit_labels(
     let shorter =
         samples.iter().sorted_by_key(|it| it.length).take((samples.len() * 3).div_ceil(4));
     let stride = shorter.len().div_ceil(PROBED_SAMPLES);
-    let chosen = shorter.step_by(stride).collect_vec();
-    let files = chosen.iter().map(|it| (&*it.path, it.length)).collect_vec();
+    let files = shorter.step_by(stride).map(|it| (&*it.path, it.length)).collect_vec();
     // A sample that fails here is reported with its line when its batch comes.
-    let probed = chosen.into_iter().zip(reader.read(&files, weights));
-    let probed = probed.filter_map(|(sample, it)| Some((sample, it.ok()?))).collect_vec();
-    let emissions = Emissions::of(probed.iter().map(|(_, it)| it));
-    emissions.check_for_training(recognizer, &probed)?;
-    let delimiter =
-        recognizer.alphabet.delimiter().filter(|_| !recognizer.network.medium.is_image());
-    let [before, after] = emissions
-        .outer_delimiters(&recognizer.alphabet, &probed)
-        .map(|it| delimiter.filter(|_| it));
+    let readings = reader.read(&files, weights);
+    let (emissions, alphabet) = (Emissions::of(readings.iter().flatten()), &recognizer.alphabet);
+    if emissions.is_trained() {
+        emissions.check_blank(alphabet)?;
+        emissions.check_listed(alphabet, None)?;
+    }
+    let delimiter = alphabet.delimiter().filter(|_| !recognizer.network.medium.is_image());
+    let [before, after] = emissions.outer_delimiters(alphabet).map(|it| delimiter.filter(|_| it));
     samples.iter_mut().for_each(|sample| sample.enclose(before, after));
     Ok(())
 }
