@@ -1,12 +1,15 @@
 //! The state of a run in a file, as docs/training.md lays it out.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroUsize;
 use std::path::Path;
 
 use gradfuse_compiler::{
     DType, Error, Result, Tensor, Tensors, read_safetensors, write_safetensors,
 };
 use serde::{Deserialize, Serialize};
+
+use crate::progress::Say;
 
 /// Rises with every change to the file. Those of earlier versions must still load.
 const VERSION: u32 = 2;
@@ -15,6 +18,7 @@ const HEADER: &str = "gradfuse/checkpoint";
 /// What a run must have in common with the one that it continues, by what users call it.
 pub type Identity = BTreeMap<String, String>;
 
+pub const ALPHABET: &str = "alphabet";
 pub const LISTING: &str = "listing or alphabet";
 pub const OPTIMIZER: &str = "--lr, --warmup, --weight-decay or --clip";
 pub const BATCH: &str = "--batch";
@@ -30,6 +34,14 @@ struct Header {
     /// Version 1 has none.
     position: Option<Position>,
     identity: Identity,
+}
+
+impl Header {
+    /// Version 1 notes the size of its batches but not of its listing, so `samples` stands in.
+    fn position_by_steps(&self, samples: usize) -> Option<Position> {
+        let batch: NonZeroUsize = self.identity.get(BATCH)?.parse().ok()?;
+        Some(Position { batches: self.steps, in_epoch: samples.div_ceil(batch.get()) })
+    }
 }
 
 #[derive(Deserialize)]
@@ -64,6 +76,16 @@ pub struct Checkpoint {
     pub state: Tensors,
 }
 
+/// The run that a checkpoint is loaded for.
+pub struct Resumer<'a> {
+    pub identity: &'a Identity,
+    /// Whether the user has named the file, which lets some of the identity change.
+    pub is_named: bool,
+    pub samples: usize,
+    /// Has the length of an epoch, and the names and the types that the state must have.
+    pub first: &'a Checkpoint,
+}
+
 impl Checkpoint {
     /// The file is replaced whole or not at all.
     pub fn save(mut self, path: &Path, identity: &Identity) -> Result<()> {
@@ -78,8 +100,7 @@ impl Checkpoint {
         write_safetensors(path, &self.state)
     }
 
-    /// `like` has the length of an epoch, and the names and the types that the state must have.
-    pub fn load(path: &Path, identity: &Identity, like: &Self) -> Result<Self> {
+    pub fn load(path: &Path, run: &Resumer, say: Say) -> Result<Self> {
         let (mut state, name) = (read_safetensors(path)?, path.display());
         let header = state.remove(HEADER).ok_or_else(|| invalid!("{name}: not a checkpoint"))?;
         let damaged = |error| invalid!("{name}: the checkpoint is damaged: {error}");
@@ -92,20 +113,29 @@ impl Checkpoint {
         }
         let header: Header = serde_json::from_slice(header.bytes()).map_err(damaged)?;
         // An earlier version has not noted everything.
-        let differs = |(what, value): &(&String, &String)| {
-            header.identity.get(*what).is_some_and(|noted| noted != *value)
+        let differs = |what: &str| {
+            header.identity.get(what).is_some_and(|noted| Some(noted) != run.identity.get(what))
         };
-        if let Some((what, _)) = identity.iter().find(differs) {
+        let may_change = |what: &str| MAY_CHANGE.contains(&what);
+        let mut fixed = run.identity.keys().filter(|it| !(run.is_named && may_change(it)));
+        if let Some(what) = fixed.find(|it| differs(it)) {
             let hint = format!("; to go on all the same, give --resume {name}");
-            let hint = if MAY_CHANGE.contains(&&**what) { &hint } else { "" };
+            let hint = if may_change(what) { &hint } else { "" };
             return Err(invalid!("{name}: it is from a run with a different {what}{hint}"));
         }
         let typed = |(name, tensor): (&String, &Tensor)| (name.clone(), tensor.ty());
-        let fits = state.iter().map(typed).eq(like.state.iter().map(typed));
+        let fits = state.iter().map(typed).eq(run.first.state.iter().map(typed));
         ensure!(fits, "{name}: it is from a run that trained other weights");
-        let position =
-            header.position.unwrap_or(Position { batches: header.steps, ..like.position });
-        Ok(Self { steps: header.steps, position: position.rescaled(like.position.in_epoch), state })
+        if differs(LISTING) && !header.identity.contains_key(ALPHABET) {
+            say(&format!(
+                "warning: {name} is from a run with a different listing or alphabet, and its format \
+                 does not tell which, so the alphabet cannot be checked; it must be the same"
+            ));
+        }
+        let position = header.position.or_else(|| header.position_by_steps(run.samples));
+        let position = position.ok_or_else(|| invalid!("{name}: the checkpoint is damaged"))?;
+        let position = position.rescaled(run.first.position.in_epoch);
+        Ok(Self { steps: header.steps, position, state })
     }
 }
 

@@ -63,7 +63,7 @@ fn a_failed_run_goes_on_without_the_line_that_ended_it() {
     let refused = folder.command(&again).output().unwrap().stderr;
     assert_holds(&String::from_utf8_lossy(&refused), &["different listing", "give --resume out"]);
     let report = folder.succeeds(&format!("{again} out.onnx.checkpoint"));
-    let (first, last) = (saved_step(&message) * 10 / 13, 10 * epochs);
+    let (first, last) = (saved_step(&message), 10 * epochs);
     assert_holds(
         &report,
         &[&format!("resuming after step {first}\n"), &format!("step {last}/{last}")],

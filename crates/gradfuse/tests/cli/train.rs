@@ -129,6 +129,28 @@ fn a_checkpoint_of_version_1_resumes() {
 }
 
 #[test]
+fn a_checkpoint_of_version_1_keeps_its_place_and_tells_what_it_cannot_check() {
+    let folder = Folder::for_images("N");
+    folder.write("old.checkpoint", include_bytes!("v1.checkpoint"));
+    let resume = "train ocr.onnx --data train.tsv --epochs 2 --resume old.checkpoint -o out.onnx";
+    let report = folder.succeeds(&format!("{resume} --batch 10 --valid valid.tsv"));
+    assert_holds(&report, &["resuming after step 13", "step 10/10", "after 18 steps"]);
+    assert!(!report.contains("cannot be checked"), "{report}");
+    folder.write("other.txt", "c\nb\na");
+    let report = folder.succeeds(&format!("{resume} --batch 10 --alphabet other.txt"));
+    assert_holds(&report, &["the alphabet cannot be checked"]);
+}
+
+#[test]
+fn a_finished_run_says_that_no_steps_are_left() {
+    let folder = Folder::for_images("N");
+    folder.succeeds(&format!("{OCR} -o out.onnx"));
+    folder.write("train.tsv", folder.read("train.tsv").repeat(2));
+    let report = folder.succeeds(&format!("{OCR} --resume out.onnx.checkpoint -o out.onnx"));
+    assert_holds(&report, &["resuming after step 13\n", "no steps are left of --epochs 1; raise"]);
+}
+
+#[test]
 fn a_loss_that_is_not_finite_stops_the_run_and_keeps_the_last_good_state() {
     let folder = Folder::for_images("N");
     folder.succeeds(&format!("{OCR} -o out.onnx"));

@@ -11,7 +11,7 @@ use gradfuse_compiler::{Options, Result, Tensors};
 use itertools::Itertools;
 
 use crate::adamw::{self, AdamW};
-use crate::checkpoint::{self, Checkpoint, Identity, Position, digest};
+use crate::checkpoint::{self, Checkpoint, Identity, Position, Resumer, digest};
 use crate::dataset::{self, Sample};
 use crate::emissions::Emissions;
 use crate::objective;
@@ -92,7 +92,7 @@ impl Train {
             counts.0, counts.1, counts.2
         ));
         let first = Checkpoint { steps: 0, position, state: adamw::first_state(&original)? };
-        let (start, saved_in) = self.start(first, identity.clone(), say)?;
+        let (start, saved_in) = self.start(first, &identity, samples.len(), say)?;
         let loss = objective::ctc(&network, recognizer.alphabet.blank.class)?;
         let run = Run {
             flags: self,
@@ -155,7 +155,7 @@ impl Train {
         let symbols = (0..recognizer.network.classes).map(|it| recognizer.alphabet.symbol(it));
         let parts = [
             ("model", digest(weights.map(|(_, tensor, _)| tensor.bytes()))),
-            ("alphabet", digest(symbols)),
+            (checkpoint::ALPHABET, digest(symbols)),
             ("blank", recognizer.alphabet.blank.class.to_string()),
             ("preprocessing", recognizer.network.medium.settings().iter().join(" ")),
             (checkpoint::LISTING, digest(samples)),
@@ -170,15 +170,13 @@ impl Train {
     fn start(
         &self,
         first: Checkpoint,
-        mut identity: Identity,
+        identity: &Identity,
+        samples: usize,
         say: Say,
     ) -> Result<(Checkpoint, Option<PathBuf>)> {
         let own = self.checkpoint_path();
         let path = match &self.resume {
-            Some(Some(path)) => {
-                identity.retain(|what, _| !checkpoint::MAY_CHANGE.contains(&&**what));
-                path.clone()
-            }
+            Some(Some(path)) => path.clone(),
             Some(None) if own.exists() => own,
             Some(None) => {
                 say(&format!("starting afresh: there is no {}", own.display()));
@@ -186,11 +184,19 @@ impl Train {
             }
             None => return Ok((first, None)),
         };
-        let found = Checkpoint::load(&path, &identity, &first)?;
-        let (name, done) = (path.display(), found.position.batches);
-        let total = self.epochs as usize * found.position.in_epoch;
-        ensure!(done <= total, "{name}: it has done {done} steps, but --epochs makes {total}");
-        say(&format!("resuming after step {done}"));
+        let is_named = matches!(self.resume, Some(Some(_)));
+        let run = Resumer { identity, is_named, samples, first: &first };
+        let found = Checkpoint::load(&path, &run, say)?;
+        let (name, steps, epochs) = (path.display(), found.steps, self.epochs);
+        let end = epochs as usize * found.position.in_epoch;
+        ensure!(
+            found.position.batches <= end,
+            "{name}: it has done {steps} steps, which go past --epochs {epochs}"
+        );
+        say(&format!("resuming after step {steps}"));
+        if found.position.batches == end && epochs > 0 {
+            say(&format!("no steps are left of --epochs {epochs}; raise it to train further"));
+        }
         Ok((found, Some(path)))
     }
 }

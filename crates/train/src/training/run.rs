@@ -169,7 +169,7 @@ impl Run<'_> {
     }
 
     fn heed_interrupt(&self) -> Result<()> {
-        let step = self.position.batches;
+        let step = self.trainer.steps;
         ensure!(!self.is_interrupted.load(Ordering::Relaxed), "interrupted after step {step}");
         Ok(())
     }
@@ -205,7 +205,7 @@ impl Run<'_> {
         let earlier = earlier.map(|it| format!(", and an earlier one in {}", it.display()));
         invalid!(
             "{error}\nThe checkpoint of step {} is saved in {path}{}. To go on, add --resume {path}",
-            self.position.batches,
+            self.trainer.steps,
             earlier.unwrap_or_default()
         )
     }
