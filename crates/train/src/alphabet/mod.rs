@@ -137,3 +137,8 @@ fn is_special(symbol: &str) -> bool {
     let is_within = |open, close| symbol.starts_with(open) && symbol.ends_with(close);
     symbol.len() > 2 && (is_within('<', '>') || is_within('[', ']'))
 }
+
+/// Whether a token has a letter or a digit to write, unlike a placeholder for the blank.
+fn is_text(token: &str) -> bool {
+    !is_special(token) && token.contains(char::is_alphanumeric)
+}

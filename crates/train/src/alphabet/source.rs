@@ -7,7 +7,7 @@ use gradfuse_compiler::Result;
 use serde::Deserialize;
 
 use super::tokens::{Table, Tokens};
-use super::{Alphabet, Blank, is_special};
+use super::{Alphabet, Blank, is_special, is_text};
 use crate::companions::Companions;
 use crate::text_file;
 
@@ -84,8 +84,7 @@ impl Source {
             let blank = stated.unwrap_or_else(|| self.own_blank(&table));
             let token = table.tokens.get(blank.class);
             let token = token.ok_or_else(|| invalid!("{blank}, but the model has only {count}"))?;
-            let is_text = |it: &&str| !is_special(it) && it.contains(char::is_alphanumeric);
-            if let Some(text) = token.as_deref().filter(is_text).filter(|_| asked.is_none()) {
+            if let Some(text) = token.as_deref().filter(|it| is_text(it) && asked.is_none()) {
                 return Err(invalid!("{blank}, but that class is `{text}`; give --blank"));
             }
             let symbols = self.symbols(table, is_image);
@@ -108,7 +107,7 @@ impl Source {
         // In an image, a bar is a character like any other.
         let bar = (!has_space && (self.is_vocabulary || !is_image)).then_some("|");
         let delimiter = self.delimiter.as_deref().or(bar);
-        // So is SentencePiece's mark, in an alphabet that has a space of its own.
+        // `▁` stands for a space only if no token is a plain space.
         let is_marked = !tokens.iter().flatten().any(|it| it == " ");
         let symbol = |token: String| match &*token {
             token if Some(token) == delimiter || token == "<space>" => " ".into(),

@@ -1,4 +1,5 @@
 use std::fs;
+use std::path::Path;
 
 use super::*;
 use crate::companions::Companions;
@@ -42,6 +43,18 @@ fn a_line_with_a_space_keeps_its_class() {
     assert_refused(encoded("a\n\nb\n\n", 4, ""), "line 2 is empty");
     assert_refused(encoded("a\n   \nb\n", 4, ""), "line 2 is empty");
     assert_refused(encoded(" \na\n \nb\n", 4, ""), "several lines have only a space");
+}
+
+#[test]
+fn a_stated_blank_does_not_excuse_a_list_that_is_too_long() {
+    let companions = Companions::find(Path::new("nowhere/model.onnx"), None).unwrap();
+    let encoded = |lines| {
+        let source = Source::from_lines("a.txt".into(), lines, &companions)?;
+        source.alphabet(3, Some(0), false)?.encode("ab")
+    };
+    assert_refused(encoded("a\nb\nc"), "has 3 classes, so expected 1 symbols");
+    assert_refused(encoded("a\nb\nc"), "got 3, of which class 0 is `a`");
+    assert_eq!([encoded("-\na\nb"), encoded("a\nb\n \n")], [Ok(vec![1, 2]), Ok(vec![1, 2])]);
 }
 
 #[test]

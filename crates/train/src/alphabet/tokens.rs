@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use gradfuse_compiler::Result;
-use itertools::Itertools;
+use gradfuse_compiler::{Error, Result};
+use itertools::{Itertools, chain};
 use serde::Deserialize;
 
-use super::is_special;
+use super::{is_special, is_text};
 
 const BLANK_NAMES: [&str; 6] = ["<blank>", "<blk>", "<ctc_blank>", "[blank]", "<pad>", "[pad]"];
 
@@ -50,7 +50,7 @@ impl Tokens {
         if let Some(tokens) = numbered.filter(|it| it.iter().any(|(token, _)| token != " ")) {
             return Self::Numbered(tokens);
         }
-        // A space's line has one more than the white space that the other lines all have.
+        // Some files pad every line alike. The line of a space is then that padding and one more.
         let margin =
             filled.map(|it| it.len() - it.trim_ascii().len()).all_equal_value().unwrap_or(0);
         let token = |line| match str::trim_ascii(line) {
@@ -60,7 +60,7 @@ impl Tokens {
         let lines = text.lines().map(token).collect_vec();
         let end = lines.iter().rposition(|it| !it.is_empty()).unwrap_or(0);
         let gap = lines[..end].iter().positions(|it| it.is_empty()).exactly_one().ok();
-        // Empty lines at both ends only frame the text.
+        // An empty first line is no trimmed space if the file also ends with an empty line.
         let gap = gap.filter(|&at| at > 0 || end + 1 == lines.len());
         let tokens = lines.into_iter().filter(|it| !it.is_empty()).map(String::from).collect();
         Self::Listed { tokens, gap }
@@ -116,63 +116,82 @@ fn of_list(
     count: usize,
     blank: Option<usize>,
 ) -> Result<Table> {
-    let mut tokens = tokens.iter().map(String::as_str).collect_vec();
-    let is_named = named_blank(tokens.iter().map(|&it| Some(it))).is_some();
-    let has_words = is_named || tokens.iter().any(|it| it.contains('▁'));
+    let written = tokens.iter().map(String::as_str).collect_vec();
+    let is_named = named_blank(written.iter().map(|&it| Some(it))).is_some();
+    let has_words = is_named || written.iter().any(|it| it.contains('▁'));
     let is_word = |it: &&&str| it.len() > 1 && it.is_ascii() && !is_special(it);
-    if let Some(word) = tokens.iter().find(is_word).filter(|_| !has_words) {
+    if let Some(word) = written.iter().find(is_word).filter(|_| !has_words) {
         return Err(invalid!("expected one character a line, got `{word}`"));
     }
-    // How many classes the list may leave to the blank and a last space.
-    let spare = if is_named { 0..=0 } else { usize::from(blank.is_none())..=2 };
-    let fits = |given: usize| count.checked_sub(given).is_some_and(|it| spare.contains(&it));
-    if let Some(at) = gap.filter(|_| !tokens.contains(&" ")) {
-        ensure!(
-            is_named || tokens.len() + 2 != count,
+    let fits = |layout: &[&str]| match count.checked_sub(layout.len()) {
+        // With no class to spare, one of the lines must stand for the blank.
+        Some(0) => {
+            is_named || blank.is_some_and(|at| !layout.get(at).is_some_and(|it| is_text(it)))
+        }
+        // The blank, and perhaps a last space.
+        Some(1 | 2) => !is_named,
+        _ => false,
+    };
+    let gap = gap.filter(|_| !written.contains(&" "));
+    if let Some(at) = gap.filter(|_| !is_named && written.len() + 2 == count) {
+        return Err(invalid!(
             "line {} is empty, and may or may not be the class of a space; put a space on it, or \
              remove it",
             at + 1
-        );
-        if !fits(tokens.len()) && fits(tokens.len() + 1) {
-            tokens.insert(at, " ");
-        }
+        ));
     }
-    // A line with only a space is an empty line if no class is left for it.
-    while !fits(tokens.len()) && tokens.last() == Some(&" ") {
-        tokens.pop();
-    }
-    let others = tokens.iter().filter(|&&it| it != " ").count();
-    if !fits(tokens.len()) && fits(others) {
+    let Some(mut tokens) = layouts(&written, gap).find(|it| fits(it)) else {
+        return Err(misfit(&written, is_named, count, blank));
+    };
+    let given = tokens.len();
+    if let Some(at) = written.iter().position(|&it| it == " ").filter(|_| !tokens.contains(&" ")) {
+        let with_one = with_space(&tokens, at);
         ensure!(
-            !fits(others + 1),
+            written.starts_with(&tokens) || !fits(&with_one),
             "several lines have only a space, but the model has one class for a space; remove the \
              others"
         );
-        tokens.retain(|&it| it != " ");
     }
-    let given = tokens.len();
-    ensure!(
-        is_named || given != count || blank.is_some(),
-        "it has a symbol for each of the model's {count} classes, so give --blank to say which \
-         stands for the blank"
-    );
-    ensure!(
-        fits(given),
-        "the model has {count} classes, so expected {}; got {given}",
-        match is_named {
-            true => "as many symbols".into(),
-            false => format!(
-                "{} symbols, or one more if it has no class for a space",
-                count.saturating_sub(2)
-            ),
-        }
-    );
     tokens.extend((given + 2 == count).then_some(" "));
     if given < count {
         tokens.insert(blank.unwrap_or(0).min(tokens.len()), "");
     }
     let blank = named_blank(tokens.iter().map(|&it| Some(it)));
     Ok(Table { tokens: tokens.into_iter().map(|it| Some(it.into())).collect(), blank })
+}
+
+/// What a list may mean, the most literal first. An editor may have trimmed a space's line to
+/// nothing, or left a space on a line that is meant to be empty.
+fn layouts<'t>(written: &[&'t str], gap: Option<usize>) -> impl Iterator<Item = Vec<&'t str>> {
+    let last_spaces = written.iter().rev().take_while(|&&it| it == " ").count();
+    chain!(
+        [written.to_vec()],
+        gap.map(|at| with_space(written, at)),
+        (1..=last_spaces).map(|dropped| written[..written.len() - dropped].to_vec()),
+        [written.iter().copied().filter(|&it| it != " ").collect()],
+    )
+}
+
+fn with_space<'t>(tokens: &[&'t str], at: usize) -> Vec<&'t str> {
+    [&tokens[..at], &[" "], &tokens[at..]].concat()
+}
+
+/// Why no layout of a list suits a model of `count` classes.
+fn misfit(written: &[&str], is_named: bool, count: usize, blank: Option<usize>) -> Error {
+    let given = written.len();
+    let expected = match is_named {
+        true => "as many symbols".into(),
+        false => format!(
+            "{} symbols, or one more if it has no class for a space",
+            count.saturating_sub(2)
+        ),
+    };
+    let sizes = format!("the model has {count} classes, so expected {expected}; got {given}");
+    match blank.and_then(|at| Some((at, written.get(at)?))) {
+        _ if given != count => invalid!("{sizes}"),
+        Some((at, text)) => invalid!("{sizes}, of which class {at} is `{text}` and so no blank"),
+        None => invalid!("{sizes}; if one of them stands for the blank, give --blank"),
+    }
 }
 
 fn of_numbers(own: &[(String, usize)], added: &[(String, usize)], count: usize) -> Result<Table> {
