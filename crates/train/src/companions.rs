@@ -9,8 +9,14 @@ use serde_json::Value;
 
 use crate::text_file;
 
+/// Keys that show which medium a preprocessor's settings are for.
+const IMAGE_KEYS: [&str; 6] =
+    ["image_processor_type", "image_mean", "image_std", "size", "do_resize", "do_rescale"];
+const SOUND_KEYS: [&str; 4] =
+    ["sampling_rate", "feature_size", "padding_value", "return_attention_mask"];
+
 /// A JSON file of settings. One that is absent has none.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Settings {
     pub path: PathBuf,
     pub values: Value,
@@ -18,7 +24,7 @@ pub struct Settings {
 
 pub struct Companions {
     pub model: Settings,
-    pub preprocessor: Settings,
+    preprocessor: Settings,
     pub tokenizer: Settings,
     pub added_tokens: Settings,
     /// An alphabet, for a model that is given none.
@@ -40,26 +46,34 @@ impl Companions {
         };
         let read =
             |folders, names| first(folders, names).map_or(Ok(<_>::default()), Settings::read);
-        let mut preprocessor =
-            read(for_model, &["preprocessor_config.json", "processor_config.json"])?;
-        let mut parts = ["feature_extractor", "image_processor"].into_iter();
-        if let Some(part) = parts.find(|&it| preprocessor.values[it].is_object()) {
-            preprocessor.values = preprocessor.values[part].take();
-        }
         Ok(Self {
             // Any program may have a file of this name, in any dialect.
             model: read(for_model, &["config.json"]).unwrap_or_default(),
-            preprocessor,
+            preprocessor: read(for_model, &["preprocessor_config.json", "processor_config.json"])?,
             tokenizer: read(for_tokens, &["tokenizer_config.json"])?,
             added_tokens: read(for_tokens, &["added_tokens.json"])?,
             alphabet: first(for_model, &["vocab.json", "tokens.txt"]),
         })
     }
 
-    /// Those of the files of settings that exist.
+    /// Has no settings if the file is for the other medium, and so for another model in the folder.
+    pub fn preprocessor(&self, is_image: bool) -> Settings {
+        let Settings { path, values } = &self.preprocessor;
+        let parts = ["image_processor", "feature_extractor"].map(|part| &values[part]);
+        let parts = parts.into_iter().filter(|it| it.is_object()).collect_vec();
+        let suits = |part: &&Value| {
+            let has = |keys: &[&str]| keys.iter().any(|&key| !part[key].is_null());
+            let (images, sound) = (has(&IMAGE_KEYS), has(&SOUND_KEYS));
+            if is_image { images || !sound } else { sound || !images }
+        };
+        let found = if parts.is_empty() { vec![values] } else { parts }.into_iter().find(suits);
+        Settings { path: path.clone(), values: found.cloned().unwrap_or_default() }
+    }
+
+    /// Those of the files that exist.
     pub fn paths(&self) -> Vec<PathBuf> {
         let all = [&self.model, &self.preprocessor, &self.tokenizer, &self.added_tokens];
-        all.into_iter().filter(|it| !it.values.is_null()).map(|it| it.path.clone()).collect()
+        all.into_iter().filter_map(Settings::file).chain(self.alphabet.clone()).collect()
     }
 }
 
@@ -68,6 +82,11 @@ impl Settings {
         let values = serde_json::from_str(&text_file::read(&path)?);
         let values = values.map_err(|it| invalid!("{}: expected JSON: {it}", path.display()))?;
         Ok(Self { path, values })
+    }
+
+    /// `None` if there are no settings.
+    pub fn file(&self) -> Option<PathBuf> {
+        (!self.values.is_null()).then(|| self.path.clone())
     }
 
     /// `key` may lead into an object, as `size/height` does. A null counts as absent.

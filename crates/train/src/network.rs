@@ -4,7 +4,7 @@ use clap::Args;
 use gradfuse_compiler::{Bindings, Builder, DType, Dim, Model, Result, Tensor, Tensors, Type};
 use itertools::{Itertools, chain};
 
-use crate::companions::Settings;
+use crate::companions::Companions;
 use crate::media::{MediaFlags, Medium, Signal};
 
 pub const SIGNALS: &str = "gradfuse/signals";
@@ -47,10 +47,10 @@ impl Network {
     pub fn new(
         original: &Model,
         flags: &NetworkFlags,
-        preprocessor: &Settings,
+        companions: &Companions,
         suits_alphabet: &dyn Fn(usize) -> bool,
     ) -> Result<Self> {
-        let (medium, order) = Medium::of(signal_type(original)?, &flags.media, preprocessor)?;
+        let (medium, order) = Medium::of(signal_type(original)?, &flags.media, companions)?;
         let (asked, of_last_layer) = (flags.class_axis.map(usize::from), original.class_axis());
         let mut heights = Bindings::new();
         if let Medium::Picture(picture) = &medium {

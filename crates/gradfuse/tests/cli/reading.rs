@@ -65,6 +65,37 @@ fn the_sample_rate_comes_from_the_file_beside_the_model() {
 }
 
 #[test]
+fn settings_for_the_other_medium_are_ignored() {
+    let folder = Folder::for_images("N");
+    let train = "train ocr.onnx --data train.tsv -o out.onnx";
+    folder.succeeds(train);
+    let plain = fs::read(folder.path("out.onnx")).unwrap();
+    for (settings, is_followed) in [("sampling_rate", false), ("image_std", true)] {
+        let settings = format!(r#"{{"do_normalize": false, "{settings}": 8000}}"#);
+        folder.write("preprocessor_config.json", settings);
+        let report = folder.succeeds(train);
+        assert_eq!(report.contains("following preprocessor_config.json"), is_followed);
+        assert_eq!(fs::read(folder.path("out.onnx")).unwrap() != plain, is_followed);
+    }
+}
+
+#[test]
+fn files_that_decode_would_miss_or_find_changed_are_named() {
+    let folder = folder();
+    folder.write("set.tsv", "clip.wav\tabc");
+    folder.play("clip.wav", "003004005000", 16_000);
+    folder.write("config.json", r#"{"pad_token_id": 0}"#);
+    fs::create_dir(folder.path("new")).unwrap();
+    folder.write("new/config.json", r#"{"pad_token_id": 1}"#);
+    let train = "train tones.onnx --data set.tsv -o new/out.onnx";
+    assert_holds(&folder.succeeds(train), &["beside it for decode: vocab.json, config.json\n"]);
+    for name in ["vocab.json", "config.json"] {
+        fs::copy(folder.path(name), folder.path("new").join(name)).unwrap();
+    }
+    assert!(folder.succeeds(train).ends_with("saved new/out.onnx\n"));
+}
+
+#[test]
 fn a_model_of_one_length_gets_the_true_mask() {
     let folder = Folder::for_tones(&with_mask());
     folder.play("clip.wav", "00300400", 16_000);

@@ -15,7 +15,7 @@ pub struct Source {
     name: String,
     tokens: Tokens,
     /// Whether the tokens are a Hugging Face tokenizer's, to which the following three belong.
-    is_vocabulary: bool,
+    pub is_vocabulary: bool,
     added: Vec<(String, usize)>,
     delimiter: Option<String>,
     padding: Option<(String, String)>,
@@ -59,13 +59,15 @@ impl Source {
     }
 
     fn new(name: String, tokens: Tokens, Companions { model, .. }: &Companions) -> Result<Self> {
-        let count = model.get("vocab_size")?;
+        let count: Option<usize> = model.get("vocab_size")?;
         let stated = |key: &str| {
             let class = model.values[key].as_u64()? as usize;
             Some((Blank { class, origin: Some(model.place(key)) }, count))
         };
-        let configured =
-            ["blank_token_id", "blank_id", "pad_token_id"].into_iter().find_map(stated);
+        // Any model's config.json may have a padding token, and a bare list cannot vouch for it.
+        let trusts_padding = count.is_some() || !tokens.is_bare_list();
+        let padding = || stated("pad_token_id").filter(|_| trusts_padding);
+        let configured = stated("blank_token_id").or_else(|| stated("blank_id")).or_else(padding);
         let (added, delimiter, padding) = Default::default();
         Ok(Self { name, tokens, is_vocabulary: false, added, delimiter, padding, configured })
     }
@@ -73,12 +75,8 @@ impl Source {
     /// For a model of `count` classes. `asked` is the blank of the command line.
     pub fn alphabet(&self, count: usize, asked: Option<usize>, is_image: bool) -> Result<Alphabet> {
         let build = || {
-            // Settings for another number of classes are those of another model in the folder.
-            let configured =
-                self.configured.as_ref().filter(|it| it.1.is_none_or(|it| it == count));
-            let configured = configured.map(|(blank, _)| blank.clone());
             let stated = asked.map(|class| Blank { class, origin: Some("--blank".into()) });
-            let stated = stated.or(configured);
+            let stated = stated.or_else(|| self.configured_blank(count));
             let table =
                 self.tokens.table(count, stated.as_ref().map(|it| it.class), &self.added)?;
             let blank = stated.unwrap_or_else(|| self.own_blank(&table));
@@ -91,6 +89,12 @@ impl Source {
             Ok(Alphabet::new(self.name.clone(), symbols, blank, is_image))
         };
         build().map_err(|error| error.context(&self.name))
+    }
+
+    /// Settings for another number of classes are those of another model in the folder.
+    pub fn configured_blank(&self, count: usize) -> Option<Blank> {
+        let (blank, classes) = self.configured.clone()?;
+        classes.is_none_or(|it| it == count).then_some(blank)
     }
 
     fn own_blank(&self, table: &Table) -> Blank {

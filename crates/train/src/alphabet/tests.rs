@@ -136,3 +136,12 @@ fn the_files_beside_a_vocabulary_complete_it() {
     assert_refused(with(r#"{"pad_token_id": 0}"#), "config.json makes class 0 the blank, but");
     assert_refused(read(&[vocabulary], 5, false), "the languages eng, tur");
 }
+
+#[test]
+fn a_bare_list_takes_a_padding_token_only_from_settings_of_its_size() {
+    let blank =
+        |config| read(&[("a.txt", "a\nb"), ("config.json", config)], 3, false).unwrap().blank.class;
+    assert_eq!(blank(r#"{"pad_token_id": 2}"#), 0);
+    assert_eq!(blank(r#"{"pad_token_id": 2, "vocab_size": 4}"#), 0);
+    assert_eq!(blank(r#"{"pad_token_id": 2, "vocab_size": 3}"#), 2);
+}

@@ -88,6 +88,12 @@ impl Tokens {
         Ok(Self::Numbered(map.into_iter().collect()))
     }
 
+    /// Whether it is a list that does not name its blank.
+    pub fn is_bare_list(&self) -> bool {
+        let Self::Listed { tokens, .. } = self else { return false };
+        named_blank(tokens.iter().map(|it| Some(it.as_str()))).is_none()
+    }
+
     /// `blank` is where to make room for a blank that a list leaves out. `added` are further tokens
     /// with their classes, which the model need not have.
     pub fn table(

@@ -11,7 +11,7 @@ use std::path::Path;
 use clap::Args;
 use gradfuse_compiler::{Result, Type};
 
-use crate::companions::Settings;
+use crate::companions::Companions;
 use picture::{Picture, PictureFlags};
 use sound::{Sound, SoundFlags};
 
@@ -44,11 +44,11 @@ pub enum Medium {
 
 impl Medium {
     /// Also gives the input's axes in the order of a batch of signals. A flag wins over the
-    /// model's `preprocessor`.
+    /// model's `companions`.
     pub fn of(
         input: &Type,
         flags: &MediaFlags,
-        preprocessor: &Settings,
+        companions: &Companions,
     ) -> Result<(Self, Vec<usize>)> {
         let fixed = |axis: usize| input.shape[axis].as_constant().map(|length| length as usize);
         let holds_colours = |axis| matches!(fixed(axis), Some(1 | 3));
@@ -68,13 +68,16 @@ impl Medium {
             [_, colours, height, width] => {
                 let is_grey = fixed(colours) == Some(1);
                 Self::Picture(Picture::new(
-                    &flags.picture.or(preprocessor)?,
+                    &flags.picture.or(&companions.preprocessor(true))?,
                     is_grey,
                     fixed(height),
                     fixed(width),
                 )?)
             }
-            _ => Self::Sound(Sound::new(&flags.sound, preprocessor, fixed(input.rank() - 1))?),
+            _ => {
+                let (settings, length) = (companions.preprocessor(false), fixed(input.rank() - 1));
+                Self::Sound(Sound::new(&flags.sound, &settings, length)?)
+            }
         };
         Ok((medium, order))
     }

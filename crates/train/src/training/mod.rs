@@ -3,6 +3,7 @@
 mod destinations;
 mod run;
 
+use std::fs;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
@@ -12,6 +13,7 @@ use itertools::Itertools;
 
 use crate::adamw::{self, AdamW};
 use crate::checkpoint::{self, Checkpoint, Identity, Position, Resumer, digest};
+use crate::companions::Companions;
 use crate::dataset::{self, Sample};
 use crate::emissions::Emissions;
 use crate::objective;
@@ -85,6 +87,10 @@ impl Train {
         if self.epochs > 0 {
             defer_interrupts(&is_interrupted)?;
         }
+        if !recognizer.followed.is_empty() {
+            let followed = recognizer.followed.iter().map(|it| it.display()).join(", ");
+            say(&format!("following {followed}"));
+        }
         let position = Position { batches: 0, in_epoch: samples.len().div_ceil(batch) };
         let counts = (weights.len(), samples.len(), position.in_epoch);
         say(&format!(
@@ -118,10 +124,13 @@ impl Train {
 
     /// Without them the tuned model would be fed or read in another way.
     fn mention_companions(&self, recognizer: &Recognizer, say: Say) {
-        let is_beside = |path: &&PathBuf| {
-            self.output.with_file_name(path.file_name().unwrap_or_default()).exists()
+        let found = Companions::find(&self.output, self.recognizer.alphabet.as_deref());
+        let found = found.map(|it| it.paths()).unwrap_or_default();
+        let is_found = |path: &&PathBuf| {
+            let mut namesakes = found.iter().filter(|it| it.file_name() == path.file_name());
+            namesakes.any(|it| fs::read(it).ok() == fs::read(path).ok())
         };
-        let apart = recognizer.companions.iter().filter(|it| !is_beside(it));
+        let apart = recognizer.followed.iter().filter(|it| !is_found(it));
         let apart = apart.map(|it| it.display()).join(", ");
         if !apart.is_empty() {
             say(&format!("copy these beside it for decode: {apart}"));
