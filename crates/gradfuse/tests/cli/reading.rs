@@ -151,7 +151,8 @@ fn a_bad_file_is_reported_and_the_others_keep_their_lines() {
     assert_holds(&String::from_utf8_lossy(&done.stderr), &words);
 
     folder.write("no_rate.wav", [&whole[..24], &[0; 4], &whole[28..]].concat());
-    folder.fails("decode tones.onnx no_rate.wav", 1, &["no_rate.wav: expected a sample rate"]);
+    let done = folder.command("decode tones.onnx no_rate.wav").output().unwrap();
+    assert_eq!(String::from_utf8_lossy(&done.stderr), "error: no_rate.wav: the file is damaged\n");
 
     folder.write("set.tsv", "silent.wav\ta\nsilent.wav\t\n");
     folder.fails(TRAIN, 1, &["set.tsv:1: silent.wav: it comes out blank"]);

@@ -34,3 +34,9 @@ pub fn is_whole_ogg(file: &[u8]) -> bool {
     }
     has_ended
 }
+
+/// Only tags may follow the last frame that could be read, and not the start of another.
+pub fn is_whole_mp3(file: &[u8], last_frame: &[u8]) -> bool {
+    let end = (0..=file.len()).rev().find(|&end| file[..end].ends_with(last_frame));
+    !matches!(file[end.unwrap_or(file.len())..], [0xff] | [0xff, 0xe0..=0xff, ..])
+}

@@ -1,11 +1,11 @@
 //! Files of images and sound as a model's input.
 
 mod endings;
+mod panics;
 mod picture;
 mod sound;
 
 use std::fs;
-use std::panic::catch_unwind;
 use std::path::Path;
 
 use clap::Args;
@@ -113,8 +113,7 @@ impl Medium {
                 Self::Sound(sound) => sound.load(file),
             }
         };
-        // A decoder that panics on one damaged file must not cost the work on all the others.
-        let loaded = catch_unwind(load).unwrap_or_else(|_| Err(invalid!("the file is damaged")));
+        let loaded = panics::caught(load).unwrap_or_else(|| Err(invalid!("the file is damaged")));
         loaded.map_err(|error| error.context(path.display()))
     }
 }

@@ -2,6 +2,7 @@
 
 use std::io::{Cursor, ErrorKind};
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 
 use clap::{Args, value_parser};
 use gradfuse_compiler::{Error, Result};
@@ -16,7 +17,7 @@ use symphonia::core::io::MediaSourceStream;
 use symphonia::default::{get_codecs, get_probe};
 
 use super::Signal;
-use super::endings::is_whole_ogg;
+use super::endings::{is_whole_mp3, is_whole_ogg};
 use crate::companions::Settings;
 
 const RATES: RangeInclusive<i64> = 1_000..=384_000;
@@ -82,9 +83,9 @@ impl Sound {
 /// Gives the mean of the channels, and its rate.
 fn mono(file: Vec<u8>) -> Result<(Vec<f32>, u32)> {
     ensure!(is_whole_ogg(&file), "{CUT_SHORT}");
-    ensure!(!is_wav_of_no_rate(&file), "expected a sample rate in {RATES:?}, got 0");
+    let file = Arc::<[u8]>::from(file);
     let malformed = |error| invalid!("not a whole WAV, FLAC, MP3 or Ogg Vorbis file: {error}");
-    let source = MediaSourceStream::new(Box::new(Cursor::new(file)), <_>::default());
+    let source = MediaSourceStream::new(Box::new(Cursor::new(file.clone())), <_>::default());
     // Without the silence that an encoder adds.
     let options = FormatOptions { enable_gapless: true, ..<_>::default() };
     let probed = get_probe().format(&<_>::default(), source, &options, &<_>::default());
@@ -97,31 +98,39 @@ fn mono(file: Vec<u8>) -> Result<(Vec<f32>, u32)> {
     let (mut values, most) = (Vec::new(), MOST_SECONDS as usize * rate as usize);
     // The length of an MP3 is a guess unless its encoder has left a tag. A writer to a pipe declares
     // a huge one, since it cannot know the real one.
-    let is_known = format.codec != CODEC_TYPE_MP3 || format.delay.is_some();
+    let is_mp3 = format.codec == CODEC_TYPE_MP3;
+    let is_known = !is_mp3 || format.delay.is_some();
     let declared = format.n_frames.map(|it| it as usize).filter(|&it| is_known && it < most);
-    while values.len() < most {
-        let packet = match reader.next_packet() {
-            Err(IoError(error)) if error.kind() == ErrorKind::UnexpectedEof => {
-                ensure!(declared.is_none_or(|it| it <= values.len()), "{CUT_SHORT}");
-                return Ok((values, rate));
-            }
+    let mut last_frame = Box::default();
+    loop {
+        let mut packet = match reader.next_packet() {
+            Err(IoError(error)) if error.kind() == ErrorKind::UnexpectedEof => break,
             Ok(packet) if packet.track_id() != id => continue,
             packet => packet.map_err(malformed)?,
         };
+        // The reader would drop all past the declared length, such as a second MP3 joined to this.
+        if is_mp3 {
+            packet.trim_end = 0;
+        }
         let decoded = decoder.decode(&packet).map_err(malformed)?;
         let channels = decoded.spec().channels.count();
         let mut samples = SampleBuffer::<f32>::new(decoded.capacity() as u64, *decoded.spec());
         samples.copy_interleaved_ref(decoded);
         let mix = |frame: &[f32]| frame.iter().sum::<f32>() / channels as f32;
         values.extend(samples.samples().chunks(channels).map(mix));
+        if values.len() >= most {
+            return Err(Error::Limit(format!("it lasts {MOST_SECONDS} seconds or more")));
+        }
+        last_frame = packet.data;
     }
-    Err(Error::Limit(format!("it lasts {MOST_SECONDS} seconds or more")))
-}
-
-/// The reader would panic on one.
-fn is_wav_of_no_rate(file: &[u8]) -> bool {
-    let format = || file.windows(16).find(|chunk| chunk.starts_with(b"fmt "));
-    file.starts_with(b"RIFF") && format().is_some_and(|chunk| chunk[12..] == [0; 4])
+    ensure!(declared.is_none_or(|it| it <= values.len()), "{CUT_SHORT}");
+    if is_mp3 {
+        ensure!(is_whole_mp3(&file, &last_frame), "{CUT_SHORT}");
+        let padding = format.padding.unwrap_or(0) as usize;
+        let unpadded = declared.filter(|it| values.len() <= it + padding);
+        values.truncate(unpadded.unwrap_or(values.len()));
+    }
+    Ok((values, rate))
 }
 
 fn resampled(values: &[f32], from: u32, to: u32) -> Result<Vec<f32>, Box<dyn std::error::Error>> {
@@ -198,6 +207,18 @@ mod tests {
                 assert!(sound.load(file[..file.len() * tenths / 10].to_vec()).is_err(), "{name}");
             }
         }
+    }
+
+    #[test]
+    fn an_mp3_loses_no_sound_if_its_tag_is_wrong_or_absent() {
+        let file = &include_bytes!("tones/tone.mp3")[..];
+        let length = |file: &[u8]| mono(file.to_vec()).map(|(values, _)| values.len());
+        assert!(length(&file.repeat(2)).unwrap() >= 32_000);
+        let tag = file.windows(4).position(|it| it == b"Info" || it == b"Xing").unwrap();
+        let untagged = [&file[..tag], &[0; 4], &file[tag + 4..]].concat();
+        assert!(length(&untagged).unwrap() >= 16_000);
+        assert_eq!(length(&[&untagged[..], b"TAG", &[0; 125]].concat()), length(&untagged));
+        assert_eq!(length(&untagged[..untagged.len() - 9]), Err(invalid!("{CUT_SHORT}")));
     }
 
     #[test]
