@@ -42,7 +42,7 @@ fn an_ocr_model_learns_and_only_its_learned_weights_change() {
     picture("cabba").save(folder.path("one.png")).unwrap();
     picture("b").save(folder.path("two.JPG")).unwrap();
     assert_eq!(folder.succeeds("decode out.onnx one.png two.JPG"), "cabba\nb\n");
-    folder.fails("decode out.onnx no.png train.tsv", 1, &["no.png", "train.tsv: not a whole PNG"]);
+    folder.fails("decode out.onnx no.png train.tsv", 1, &["no.png", "train.tsv: not a PNG"]);
 }
 
 #[test]
@@ -178,7 +178,7 @@ fn every_fault_in_the_data_is_reported_by_line_before_any_step() {
     let faults = [
         "bad.tsv:3: no.png: cannot read",
         "bad.tsv:3: the alphabet has no 'x'",
-        "bad.tsv:4: ocr.onnx: not a whole PNG",
+        "bad.tsv:4: ocr.onnx: not a PNG",
         "bad.tsv:5: the label is too long: it needs 5 frames, but a.png gives 4",
         "bad.tsv:6: expected a path, a tab",
         "worse.tsv:1: the alphabet has no '?'",

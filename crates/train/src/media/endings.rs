@@ -1,20 +1,37 @@
 //! Whether a file has its end, for the formats whose decoders make do with a part.
 
-/// Also true for what is no JPEG.
-pub fn is_whole_jpeg(file: &[u8]) -> bool {
+pub const END_OF_JPEG: [u8; 2] = [0xff, 0xd9];
+
+pub enum JpegEnding {
+    /// Also for what is no JPEG.
+    Whole,
+    /// It has no end marker, but only one run of coded pixels, so decoding tells if that is whole.
+    Unmarked,
+    Cut,
+}
+
+pub fn jpeg_ending(file: &[u8]) -> JpegEnding {
     const START_OF_SCAN: u8 = 0xda;
-    const END_OF_IMAGE: [u8; 2] = [0xff, 0xd9];
-    let Some(mut rest) = file.strip_prefix(&[0xff, 0xd8]) else { return true };
+    const PROGRESSIVE_FRAME: u8 = 0xc2;
+    const RESTART_INTERVAL: u8 = 0xdd;
+    let Some(mut rest) = file.strip_prefix(&[0xff, 0xd8]) else { return JpegEnding::Whole };
+    let mut has_parts = false;
     // The segments before the scan are skipped, since a thumbnail in one has an end of its own.
     loop {
         rest = match *rest {
-            [0xff, START_OF_SCAN, ..] => return rest.windows(2).any(|it| it == END_OF_IMAGE),
-            [0xff, 0x01..=0xfe, high, low, ..] => {
+            [0xff, START_OF_SCAN, ..] => break,
+            [0xff, marker @ 0x01..=0xfe, high, low, ..] => {
+                has_parts |= [PROGRESSIVE_FRAME, RESTART_INTERVAL].contains(&marker);
                 rest.get(2 + usize::from(u16::from_be_bytes([high, low]))..).unwrap_or_default()
             }
             [_, ..] => &rest[1..],
-            [] => return false,
+            [] => return JpegEnding::Cut,
         };
+    }
+    match (rest.windows(2).any(|it| it == END_OF_JPEG), has_parts) {
+        (true, _) => JpegEnding::Whole,
+        (false, false) => JpegEnding::Unmarked,
+        (false, true) => JpegEnding::Cut,
     }
 }
 

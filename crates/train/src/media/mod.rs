@@ -1,6 +1,8 @@
 //! Files of images and sound as a model's input.
 
 mod endings;
+mod ground;
+mod image_file;
 mod panics;
 mod picture;
 mod sound;

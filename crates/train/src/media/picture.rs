@@ -1,15 +1,12 @@
 //! Lines of text as PNG, JPEG, BMP, TIFF or WebP.
 
-use std::io::Cursor;
-
 use clap::{Args, value_parser};
 use gradfuse_compiler::{Error, Result};
+use image::Rgb;
 use image::imageops::{self, FilterType};
-use image::{DynamicImage, ImageDecoder, ImageReader, ImageResult, Pixel, Rgb, RgbImage, Rgba};
 use itertools::Itertools;
 
-use super::Signal;
-use super::endings::is_whole_jpeg;
+use super::{Signal, ground, image_file};
 use crate::companions::Settings;
 
 const DEFAULT_HEIGHT: usize = 48;
@@ -133,9 +130,7 @@ impl Picture {
 
     /// Gives `[channels, height, width]`.
     pub fn load(&self, file: &[u8]) -> Result<Signal> {
-        ensure!(is_whole_jpeg(file), "the file is cut short");
-        let image = upright(file)
-            .map_err(|error| invalid!("not a whole PNG, JPEG, BMP, TIFF or WebP image: {error}"))?;
+        let image = image_file::read(file)?;
         let natural =
             (image.width() as usize * self.height).div_ceil(image.height().max(1) as usize);
         let width = natural.min(self.width.unwrap_or(usize::MAX));
@@ -143,8 +138,8 @@ impl Picture {
             return Err(Error::Limit(format!("it scales to {width} pixels, past {MOST_WIDTH}")));
         }
         let (new_width, new_height) = (width as u32, self.height as u32);
-        let scaled =
-            imageops::resize(&flattened(image), new_width, new_height, FilterType::Triangle);
+        let flat = ground::flattened(&image.into_rgba8())?;
+        let scaled = imageops::resize(&flat, new_width, new_height, FilterType::Triangle);
         let length = width.max(self.min_width);
         let mut values = Vec::with_capacity(self.channels.len() * self.height * length);
         for channel in &self.channels {
@@ -165,36 +160,11 @@ impl Channel {
     }
 }
 
-/// A camera notes how it was held, and leaves the pixels as they came.
-fn upright(file: &[u8]) -> ImageResult<DynamicImage> {
-    let mut decoder = ImageReader::new(Cursor::new(file)).with_guessed_format()?.into_decoder()?;
-    image::Limits::default().reserve(decoder.total_bytes())?;
-    let orientation = decoder.orientation()?;
-    let mut image = DynamicImage::from_decoder(decoder)?;
-    image.apply_orientation(orientation);
-    Ok(image)
-}
-
-/// Clear pixels become white, or black if all that shows is light and would vanish on white.
-fn flattened(image: DynamicImage) -> RgbImage {
-    const LIGHT: u8 = 192;
-    let image = image.into_rgba8();
-    let is_light = |pixel: &Rgba<u8>| pixel.to_luma()[0] >= LIGHT;
-    let most_opaque = image.pixels().map(|it| it[3]).max().unwrap_or(0);
-    // The colours of pixels that are nearly clear are often left over from something else.
-    let mut shown = image.pixels().filter(|it| it[3] > most_opaque / 2);
-    let has_ground = image.pixels().any(|it| it[3] <= most_opaque / 2);
-    let ground = if has_ground && most_opaque > 0 && shown.all(is_light) { 0 } else { 255 };
-    RgbImage::from_fn(image.width(), image.height(), |x, y| {
-        let Rgba([colours @ .., alpha]) = image[(x, y)];
-        Rgb(colours
-            .map(|level| (ground + (i32::from(level) - ground) * i32::from(alpha) / 255) as u8))
-    })
-}
-
 #[cfg(test)]
 mod tests {
-    use image::{GrayImage, ImageFormat, Luma, RgbaImage};
+    use std::io::Cursor;
+
+    use image::{DynamicImage, GrayImage, ImageFormat, Luma, RgbImage, Rgba, RgbaImage};
     use serde_json::{Value, json};
 
     use super::*;
