@@ -70,9 +70,13 @@ fn parse_graph(path: &Path, mut note: impl FnMut(&Path)) -> Result<Graph> {
     text::parse(source, &mut load).map_err(|error| invalid!("{}:{error}", path.display()))
 }
 
-/// Where the large weights of a saved graph go.
+/// Where the large weights of a saved graph go. Those of `g.gf`, `g.txt` and `g` must all differ.
 pub fn weights_beside(graph: &Path) -> PathBuf {
-    graph.with_extension("weights.safetensors")
+    match &*extension(graph) {
+        "gf" => graph.with_extension("weights.safetensors"),
+        "" => graph.with_added_extension("graph.weights.safetensors"),
+        _ => graph.with_added_extension("weights.safetensors"),
+    }
 }
 
 pub(crate) fn write_graph(path: &Path, graph: &Graph) -> Result<()> {
@@ -89,4 +93,17 @@ pub(crate) fn write_graph(path: &Path, graph: &Graph) -> Result<()> {
         write_safetensors(path.with_file_name(&*weights_name), &weights)?;
     }
     source.publish()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn graphs_of_one_stem_keep_their_weights_apart() {
+        for (graph, stem) in [("g.gf", "g"), ("g.txt", "g.txt"), ("g", "g.graph")] {
+            let expected = format!("{stem}.weights.safetensors");
+            assert_eq!(weights_beside(graph.as_ref()), Path::new(&expected));
+        }
+    }
 }
