@@ -13,7 +13,7 @@ class Recognizer(torch.nn.Module):
     def __init__(self, reduction):
         super().__init__()
         self.linear = torch.nn.Linear(4, 6)
-        self.loss = gradfuse.torch.CTCLoss(5, reduction, normalize=reduction == "mean" or None)
+        self.loss = gradfuse.torch.CTCLoss(5, reduction, normalize=reduction == "mean")
 
     def forward(self, x, labels, frames, lengths):
         logits = self.linear(gradfuse.torch.layer_norm(x, [4]))
@@ -41,6 +41,15 @@ def test_an_exported_model_has_our_node_and_runs(tmp_path, dynamo, reduction, is
     inputs = batch(5, 14, is_concatenated)
     (loss,) = gradfuse.load(path).run(dict(zip(NAMES, inputs))).values()
     assert_close(torch.from_numpy(loss), model(*inputs))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("dynamo", [True, False])
+def test_an_export_must_be_told_whether_to_normalize(tmp_path, dynamo):
+    model = Recognizer("mean").eval()
+    model.loss.normalize = None
+    with pytest.raises(Exception, match=r"normalize=True for logits, or normalize=False"):
+        torch.onnx.export(model, batch(2, 9, False), tmp_path / "model.onnx", dynamo=dynamo)
 
 
 @pytest.mark.filterwarnings("ignore")

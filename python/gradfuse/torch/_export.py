@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._errors import InvalidError
+
 _ONNX_NODE = "gradfuse::CTCLoss"
 
 is_traced: Callable[[], bool] = torch.jit.is_tracing
@@ -15,6 +17,12 @@ is_traced: Callable[[], bool] = torch.jit.is_tracing
 
 def exported_ctc_loss(*arguments: Any) -> Any:
     tensors, reduction = arguments[:4], arguments[5]
+    if arguments[7] is None:
+        # The node has no check for logits, so a guess could give a wrong loss with no word.
+        raise InvalidError(
+            "ctc_loss: an export to ONNX needs `normalize`; pass normalize=True for logits, or "
+            "normalize=False for log-probabilities"
+        )
     if is_traced():
         return _TracedLoss.apply(*arguments)
     attributes = _attributes(*arguments[4:])
@@ -25,14 +33,8 @@ def exported_ctc_loss(*arguments: Any) -> Any:
     )
 
 
-def _attributes(
-    blank: int, reduction: str, zero_infinity: bool, normalize: bool | None
-) -> dict[str, Any]:
-    flags = {
-        "time_major": 1,
-        "zero_infinity": int(zero_infinity),
-        "normalize": int(bool(normalize)),
-    }
+def _attributes(blank: int, reduction: str, zero_infinity: bool, normalize: bool) -> dict[str, Any]:
+    flags = {"time_major": 1, "zero_infinity": int(zero_infinity), "normalize": int(normalize)}
     return {"blank": blank, "reduction": reduction, **flags}
 
 
