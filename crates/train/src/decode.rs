@@ -65,7 +65,6 @@ impl Decode {
                 (text, false) => text.unwrap_or_default() + "\n",
             };
         }
-        ensure!(decoded.failures.len() < self.files.len(), "{}", decoded.failures.join("\n"));
         Ok(decoded)
     }
 

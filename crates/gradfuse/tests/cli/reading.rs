@@ -51,7 +51,7 @@ fn a_class_that_the_vocabulary_lacks_is_not_dropped() {
     let folder = folder();
     folder.write("vocab.json", r#"{"<pad>": 0, "<s>": 1, "|": 2, "a": 3, "b": 4}"#);
     folder.play("clip.wav", "003004005000", 16_000);
-    folder.fails("decode tones.onnx clip.wav", 1, &["class 5, which vocab.json lacks"]);
+    folder.fails("decode tones.onnx clip.wav --paths", 1, &["class 5, which vocab.json lacks"]);
     folder.write("added_tokens.json", r#"{"ç": 5}"#);
     assert_eq!(folder.succeeds("decode tones.onnx clip.wav"), "abç\n");
 }

@@ -42,7 +42,9 @@ fn an_ocr_model_learns_and_only_its_learned_weights_change() {
     picture("cabba").save(folder.path("one.png")).unwrap();
     picture("b").save(folder.path("two.JPG")).unwrap();
     assert_eq!(folder.succeeds("decode out.onnx one.png two.JPG"), "cabba\nb\n");
-    folder.fails("decode out.onnx no.png train.tsv", 1, &["no.png", "train.tsv: not a PNG"]);
+    let done = folder.command("decode out.onnx no.png train.tsv").output().unwrap();
+    assert_eq!((done.status.code(), &done.stdout[..]), (Some(1), &b"\n\n"[..]));
+    assert_holds(&String::from_utf8_lossy(&done.stderr), &["no.png", "train.tsv: not a PNG"]);
 }
 
 #[test]
