@@ -1,8 +1,12 @@
 //! Whatever ends a run of `train`, its work is kept, and what can be foreseen is found first.
 
-use std::fs;
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+use std::{fs, thread};
 
 use gradfuse::{Model, OnnxFile};
 use gradfuse_onnx::Onnx;
@@ -14,9 +18,31 @@ use crate::{Folder, assert_holds, tensor};
 
 const OCR: &str = "train ocr.onnx --data train.tsv --batch 4 --lr 0.03 -o out.onnx";
 
-/// Starts a run that would last for hours, and lets `disturb` end it after its first step.
+/// A run that would last for hours. `hangups` is `default`, or `ignore` as under `nohup`.
+fn endless(folder: &Folder, hangups: &str) -> Command {
+    let run = folder.command(&format!("{OCR} --epochs 1000000"));
+    let mut command = Command::new("env");
+    command.arg(format!("--{hangups}-signal=HUP")).arg(run.get_program()).args(run.get_args());
+    command.envs(run.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    command.current_dir(folder.path(""));
+    command
+}
+
+fn send(signal: &str, child: &Child) {
+    let kill = format!("kill -{signal} {}", child.id());
+    assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+}
+
+/// The mask of the signals for which it has a handler, from SIGHUP in the lowest bit.
+fn handled_signals(child: &Child) -> u64 {
+    let status = fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap();
+    let mask = status.lines().find_map(|line| line.strip_prefix("SigCgt:")).unwrap();
+    u64::from_str_radix(mask.trim(), 16).unwrap()
+}
+
+/// Lets `disturb` end an endless run after its first step.
 fn disturbed(folder: &Folder, disturb: impl FnOnce(&Child)) -> String {
-    let mut command = folder.command(&format!("{OCR} --epochs 1000000"));
+    let mut command = endless(folder, "default");
     let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
     assert!(lines.any(|line| line.unwrap().contains("step 1/")));
@@ -35,10 +61,7 @@ fn saved_step(message: &str) -> usize {
 #[test]
 fn an_interrupt_writes_a_checkpoint_and_says_so() {
     let folder = Folder::for_images("N");
-    let message = disturbed(&folder, |child| {
-        let kill = format!("kill -INT {}", child.id());
-        assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
-    });
+    let message = disturbed(&folder, |child| send("INT", child));
     let step = saved_step(&message);
     assert_holds(&message, &[&format!("interrupted after step {step}"), "out.onnx.checkpoint"]);
     let whole = format!("{OCR} --epochs {}", step / 13 + 1);
@@ -49,6 +72,39 @@ fn an_interrupt_writes_a_checkpoint_and_says_so() {
     let resumed = fs::read(folder.path("out.onnx")).unwrap();
     folder.succeeds(&whole);
     assert_eq!(fs::read(folder.path("out.onnx")).unwrap(), resumed);
+}
+
+#[test]
+fn a_hangup_writes_a_checkpoint() {
+    let message = disturbed(&Folder::for_images("N"), |child| send("HUP", child));
+    assert_holds(&message, &[&format!("interrupted after step {}", saved_step(&message))]);
+}
+
+#[test]
+fn a_second_interrupt_stops_at_once_and_nohup_is_respected() {
+    const SIGINT: i32 = 2;
+    const SIGTERM: i32 = 15;
+    let (folder, pause) = (Folder::for_images("N"), || thread::sleep(Duration::from_millis(50)));
+    // Its output is full, so the run is stuck at its first line and cannot heed an interrupt.
+    let (mut output, _unread) = UnixStream::pair().unwrap();
+    output.set_nonblocking(true).unwrap();
+    while output.write(&[0; 4096]).is_ok() {}
+    output.set_nonblocking(false).unwrap();
+    let mut child = endless(&folder, "ignore").stdout(OwnedFd::from(output)).spawn().unwrap();
+    while handled_signals(&child) & (1 << (SIGTERM - 1)) == 0 {
+        assert_eq!(child.try_wait().unwrap(), None);
+        pause();
+    }
+    pause();
+    let heeds_hangups = handled_signals(&child) & 1 != 0;
+    let interrupts = (1..200).find(|_| {
+        send("INT", &child);
+        pause();
+        child.try_wait().unwrap().is_some()
+    });
+    child.kill().unwrap();
+    assert_eq!((child.wait().unwrap().signal(), heeds_hangups), (Some(SIGINT), false));
+    assert!(interrupts > Some(1));
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! `gradfuse train`
 
 mod destinations;
+mod interrupts;
 mod run;
 
 use std::fs;
@@ -22,7 +23,7 @@ use crate::reader::Reader;
 use crate::recognizer::{Recognizer, RecognizerFlags};
 use crate::trainer::Trainer;
 use crate::weights::WeightFlags;
-use run::{Run, defer_interrupts};
+use run::Run;
 
 const DEFAULT_BATCH: usize = 16;
 
@@ -85,7 +86,7 @@ impl Train {
 
         let is_interrupted = <_>::default();
         if self.epochs > 0 {
-            defer_interrupts(&is_interrupted)?;
+            interrupts::defer(&is_interrupted)?;
         }
         if !recognizer.followed.is_empty() {
             let followed = recognizer.followed.iter().map(|it| it.display()).join(", ");

@@ -8,7 +8,6 @@ use std::{fs, thread};
 
 use gradfuse_compiler::{Error, Result, Tensors};
 use itertools::Itertools;
-use signal_hook::consts::{SIGINT, SIGTERM};
 
 use super::Train;
 use crate::checkpoint::{Checkpoint, Identity, Position};
@@ -39,15 +38,6 @@ pub struct Run<'a> {
     /// The checkpoint that has the present state, if one does.
     pub saved_in: Option<PathBuf>,
     pub is_interrupted: Arc<AtomicBool>,
-}
-
-/// From now on, Ctrl-C and SIGTERM only set the flag.
-pub fn defer_interrupts(flag: &Arc<AtomicBool>) -> Result<()> {
-    for signal in [SIGINT, SIGTERM] {
-        signal_hook::flag::register(signal, flag.clone())
-            .map_err(|error| invalid!("cannot watch for an interrupt: {error}"))?;
-    }
-    Ok(())
 }
 
 impl Run<'_> {
