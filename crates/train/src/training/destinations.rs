@@ -37,9 +37,12 @@ impl Train {
         let resumed = self.resume.iter().flatten().map(PathBuf::as_path);
         let with_resumed = chain(read.clone(), resumed).collect_vec();
         files.iter().try_for_each(|(path, _)| ensure_spares(path, &self.model, &with_resumed))?;
-        // A new checkpoint is complete before the last one goes, so there must be room for two.
+        let (own, earlier) = (self.checkpoint_path(), self.earlier_path());
+        // A new checkpoint is complete before the last one goes, so there must be room for two. One
+        // that is already on the disk has its room.
         let bytes = if self.epochs == 0 { 0 } else { adamw::state_bytes(weights) };
-        for path in [self.checkpoint_path(), self.earlier_path()] {
+        let second_bytes = if own.is_file() { 0 } else { bytes };
+        for (path, bytes) in [(own, bytes), (earlier, second_bytes)] {
             ensure!(
                 may_replace(&path),
                 "{}: it is no whole checkpoint; move it away",
@@ -47,9 +50,7 @@ impl Train {
             );
             ensure_fit_for_tensors(&path)?;
             ensure_spares(&path, &self.model, &read)?;
-            let is_there =
-                files.iter().any(|(it, _)| it.is_file() && *it == self.checkpoint_path());
-            files.push((path, if is_there { 0 } else { bytes }));
+            files.push((path, bytes));
         }
         ensure_room(&files)
     }
