@@ -18,19 +18,20 @@ impl<'r> Emissions<'r> {
     }
 
     /// The class that the model uses as its blank, if it is trained. Such a model is sure of that
-    /// class and of its symbols, and the class has the most frames and lies between symbols.
+    /// class and of some symbols, and the class has the most frames and lies between symbols.
     fn learned_blank(&self) -> Option<usize> {
         let frames = self.stretches().map(|it| (it.class, it.frames)).into_grouping_map().sum();
         let (blank, _) = frames.into_iter().max_by_key(|&(class, frames)| (frames, class))?;
         let (blanks, symbols): (Vec<_>, Vec<_>) =
             self.stretches().partition(|it| it.class == blank);
-        let is_sure = |all: &[&Stretch]| 2 * all.iter().filter(|it| it.is_sure).count() > all.len();
+        let sure = |all: &[&Stretch]| all.iter().filter(|it| it.is_sure).count();
+        // On the kind of data that it needs tuning for, it doubts most symbols, but not its blank.
+        let is_sure = 2 * sure(&blanks) > blanks.len() && 8 * sure(&symbols) > symbols.len();
         let kinds = symbols.iter().filter(|it| it.is_sure).map(|it| it.class).unique().count();
         // In fast speech, most letters follow each other with no blank between them.
         let gaps = self.gaps(blank);
         let separates = gaps >= 2 && 4 * gaps >= symbols.len();
-        (is_sure(&blanks) && is_sure(&symbols) && kinds >= FEWEST_SYMBOLS && separates)
-            .then_some(blank)
+        (is_sure && kinds >= FEWEST_SYMBOLS && separates).then_some(blank)
     }
 
     pub fn is_trained(&self) -> bool {
@@ -98,5 +99,36 @@ impl<'r> Emissions<'r> {
     fn gaps(&self, class: usize) -> usize {
         let triples = self.0.iter().flat_map(|reading| reading.stretches.windows(3));
         triples.filter(|three| three[1].class == class).count()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each letter is a stretch, and a capital is a sure one.
+    fn is_trained(files: &[&str]) -> bool {
+        let stretch = |letter: u8| Stretch {
+            class: letter.to_ascii_lowercase().into(),
+            frames: 1,
+            is_sure: letter.is_ascii_uppercase(),
+        };
+        let reading = |file: &&str| Reading { stretches: file.bytes().map(stretch).collect() };
+        Emissions::of(&files.iter().map(reading).collect_vec()).is_trained()
+    }
+
+    #[test]
+    fn a_trained_model_is_sure_of_its_blank_and_of_several_symbols() {
+        assert!(is_trained(&["XAXBXCX"]));
+        assert!(is_trained(&["XAXdXeX", "XdXBXeX", "XfXCXdX"]));
+        assert!(!is_trained(&["xAxBxCx"]));
+        assert!(!is_trained(&["XaXbXcX"]));
+        assert!(!is_trained(&["XAXBXAX"]));
+    }
+
+    #[test]
+    fn the_ends_of_files_are_no_gaps() {
+        assert!(!is_trained(&["X"; 8]));
+        assert!(!is_trained(&["XAX", "XBX", "XCX"]));
     }
 }

@@ -21,10 +21,6 @@ impl Rates {
         self.characters.add(expected.chars(), read.chars());
         self.words.add(expected.split_whitespace(), read.split_whitespace());
     }
-
-    pub fn character_percent(&self) -> f64 {
-        self.characters.percent()
-    }
 }
 
 impl Tally {
