@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from .._errors import DTypeError, InvalidError
-from ._export import exported_ctc_loss, is_traced
+from ._export import ensure_exportable, exported_ctc_loss, is_traced
 from ._op import MAY_WAIT, define
 from ._text import Call
 
@@ -47,6 +47,7 @@ def ctc_loss(
             "expected log_probs [T, N, C] or [T, C], and targets [N, S] or concatenated; "
             f"got {log_probs.dim()} and {targets.dim()} axes"
         )
+    ensure_exportable(normalize)
     is_batched = log_probs.dim() == 3
     scores = log_probs if is_batched else log_probs.unsqueeze(1)
     frames = _lengths("input_lengths", input_lengths).to(scores.device)

@@ -15,14 +15,26 @@ _ONNX_NODE = "gradfuse::CTCLoss"
 is_traced: Callable[[], bool] = torch.jit.is_tracing
 
 
-def exported_ctc_loss(*arguments: Any) -> Any:
-    tensors, reduction = arguments[:4], arguments[5]
-    if arguments[7] is None:
-        # The node has no check for logits, so a guess could give a wrong loss with no word.
+def _is_onnx_export() -> bool:
+    return torch.onnx.is_in_onnx_export()
+
+
+# After an error the exporter tries again under Dynamo, which always answers False unless it runs
+# the call. This is `torch.compiler.assume_constant_result`, without its slow import.
+vars(_is_onnx_export)["_dynamo_marked_constant"] = True
+
+
+def ensure_exportable(normalize: bool | None) -> None:
+    """The node has no check for logits, so a guess could silently give a wrong loss."""
+    if normalize is None and _is_onnx_export():
         raise InvalidError(
             "ctc_loss: an export to ONNX needs `normalize`; pass normalize=True for logits, or "
             "normalize=False for log-probabilities"
         )
+
+
+def exported_ctc_loss(*arguments: Any) -> Any:
+    tensors, reduction = arguments[:4], arguments[5]
     if is_traced():
         return _TracedLoss.apply(*arguments)
     attributes = _attributes(*arguments[4:])
