@@ -141,6 +141,10 @@ impl Inferred {
                 ensure!(stretches_to(factor, x), "the factor {factor} does not stretch to {x}");
                 x.clone()
             }
+            Op::Cotangent => {
+                let [x] = exactly(operands)?;
+                x.clone()
+            }
             Op::Check(_) => {
                 let [condition, value] = exactly(operands)?;
                 boolean(condition)?;

@@ -75,6 +75,9 @@ pub enum Op {
     /// `(x, factor)`: gives `x`, and multiplies its gradient by `factor`, which stretches to `x`.
     /// The literal factor 0 stops the gradient altogether.
     ScaleGradient,
+    /// Gives its operand. What is computed from it is a derived gradient, which rewrites may
+    /// simplify more freely than a graph that the user wrote.
+    Cotangent,
     /// `(condition, value)` of one shape, with no result: fails the run where `condition` is false.
     Check(Check),
     Composite(Composite),
@@ -292,6 +295,7 @@ impl Op {
             Self::OverlapAdd(_) => "overlap_add".into(),
             Self::Scan(_) => "scan".into(),
             Self::ScaleGradient => "scale_gradient".into(),
+            Self::Cotangent => "cotangent".into(),
             Self::Check(_) => "check".into(),
             Self::Composite(composite) => composite.name().into(),
         }

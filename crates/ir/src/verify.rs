@@ -114,6 +114,7 @@ fn dims(op: &Op) -> Vec<&Dim> {
         | Op::Reduce { .. }
         | Op::Gather { .. }
         | Op::Contract(_)
+        | Op::Cotangent
         | Op::ScaleGradient => Vec::new(),
     }
 }

@@ -1,6 +1,6 @@
 //! Finds the values that are the same in every run.
 
-use gradfuse_ir::{Dim, Graph, Op};
+use gradfuse_ir::{Dim, Graph, Op, Value};
 
 /// For each node, whether it depends on no input and no open dim.
 pub(crate) fn constant_nodes(graph: &Graph) -> Vec<bool> {
@@ -13,4 +13,29 @@ pub(crate) fn constant_nodes(graph: &Graph) -> Vec<bool> {
         constant.push(is_constant);
     }
     constant
+}
+
+/// The number in every element of `value`, if that is a literal or a weight of one element.
+pub(crate) fn literal(graph: &Graph, mut value: Value) -> Option<f64> {
+    loop {
+        match graph.op(value.node) {
+            Op::Scalar(number, _) => return Some(number.as_f64()),
+            Op::Constant { tensor, .. } if tensor.len() == 1 => {
+                return tensor.values().next().map(|number| number.as_f64());
+            }
+            Op::Reshape(_) | Op::Transpose(_) | Op::Broadcast(_) => {
+                value = graph.operands(value.node)[0];
+            }
+            _ => return None,
+        }
+    }
+}
+
+/// The value that views and casts have made `value` from.
+pub(crate) fn viewed(graph: &Graph, mut value: Value) -> Value {
+    use Op::{Broadcast, Cast, Reshape, Slice, Transpose};
+    while let Reshape(_) | Transpose(_) | Broadcast(_) | Slice(_) | Cast(_) = graph.op(value.node) {
+        value = graph.operands(value.node)[0];
+    }
+    value
 }

@@ -173,6 +173,7 @@ impl Substitution {
             | Op::Reduce { .. }
             | Op::Gather { .. }
             | Op::Contract(_)
+            | Op::Cotangent
             | Op::ScaleGradient => {}
         }
         Ok(op)

@@ -6,8 +6,8 @@ mod constants;
 mod decompose;
 mod dims;
 mod estimate;
+mod exact;
 mod flow;
-mod fold_scales;
 mod fuse;
 mod in_place;
 mod layouts;
@@ -20,6 +20,7 @@ mod prune;
 mod rewrite;
 mod schedule;
 mod setup;
+mod subnormals;
 mod typical;
 mod widen;
 

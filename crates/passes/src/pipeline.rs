@@ -6,7 +6,6 @@ use gradfuse_ir::kernel::Kernel;
 use gradfuse_ir::plan::Plan;
 use gradfuse_ir::{Graph, Result, Signature, Target, verify};
 
-use crate::fold_scales::fold_scales;
 use crate::fuse::{Machine, fuse, keep_apart};
 use crate::layouts::choose_layouts;
 use crate::loops::from_graph;
@@ -27,7 +26,7 @@ pub struct Lowered {
 pub fn optimize(graph: &Graph) -> Result<Graph> {
     let mut graph = graph.clone();
     let simplifying = [decompose, unify_dims, widen, prune, rewrite, prune];
-    for pass in simplifying.into_iter().chain([split_into_phases, choose_layouts, fold_scales]) {
+    for pass in simplifying.into_iter().chain([split_into_phases, choose_layouts]) {
         graph = pass(&graph)?;
         if cfg!(debug_assertions) {
             verify(&graph)?;
@@ -55,6 +54,8 @@ fn lower_for(graph: &Graph, target: Target, machine: &Machine) -> Result<Lowered
     let mut planner = Planner::new(target);
     let fused = fuse(&mut context, steps, machine);
     let mut plan = planner.plan(fused, context, signature);
+    // The setup runs once, so flushing would gain it nothing.
+    planner.keep_subnormals();
     plan.setup = setup.map(|Setup { mut context, steps, signature }| {
         let apart = keep_apart(&mut context, steps, machine);
         Box::new(planner.plan(apart, context, signature))

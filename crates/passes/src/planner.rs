@@ -12,13 +12,19 @@ use crate::schedule::{Scheduled, schedule, scratch_stride};
 
 pub(crate) struct Planner {
     target: Target,
+    keeps_subnormals: bool,
     /// Launches whose kernels are alike share one.
     kernels: IndexSet<Kernel>,
 }
 
 impl Planner {
     pub fn new(target: Target) -> Self {
-        Self { target, kernels: IndexSet::new() }
+        Self { target, keeps_subnormals: false, kernels: IndexSet::new() }
+    }
+
+    /// The kernels that are planned from now on never flush.
+    pub fn keep_subnormals(&mut self) {
+        self.keeps_subnormals = true;
     }
 
     pub fn plan(
@@ -35,7 +41,9 @@ impl Planner {
             let launches = schedule(&mut fused, &mut context, self.target);
             launches.into_iter().zip(std::iter::repeat(fused.label))
         });
-        for (now, (Scheduled { kernel, buffers, sizes, tasks }, label)) in scheduled.enumerate() {
+        for (now, (Scheduled { mut kernel, buffers, sizes, tasks }, label)) in scheduled.enumerate()
+        {
+            kernel.keeps_subnormals |= self.keeps_subnormals;
             let renumbered = buffers.into_iter().map(|buffer| {
                 let entry = lives.entry(buffer);
                 let id = BufferId(entry.index() as u32);

@@ -112,6 +112,7 @@ fn widen_op<'b>(builder: &'b Builder, op: &Op, operands: &[Tracer<'b>]) -> Resul
         | Op::Concat { .. }
         | Op::Gather { .. }
         | Op::Unfold(_)
+        | Op::Cotangent
         | Op::Check(_) => builder.add(op.clone(), operands),
         Op::Composite(_) => Err(invalid!("a composite op must be decomposed before it is widened")),
     }

@@ -14,6 +14,7 @@ use strum::{EnumIter, IntoEnumIterator};
 use crate::exceptions::alternatives;
 use crate::planted::Plant;
 use crate::rounding::agree_but_for_rounding;
+use crate::steps::Steps;
 
 /// The shortest difference, in steps.
 const FINEST: f64 = 1e-5;
@@ -149,12 +150,22 @@ impl Subject {
     fn check_rewrites(&self, run: &Run) -> Result<()> {
         let written = self.model.graph();
         let wanted = interpret(written, &run.inputs);
-        agree(&run.outputs, &wanted, written, &run.inputs, alternatives(written, &run.inputs))
+        let steps = || Steps::of(written, &run.inputs);
+        agree(
+            &run.outputs,
+            &wanted,
+            written,
+            &run.inputs,
+            steps,
+            alternatives(written, &run.inputs),
+        )
     }
 
     fn check_program(&self, mut program: impl FnMut(&Tensors) -> Result<Tensors>) -> Result<()> {
         self.each_run(|run| {
-            agree(&program(&run.inputs), &run.outputs, &self.optimized, &run.inputs, iter::empty())
+            // A kernel sums in its own order, and so may miss a step that the interpreter hits.
+            let (got, steps) = (program(&run.inputs), || Ok(Steps::default()));
+            agree(&got, &run.outputs, &self.optimized, &run.inputs, steps, iter::empty())
         })
     }
 }
@@ -164,10 +175,11 @@ fn agree(
     wanted: &Result<Tensors>,
     graph: &Graph,
     inputs: &Tensors,
+    steps: impl FnOnce() -> Result<Steps>,
     alternatives: impl Iterator<Item = Tensors>,
 ) -> Result<()> {
     if let (Ok(got), Ok(wanted)) = (got, wanted) {
-        return agree_but_for_rounding(got, wanted, graph, inputs, alternatives);
+        return agree_but_for_rounding(got, wanted, graph, inputs, steps, alternatives);
     }
     ensure!(got == wanted, "expected {wanted:?}, got {got:?}");
     Ok(())

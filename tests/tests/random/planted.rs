@@ -12,6 +12,8 @@ use crate::judge::Stage;
 pub enum Plant {
     /// Rewrites `select(c, a, b)` to `c * a + !c * b`, which is wrong only beside NaN or infinity.
     WrongRule,
+    /// Rewrites `x / k * c` to `x * (c / k)`, which is wrong only on the way into a step.
+    JoinedLiterals,
     /// A loop's last, partial vector stores one lane too many.
     OffByOne,
     /// Loses the sign that the gradients of a difference and of a quotient need.
@@ -21,7 +23,7 @@ pub enum Plant {
 impl Plant {
     pub fn stage(self) -> Stage {
         match self {
-            Self::WrongRule => Stage::Rewrites,
+            Self::WrongRule | Self::JoinedLiterals => Stage::Rewrites,
             Self::OffByOne => Stage::Avx2,
             Self::LostSign => Stage::Differences,
         }
@@ -31,6 +33,13 @@ impl Plant {
         graph.rebuild(|builder, id, operands| match (self, graph.op(id), operands) {
             (Self::WrongRule, Op::Select, &[c, a, b]) if a.dtype().is_float() => {
                 Ok(vec![c.cast(a.dtype()) * a + (1.0 - c.cast(a.dtype())) * b])
+            }
+            (Self::JoinedLiterals, Op::Binary(BinaryOp::Mul), &[quotient, c])
+                if let (Op::Binary(BinaryOp::Div), &[x, k]) =
+                    (quotient.op(), &quotient.operands()[..])
+                    && [k, c].iter().all(|it| matches!(it.op(), Op::Scalar(..))) =>
+            {
+                Ok(vec![x * (c / k)])
             }
             (Self::LostSign, Op::Unary(UnaryOp::Neg), &[x]) => Ok(vec![x]),
             (_, op, _) => builder.add(op.clone(), operands),

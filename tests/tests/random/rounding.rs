@@ -11,6 +11,8 @@ use gradfuse::{DType, Graph, ReduceOp, Result, Scalar, Tensors};
 use gradfuse_ir::{BinaryOp, Op, UnaryOp, ensure, interpret_tampering, invalid};
 use gradfuse_tests::tolerance;
 
+use crate::steps::Steps;
+
 const RETRIALS: u64 = 48;
 
 /// An op's error, in steps of the last bit.
@@ -32,6 +34,7 @@ pub fn agree_but_for_rounding(
     wanted: &Tensors,
     graph: &Graph,
     inputs: &Tensors,
+    steps: impl FnOnce() -> Result<Steps>,
     alternatives: impl Iterator<Item = Tensors>,
 ) -> Result<()> {
     let mut differences = Vec::new();
@@ -44,8 +47,11 @@ pub fn agree_but_for_rounding(
             }
         }
     }
-    let has_poles = Cell::new(false);
-    let noisy = (0..RETRIALS).map(|seed| with_noise(graph, inputs, seed, &has_poles));
+    if differences.is_empty() {
+        return Ok(());
+    }
+    let (has_poles, steps) = (Cell::new(false), steps()?);
+    let noisy = (0..RETRIALS).map(|seed| with_noise(graph, inputs, &steps, seed, &has_poles));
     let mut retrials = noisy.chain(alternatives.map(Ok));
     while !differences.is_empty()
         && let Some(retrial) = retrials.next()
@@ -91,13 +97,16 @@ impl Difference<'_> {
 fn with_noise(
     graph: &Graph,
     inputs: &Tensors,
+    steps: &Steps,
     seed: u64,
     has_poles: &Cell<bool>,
 ) -> Result<Tensors> {
     let random = RefCell::new(Rng::with_seed(seed));
     // Equal values must stay equal for `x == max(x)`, but need not after a fused multiply-add.
     let keeps_ties = seed.is_multiple_of(2);
+    let keep_steps = steps.keeper();
     interpret_tampering(graph, inputs, &|op, dtype, operands, result| {
+        keep_steps(op, dtype, result);
         has_poles.set(has_poles.get() || has_pole(op));
         if !dtype.is_float() || !is_inexact(op) {
             return;
@@ -116,8 +125,10 @@ fn with_noise(
             let draw = if keeps_ties { x.to_bits() ^ seed } else { random.borrow_mut().u64(..) };
             let error = 2.0 * Rng::with_seed(draw).f64() - 1.0;
             let moved = if x.abs() < least_normal(dtype) && (partial == 0.0 || keeps_ties) {
-                // Subnormals may be flushed, and a zero may change its sign.
-                if error.abs() < 0.5 { x } else { 0f64.copysign(error) }
+                // What underflows may be flushed, and a zero may change its sign. A subnormal
+                // that is added to 0 counts.
+                let counts = x != 0.0 && *op == Op::Binary(BinaryOp::Add);
+                if counts || error.abs() < 0.5 { x } else { 0f64.copysign(error) }
             } else if x.is_finite() {
                 x + NOISE * step * error * (x.abs() * roundings + partial)
             } else {

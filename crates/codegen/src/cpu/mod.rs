@@ -84,8 +84,25 @@ fn define_entry<'ctx>(
         .chain(parameters[2..].iter().copied())
         .map(Into::into)
         .collect();
-    code.builder.build_call(body, &arguments, "").built();
+    let call = || _ = code.builder.build_call(body, &arguments, "").built();
+    if kernel.keeps_subnormals {
+        with_gradual_underflow(code, call)
+    } else {
+        call()
+    }
     code.finish();
+}
+
+/// The runtime has the thread flush subnormals. This clears those bits of MXCSR during `work`.
+fn with_gradual_underflow(code: &Code, work: impl FnOnce()) {
+    const ALL_EXCEPTIONS_MASKED: u64 = 0x3f << 7;
+    let word = code.context.i32_type();
+    let [before, gradual] = [(); 2].map(|()| code.stack_slot(word));
+    code.builder.build_store(gradual, word.const_int(ALL_EXCEPTIONS_MASKED, false)).built();
+    code.intrinsic("llvm.x86.sse.stmxcsr", &[], &[before.into()]);
+    code.intrinsic("llvm.x86.sse.ldmxcsr", &[], &[gradual.into()]);
+    work();
+    code.intrinsic("llvm.x86.sse.ldmxcsr", &[], &[before.into()]);
 }
 
 struct Cpu<'a> {

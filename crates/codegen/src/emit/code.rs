@@ -1,5 +1,7 @@
 //! The function being written: its types, constants, calls and control flow.
 
+use std::cell::Cell;
+
 use gradfuse_ir::kernel::VectorType;
 use gradfuse_ir::{Comparison, DType, Scalar, Target};
 use half::{bf16, f16};
@@ -45,6 +47,8 @@ impl Intrinsics for Module<'_> {
 pub struct Code<'a> {
     pub context: &'a Context,
     pub target: Target,
+    /// Whether the math functions must take and give subnormals.
+    pub keeps_subnormals: Cell<bool>,
     pub builder: Builder<'a>,
     pub function: FunctionValue<'a>,
     /// Stays at the end of the entry block, which holds only stack slots.
@@ -61,7 +65,16 @@ impl<'a> Code<'a> {
         target: Target,
     ) -> Self {
         let (entry, builder) = (context.create_builder(), context.create_builder());
-        let code = Self { context, target, builder, function, entry, intrinsics: module };
+        let keeps_subnormals = Cell::new(false);
+        let code = Self {
+            context,
+            target,
+            keeps_subnormals,
+            builder,
+            function,
+            entry,
+            intrinsics: module,
+        };
         let (slots, start) = (code.block("slots"), code.block("start"));
         code.entry.position_at_end(slots);
         code.entry.position_before(&code.entry.build_unconditional_branch(start).built());

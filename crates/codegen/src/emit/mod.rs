@@ -50,6 +50,7 @@ pub trait Machine<'a> {
 
 /// Writes the statements of `kernel` into a function of its [`parameter_types`].
 pub fn body<'a>(code: &'a Code<'a>, machine: &dyn Machine<'a>, kernel: &Kernel) -> Result<()> {
+    code.keeps_subnormals.set(kernel.keeps_subnormals);
     let mut parameters = code.function.get_param_iter();
     let mut next_parameter = || parameters.next().expect("the function has these parameters");
     let address = |memory: &Memory| match memory.space {

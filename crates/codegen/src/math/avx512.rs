@@ -62,7 +62,9 @@ pub fn log(x: Value) -> Value {
         let mode = x.code.constant(VectorType::scalar(DType::I32), FROM_1_TO_2_OR_NAN_IF_NEGATIVE);
         let (exponent, fraction) =
             (instruction("getexp", x, None), instruction("getmant", x, Some(mode)));
-        let entry = x.to_bits() >> (FRACTION_BITS.single - INDEX_BITS);
+        // The bits of a normal `x` are ready sooner, and begin as its fraction's do.
+        let normal = if x.code.keeps_subnormals.get() { fraction } else { x };
+        let entry = normal.to_bits() >> (FRACTION_BITS.single - INDEX_BITS);
         let r = fraction.mul_add(look_up(&TABLE.map(|it| it.0), entry), -1.0);
         r.mul_add(horner(r, &LOG), exponent.mul_add(LN_2, look_up(&TABLE.map(|it| it.1), entry)))
     })

@@ -2,6 +2,8 @@
 
 use std::f64::consts::{LN_2, LOG2_E};
 
+use gradfuse_ir::Comparison;
+
 use super::{ByWidth, Coefficients, FRACTION_BITS, avx512, polynomial};
 use crate::emit::Value;
 
@@ -30,13 +32,22 @@ pub const LN_2_REST: ByWidth<f64> =
 
 pub const EXPONENT_BIAS: ByWidth<f64> = ByWidth { single: 127.0, double: 1023.0 };
 
-/// Results below √2 times the least normal number may be 0.
+/// Results below √2 times the least normal number may be 0, unless the kernel keeps subnormals.
 pub fn exp(x: Value) -> Value {
     if avx512::applies_to(x) {
         return avx512::exp(x, 1.0);
     }
-    let (fraction, scale) = factors(x, 1.0);
-    fraction * scale
+    let normal_exp = |x| {
+        let (fraction, scale) = factors(x, 1.0);
+        fraction * scale
+    };
+    if !x.code.keeps_subnormals.get() {
+        return normal_exp(x);
+    }
+    // exp(x) = exp(x + 64) exp(-64), where the sum is exact and only the last product underflows.
+    const SHIFT: f64 = 64.0;
+    let is_tiny = x.compare(Comparison::Lt, (2.0 - EXPONENT_BIAS.of(x)) * LN_2);
+    normal_exp(x.unless(is_tiny, x + SHIFT)) * x.like(1.0).unless(is_tiny, libm::exp(-SHIFT))
 }
 
 pub fn sigmoid(x: Value) -> Value {

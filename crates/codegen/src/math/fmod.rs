@@ -2,11 +2,20 @@
 
 use gradfuse_ir::Comparison;
 
-use super::FRACTION_BITS;
 use super::log::LEAST_NORMAL;
+use super::{FRACTION_BITS, normalizer};
 use crate::emit::Value;
 
 pub fn fmod<'a>(x: Value<'a>, y: Value<'a>) -> Value<'a> {
+    if !x.code.keeps_subnormals.get() {
+        return by_normal(x, y);
+    }
+    // First by a normal multiple of the divisor, so that what is left can be scaled as it is.
+    let (_, scale) = normalizer(y);
+    by_normal(by_normal(x, y * scale) * scale, y * scale) / scale
+}
+
+fn by_normal<'a>(x: Value<'a>, y: Value<'a>) -> Value<'a> {
     let (fraction_bits, divisor) = (FRACTION_BITS.of(x), y.abs());
     let is_defined = x.abs().compare(Comparison::Lt, f64::INFINITY)
         & divisor.compare(Comparison::Ge, LEAST_NORMAL.of(x));

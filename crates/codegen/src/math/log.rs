@@ -4,7 +4,7 @@ use std::f64::consts::{FRAC_1_SQRT_2, LN_2};
 
 use gradfuse_ir::{Comparison, DType};
 
-use super::{ByWidth, FRACTION_BITS, avx512, polynomial};
+use super::{ByWidth, FRACTION_BITS, avx512, normalizer, polynomial};
 use crate::emit::Value;
 
 /// `(log(1 + f) - f) / f²` for `1 + f` between √½ and √2: 3.0e-8.
@@ -55,6 +55,15 @@ pub fn log1p(x: Value) -> Value {
 /// For a special `x` the fraction is still in that range, and the exponent is the logarithm. So
 /// those cases are settled beside the polynomial, and not after it.
 pub fn split(x: Value) -> (Value, Value) {
+    if !x.code.keeps_subnormals.get() {
+        return split_normal(x);
+    }
+    let (shift, scale) = normalizer(x);
+    let (exponent, fraction) = split_normal(x * scale);
+    (exponent - shift, fraction)
+}
+
+fn split_normal(x: Value) -> (Value, Value) {
     let (dtype, fraction_bits) = (x.ty.dtype, FRACTION_BITS.of(x));
     let start = x.like(FRAC_1_SQRT_2).to_bits();
     let distance = x.to_bits() - start;

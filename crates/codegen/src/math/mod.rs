@@ -1,6 +1,6 @@
 //! Elementary functions of f32 and f64: inline, and with the same bits for scalars and vectors of
 //! one target. Only the remainders of huge arguments branch. Subnormal arguments and results may
-//! count as zero.
+//! count as zero, unless the kernel keeps them.
 //!
 //! Each table of coefficients is a minimax fit over its interval, weighted by its effect on the
 //! relative error of the function. Its comment gives that error, before rounding, for f32 and f64.
@@ -14,7 +14,7 @@ mod pair;
 mod pow;
 mod sine;
 
-use gradfuse_ir::DType;
+use gradfuse_ir::{Comparison, DType};
 
 pub use exp::{exp, sigmoid};
 pub use fmod::fmod;
@@ -24,6 +24,7 @@ pub use pow::pow;
 pub use sine::{cos, sin};
 
 use crate::emit::Value;
+use log::LEAST_NORMAL;
 
 /// Something that depends on the width of a float.
 pub struct ByWidth<T> {
@@ -41,6 +42,13 @@ impl<T: Copy> ByWidth<T> {
 type Coefficients = ByWidth<&'static [f64]>;
 
 const FRACTION_BITS: ByWidth<i64> = ByWidth { single: 23, double: 52 };
+
+/// A power of two that makes a subnormal `x` normal, as its exponent and itself; 0 and 1 for others.
+fn normalizer(x: Value) -> (Value, Value) {
+    let (is_tiny, bits) =
+        (x.abs().compare(Comparison::Lt, LEAST_NORMAL.of(x)), FRACTION_BITS.of(x));
+    (x.like(0.0).unless(is_tiny, bits as f64), x.like(1.0).unless(is_tiny, (1i64 << bits) as f64))
+}
 
 /// Evaluates pairs of terms side by side, and joins them by Horner's rule in `x²`. That halves the
 /// chain of dependent instructions for the price of one product.

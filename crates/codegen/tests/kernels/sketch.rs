@@ -19,7 +19,17 @@ pub struct Sketch {
 impl Sketch {
     pub fn new() -> Self {
         let (memories, registers, variables, body) = Default::default();
-        Self { kernel: Kernel { memories, sizes: 0, threads: 1, registers, variables, body } }
+        Self {
+            kernel: Kernel {
+                memories,
+                sizes: 0,
+                threads: 1,
+                keeps_subnormals: false,
+                registers,
+                variables,
+                body,
+            },
+        }
     }
 
     pub fn memory(&mut self, dtype: DType, space: Space) -> MemoryId {

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use super::{Call, Definition};
-use crate::{DType, Dim, Result, Shape, Tracer, ensure, invalid};
+use crate::{DType, Dim, Result, Shape, Tracer, Window, ensure, invalid};
 
 pub(super) const DEFINITIONS: &[Definition] = &[
     Definition {
@@ -46,9 +46,15 @@ struct Moments<'b> {
 
 impl<'b> Moments<'b> {
     /// Two passes, since `E[x²] - E[x]²` cancels. The moments of no elements are 0, not NaN.
+    ///
+    /// The mean is that of the shifted data, so that a constant row has exactly its own value.
     fn over(x: Tracer<'b>, axes: &[usize], centre: bool) -> Self {
         let average = |x: Tracer<'b>| x.sum(axes) / &x.count(axes).greatest(1);
-        let mean = centre.then(|| average(x));
+        let mean = centre.then(|| {
+            let shift = first_element(x, axes).stop_gradient();
+            // In this order, x86 loads `x` as an operand of the subtraction.
+            shift - average(shift - x)
+        });
         let centred = mean.map_or(x, |mean| x - mean);
         Self { mean, centred, variance: average(centred * centred) }
     }
@@ -71,6 +77,17 @@ impl<'b> Moments<'b> {
         let y = parameters.read(call, "bias")?.map_or(scaled, |bias| scaled + bias);
         Ok(y.reshape(&x.shape()).cast(x.dtype()))
     }
+}
+
+/// The element at the start of all `axes`, or 0 if one is empty.
+fn first_element<'b>(x: Tracer<'b>, axes: &[usize]) -> Tracer<'b> {
+    let windows = |length_for: fn(&Dim) -> Dim| {
+        let lengths = x.shape().into_iter().enumerate();
+        let lengths =
+            lengths.map(|(axis, n)| if axes.contains(&axis) { length_for(&n) } else { n });
+        lengths.map(|length| Window::contiguous(0, length)).collect()
+    };
+    x.slice(windows(|length| length.least(1))).pad(windows(|_| 1.into()), 0.0)
 }
 
 /// How a scale, a bias or a running statistic lines up with the data.

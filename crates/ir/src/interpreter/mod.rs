@@ -118,7 +118,7 @@ impl Interpreter<'_> {
             }
             Op::Unfold(slides) => primitives::unfold(&x[0], slides, shape()),
             Op::OverlapAdd(slides) => primitives::overlap_add(&x[0], slides, shape(), dtype()),
-            Op::ScaleGradient => return Ok(vec![x[0].clone()]),
+            Op::ScaleGradient | Op::Cotangent => return Ok(vec![x[0].clone()]),
             Op::Check(check) => return self.check(check, &x[0], &x[1]).map(|()| Vec::new()),
             Op::Scan(scan) => return self.scan(scan, &x, types),
             Op::Composite(composite) => {

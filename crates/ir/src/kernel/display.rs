@@ -37,6 +37,9 @@ impl fmt::Display for Kernel {
         if self.threads != 1 {
             write!(f, " threads={}", self.threads)?;
         }
+        if self.keeps_subnormals {
+            write!(f, " keeps_subnormals")?;
+        }
         writeln!(f, " {{")?;
         let variables = self.variables.iter().enumerate().map(|(at, ty)| format!("v{at}: {ty}"));
         for (keyword, declared) in [("local", locals), ("var", variables.collect())] {

@@ -46,6 +46,8 @@ pub struct Kernel {
     pub sizes: u32,
     /// Threads in a GPU block; 1 on the host.
     pub threads: u32,
+    /// Whether underflow is gradual. Otherwise subnormal operands and results may count as 0.
+    pub keeps_subnormals: bool,
     pub registers: Vec<VectorType>,
     pub variables: Vec<VectorType>,
     pub body: Vec<Statement>,

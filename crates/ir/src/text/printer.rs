@@ -157,6 +157,7 @@ pub(crate) fn attributes(op: &Op) -> Vec<String> {
         | Op::Binary(_)
         | Op::Compare(_)
         | Op::Select
+        | Op::Cotangent
         | Op::ScaleGradient => Vec::new(),
         Op::Dim(dim, dtype) | Op::Iota(dim, dtype) => vec![dim.to_string(), dtype.to_string()],
         Op::Cast(dtype) => vec![dtype.to_string()],

@@ -34,6 +34,7 @@ fn a_kernel_shows_pure_values_inline_and_loads_in_place() {
         },
     ];
     let kernel = Kernel {
+        keeps_subnormals: false,
         memories: vec![memory(false), memory(true)],
         sizes: 1,
         threads: 1,

@@ -3,6 +3,7 @@
 
 mod cut;
 mod names;
+mod norms;
 mod residuals;
 mod rules;
 mod scan;

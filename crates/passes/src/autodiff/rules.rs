@@ -1,4 +1,6 @@
 //! The gradient of each primitive.
+//!
+//! Masks use ordered comparisons, since an `==` would hold the forward pass to its written rounding.
 
 use std::cell::OnceCell;
 use std::f64::consts::FRAC_2_SQRT_PI;
@@ -8,12 +10,14 @@ use gradfuse_ir::{
 };
 use itertools::Itertools;
 
+use super::norms::is_flat_at_zero;
+
 /// Whether a node hands any gradient to its operand at `position`.
 pub(super) fn has_gradient(graph: &Graph, id: NodeId, operands: &[Value], position: usize) -> bool {
-    let is_zero = |id| matches!(graph.op(id), Op::Scalar(value, _) if !value.is_true());
+    let is_literal_zero = |id| matches!(graph.op(id), Op::Scalar(value, _) if !value.is_true());
     let is_stopped = match graph.op(id) {
         Op::Unary(UnaryOp::Floor) => true,
-        Op::ScaleGradient => position == 1 || is_zero(operands[1].node),
+        Op::ScaleGradient => position == 1 || is_literal_zero(operands[1].node),
         _ => false,
     };
     let is_float = |value| graph.ty(value).dtype.is_float();
@@ -43,6 +47,7 @@ impl<'g, 'b> Application<'g, 'b> {
             Op::Unary(op) => match op {
                 UnaryOp::Neg => -g,
                 UnaryOp::Abs => g.where_true(x.gt(0.0), (-g).where_true(x.lt(0.0), 0.0)),
+                UnaryOp::Sqrt if is_flat_at_zero(x) => g * 0.5 / y.unless(y.le(0.0), f64::INFINITY),
                 UnaryOp::Sqrt => g * 0.5 / y,
                 UnaryOp::Exp => g * y,
                 UnaryOp::Log => g / x,
@@ -63,14 +68,13 @@ impl<'g, 'b> Application<'g, 'b> {
                 (BinaryOp::Mul, _) => sum_to(g * other(), x),
                 (BinaryOp::Div, 0) => sum_to(g / other(), x),
                 (BinaryOp::Div, _) => -sum_to(g * y, x) / x,
-                (BinaryOp::Max, _) => sum_to(share(g, x.gt(other()), x.eq(other())), x),
-                (BinaryOp::Min, _) => sum_to(share(g, x.lt(other()), x.eq(other())), x),
-                // The selects keep 0 times infinity out of both at a base of 0.
-                (BinaryOp::Pow, 0) => {
-                    let base = one_for_zero(x).where_true(other().eq(0.0), x);
-                    sum_to(g * other() * base.pow(other() - 1.0), x)
+                (BinaryOp::Max, _) => sum_to(share(g, x.gt(other()), x.ge(other())), x),
+                (BinaryOp::Min, _) => sum_to(share(g, x.lt(other()), x.le(other())), x),
+                (BinaryOp::Pow, 0) => sum_to(g * slope_of_power(x, other()), x),
+                // The select keeps 0 times infinity out at a base of 0.
+                (BinaryOp::Pow, _) => {
+                    sum_to(g * y * other().unless(is_zero(other()), 1.0).log(), x)
                 }
-                (BinaryOp::Pow, _) => sum_to(g * y * one_for_zero(other()).log(), x),
                 (BinaryOp::Fmod, _) => -sum_to(g * ((other() - y) / x).stop_gradient(), x),
                 (BinaryOp::And | BinaryOp::Or, _) => return None,
             },
@@ -102,8 +106,8 @@ impl<'g, 'b> Application<'g, 'b> {
                 g.slice_axis(*axis, Window::contiguous(start, x.count(&[*axis])))
             }
             Op::Reduce { op: ReduceOp::Sum, .. } => g.broadcast(&x.shape()),
-            Op::Reduce { op: ReduceOp::Max | ReduceOp::Min, axes } => {
-                let wins = x.eq(y);
+            Op::Reduce { op: op @ (ReduceOp::Max | ReduceOp::Min), axes } => {
+                let wins = if *op == ReduceOp::Max { x.ge(y) } else { x.le(y) };
                 (g / wins.cast(x.dtype()).sum(axes).max(1.0)).where_true(wins, 0.0)
             }
             Op::Gather { axis } => {
@@ -127,6 +131,7 @@ impl<'g, 'b> Application<'g, 'b> {
             Op::Unfold(slides) => g.overlap_add(slides.clone()),
             Op::OverlapAdd(slides) => g.unfold(slides.clone()),
             Op::ScaleGradient => g * other(),
+            Op::Cotangent => g,
             Op::Input { .. }
             | Op::Constant { .. }
             | Op::Scalar(..)
@@ -158,13 +163,27 @@ fn starts(parts: &[Tracer], axis: usize) -> Vec<Dim> {
     parts.iter().scan(0.into(), advance).collect()
 }
 
-fn one_for_zero(x: Tracer) -> Tracer {
-    x.unless(x.eq(0.0), 1.0)
+fn is_zero(x: Tracer) -> Tracer {
+    x.abs().le(0.0)
+}
+
+/// The derivative of `x^power` by `x`. It is 0 for the power 0, and at the zero of a norm.
+fn slope_of_power<'b>(x: Tracer<'b>, power: Tracer<'b>) -> Tracer<'b> {
+    let slope_at = |base: Tracer<'b>| power * base.pow(power - 1.0);
+    let least_normal =
+        if x.dtype() == DType::F64 { f64::MIN_POSITIVE } else { f32::MIN_POSITIVE.into() };
+    // These bases have no finite inverse.
+    let base = x.unless(x.abs().lt(least_normal), 1.0).where_true(is_zero(power), x);
+    if !is_flat_at_zero(x) {
+        return slope_at(base);
+    }
+    let is_kink = is_zero(x) & power.lt(1.0);
+    slope_at(base.unless(is_kink, 1.0)).unless(is_kink, 0.0)
 }
 
 /// The winner takes all, and a tie takes half.
-fn share<'b>(g: Tracer<'b>, wins: Tracer<'b>, ties: Tracer<'b>) -> Tracer<'b> {
-    g.where_true(wins, (g * 0.5).where_true(ties, 0.0))
+fn share<'b>(g: Tracer<'b>, wins: Tracer<'b>, wins_or_ties: Tracer<'b>) -> Tracer<'b> {
+    g.where_true(wins, (g * 0.5).where_true(wins_or_ties, 0.0))
 }
 
 /// The windows that lead from the result of a slice or a pad back to its operand `x`.

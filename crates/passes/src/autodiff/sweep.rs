@@ -51,7 +51,10 @@ impl<'g, 'b> Sweep<'g, 'b> {
         seeds: impl IntoIterator<Item = (Value, Tracer<'b>)>,
     ) -> Result<Cotangents<'b>> {
         let mut cotangents = Cotangents::new();
-        self.accumulate(&mut cotangents, seeds);
+        let marked = |(value, seed): (Value, Tracer<'b>)| {
+            (value, seed.builder().apply(Op::Cotangent, &[seed]))
+        };
+        self.accumulate(&mut cotangents, seeds.into_iter().map(marked));
         for id in self.graph.node_ids().rev() {
             let given = self.graph.results(id).map(|result| cotangents.get(&result).copied());
             let given = given.collect_vec();

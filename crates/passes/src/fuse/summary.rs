@@ -78,8 +78,11 @@ impl Summary {
                 writes,
                 is_output: matches!(buffer.role, Role::Output(_)),
                 elements,
-                bytes: if writes { elements } else { elements.min(points) }
-                    * buffer.dtype.size() as f64,
+                bytes: if writes {
+                    elements
+                } else {
+                    elements.min(points_read(step, access, context))
+                } * buffer.dtype.size() as f64,
                 digits: step.loops.iter().map(|index| digit(access, index, ids)).collect(),
             };
             if !touches.contains(&touch) {
@@ -112,6 +115,16 @@ impl Summary {
     pub fn written(&self) -> impl Iterator<Item = &Touch> {
         self.touches.iter().filter(|touch| touch.writes)
     }
+}
+
+/// A stage reads the same element all along a loop that the access does not depend on.
+fn points_read(step: &Step, access: &Access, context: &Context) -> f64 {
+    let is_affine = step.stage().is_some_and(|it| it.formula.bound_indices().next().is_none());
+    if !is_affine {
+        return context.typical(&step.points(context));
+    }
+    let moves = |index: &&Index| access.index.iter().any(|position| position.depends_on(index));
+    context.typical(&step.loops.iter().filter(moves).map(|index| &index.extent).product())
 }
 
 fn digit(access: &Access, index: &Index, ids: &mut DimIds) -> Option<Digit> {

@@ -29,31 +29,35 @@ pub(crate) enum Expr {
 
 /// Expressions, each after its operands.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Formula(Vec<(Expr, DType)>);
+pub(crate) struct Formula {
+    exprs: Vec<(Expr, DType)>,
+    /// Whether its kernel must not flush subnormals.
+    pub keeps_subnormals: bool,
+}
 
 impl Formula {
     pub fn push(&mut self, expr: Expr, dtype: DType) -> ExprId {
-        self.0.push((expr, dtype));
-        ExprId(self.0.len() - 1)
+        self.exprs.push((expr, dtype));
+        ExprId(self.exprs.len() - 1)
     }
 
     pub fn exprs(&self) -> &[(Expr, DType)] {
-        &self.0
+        &self.exprs
     }
 
     pub fn dtype(&self, id: ExprId) -> DType {
-        self.0[id.0].1
+        self.exprs[id.0].1
     }
 
     pub fn loads(&self) -> impl Iterator<Item = &Access> {
-        self.0.iter().filter_map(|(expr, _)| match expr {
+        self.exprs.iter().filter_map(|(expr, _)| match expr {
             Expr::Load(access) => Some(access),
             _ => None,
         })
     }
 
     pub fn loads_mut(&mut self) -> impl Iterator<Item = &mut Access> {
-        self.0.iter_mut().filter_map(|(expr, _)| match expr {
+        self.exprs.iter_mut().filter_map(|(expr, _)| match expr {
             Expr::Load(access) => Some(access),
             _ => None,
         })
@@ -61,7 +65,7 @@ impl Formula {
 
     /// The dims that are used as values, not as addresses.
     pub fn positions(&self) -> impl Iterator<Item = &Dim> {
-        self.0.iter().filter_map(|(expr, _)| match expr {
+        self.exprs.iter().filter_map(|(expr, _)| match expr {
             Expr::Position(dim) | Expr::Holds(dim) => Some(dim),
             _ => None,
         })
@@ -69,7 +73,7 @@ impl Formula {
 
     /// The indices whose values come from the data.
     pub fn bound_indices(&self) -> impl Iterator<Item = &Index> {
-        self.0.iter().filter_map(|(expr, _)| match expr {
+        self.exprs.iter().filter_map(|(expr, _)| match expr {
             Expr::Bind(index, _) => Some(index),
             _ => None,
         })
@@ -78,7 +82,7 @@ impl Formula {
     /// Whether each expression changes with `index`, and the bound indices that do.
     pub fn varying(&self, index: &Index) -> (Vec<bool>, Vec<&Index>) {
         let (mut varies, mut bound): (Vec<bool>, Vec<&Index>) = (Vec::new(), Vec::new());
-        for (expr, _) in &self.0 {
+        for (expr, _) in &self.exprs {
             let moves =
                 |dim: &Dim| dim.depends_on(index) || bound.iter().any(|own| dim.depends_on(own));
             let own = match expr {
@@ -102,7 +106,7 @@ impl Formula {
     }
 
     pub fn map_dims(&mut self, map: &impl Fn(&Dim) -> Dim) {
-        for (expr, _) in &mut self.0 {
+        for (expr, _) in &mut self.exprs {
             match expr {
                 Expr::Position(dim) | Expr::Holds(dim) => *dim = map(dim),
                 Expr::Load(access) => access.map_dims(map),
@@ -119,7 +123,7 @@ impl Formula {
             Expr::Binary(op, ..) => binary_cost(*op),
             _ => 1,
         };
-        self.0.iter().map(cost).sum()
+        self.exprs.iter().map(cost).sum()
     }
 }
 

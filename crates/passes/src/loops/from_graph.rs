@@ -14,6 +14,8 @@ use super::taps::few_taps;
 use super::tiled::{Tiled, Tilings, tilings};
 use super::to_product::product;
 use super::{Access, Context, ExprId, Role, Sink, Stage, Step, Work, row_major_offset};
+use crate::exact::Exact;
+use crate::subnormals::gradual_values;
 use crate::typical::Typical;
 
 /// Lowers a graph of primitives. The steps are in an order in which they can run.
@@ -25,6 +27,8 @@ pub(crate) fn from_graph(graph: &Graph, target: Target) -> (Context, Vec<Step>) 
         batch_shape: Vec::new(),
         sample: Vec::new(),
         homes: HashMap::new(),
+        exact: &Exact::of(graph),
+        gradual: gradual_values(graph),
     };
     let mut buffer_for = |value: Value, role: Role| {
         let Type { dtype, shape } = graph.ty(value).clone();
@@ -269,7 +273,7 @@ impl Lowering<'_> {
                     )
                 });
             }
-            Op::Scan(scan) => self.scan(&label, scope, scan, &operands, buffers),
+            Op::Scan(scan) => self.scan(&label, scope, node, scan, buffers),
             _ => self.copy(&label, scope, result, &[], buffers[0], &scope.sample),
         }
     }

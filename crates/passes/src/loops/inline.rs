@@ -1,6 +1,6 @@
 //! Turns one element of a value into a formula over the buffers of stored values.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use gradfuse_ir::plan::BufferId;
 use gradfuse_ir::{
@@ -10,6 +10,7 @@ use gradfuse_ir::{
 use itertools::{Itertools, izip};
 
 use super::{Access, Context, Expr, ExprId, Formula, reshaped};
+use crate::exact::Exact;
 
 /// A graph being lowered: the model, or the body of a scan.
 pub(super) struct Scope<'a> {
@@ -19,6 +20,9 @@ pub(super) struct Scope<'a> {
     pub batch_shape: Vec<Dim>,
     pub sample: Vec<Dim>,
     pub homes: HashMap<Value, Home>,
+    pub exact: &'a Exact,
+    /// The values that need gradual underflow.
+    pub gradual: HashSet<Value>,
 }
 
 /// Where a value is read from. Its own axes follow the `prefix`.
@@ -116,6 +120,7 @@ impl<'c> Inliner<'c> {
             return known;
         }
         let at = &key.2;
+        self.formula.keeps_subnormals |= scope.gradual.contains(&value);
         let expr = match scope.homes.get(&value) {
             Some(Home::Buffer { buffer, prefix }) => {
                 let index = [&prefix[..], &at.index].concat();
@@ -148,7 +153,7 @@ impl<'c> Inliner<'c> {
             Op::Compare(op) => Expr::Compare(*op, operand(0), operand(1)),
             Op::Select => Expr::Select(operand(0), operand(1), operand(2)),
             Op::Cast(_) => Expr::Cast(operand(0)),
-            Op::Broadcast(_) | Op::ScaleGradient => return operand(0),
+            Op::Broadcast(_) | Op::ScaleGradient | Op::Cotangent => return operand(0),
             Op::Reshape(shape) => {
                 let index = reshaped(&at.index, shape, &graph.ty(operands[0]).shape);
                 return self.value(scope, operands[0], at.moved(index));
@@ -199,8 +204,8 @@ impl<'c> Inliner<'c> {
         self.value(scope, value, Element { index: index.collect(), guards })
     }
 
-    /// A product joins the sum that is its only user. Since that depends on the graph alone, a
-    /// value has the same bits wherever it is recomputed.
+    /// A product joins the sum that is its only user, unless its rounding matters. Since that
+    /// depends on the graph alone, a value has the same bits wherever it is recomputed.
     fn binary(&mut self, scope: &Scope, op: BinaryOp, operands: [Value; 2], at: &Element) -> Expr {
         let graph = scope.graph;
         let dtype = graph.ty(operands[0]).dtype;
@@ -208,6 +213,7 @@ impl<'c> Inliner<'c> {
             *graph.op(value.node) == Op::Binary(BinaryOp::Mul)
                 && !scope.homes.contains_key(value)
                 && graph.users(*value).count() == 1
+                && !scope.exact.contains(*value)
         };
         let contracts = dtype.is_float() && matches!(op, BinaryOp::Add | BinaryOp::Sub);
         let Some(side) = operands.iter().position(is_private_product).filter(|_| contracts) else {

@@ -1,9 +1,9 @@
 //! Lowers a scan to a loop over its samples, around a loop over their time steps.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use gradfuse_ir::plan::BufferId;
-use gradfuse_ir::{Dim, Index, Scan, Value};
+use gradfuse_ir::{Dim, Index, NodeId, Scan};
 use itertools::{Itertools, izip};
 
 use super::from_graph::{Lowering, Storing};
@@ -31,16 +31,18 @@ impl Lowering<'_> {
         &mut self,
         label: &str,
         scope: &Scope,
+        node: NodeId,
         scan: &Scan,
-        operands: &[Value],
         results: &[BufferId],
     ) {
+        let operands = scope.graph.operands(node);
         let batch_shape = &scope.graph.ty(operands[0]).shape;
         let (batch_loops, own_sample) = self.context.loops_over(batch_shape);
         let mut header = Inliner::new(self.context);
         let count = header.element(scope, operands[0], &own_sample);
         let count = Dim::from(&header.bind_clamped(count, &(&scan.steps + 1)).0);
-        let header = header.formula;
+        let mut header = header.formula;
+        header.keeps_subnormals |= scope.graph.results(node).any(|it| scope.gradual.contains(&it));
         let turn = self.context.index(count.clone());
         let time = if scan.reverse { &count - &turn - 1 } else { Dim::from(&turn) };
 
@@ -50,6 +52,8 @@ impl Lowering<'_> {
             batch_shape: [&scope.batch_shape[..], batch_shape].concat(),
             sample: [&scope.sample[..], &own_sample].concat(),
             homes: HashMap::new(),
+            exact: scope.exact.in_body(node),
+            gradual: HashSet::new(),
         };
         let sample = body.sample.clone();
         let then = |position: Dim| [&sample[..], &[position]].concat();

@@ -3,7 +3,7 @@
 use egg::Id;
 use gradfuse_ir::{BinaryOp, DType, Dim, Op, ReduceOp, Scalar, Type, UnaryOp};
 
-use super::egraph::{EGraph, Head, Term};
+use super::egraph::{EGraph, Head, Origin, Term};
 
 /// The forms of a class that rules see. Until the next rebuild, a class that absorbs a chain such
 /// as `x + 0 + 0` has one for each link, and rules try them in pairs and triples.
@@ -64,6 +64,16 @@ impl<'e> Class<'e> {
 
     pub fn shape(self) -> &'e [Dim] {
         &self.ty().shape
+    }
+
+    /// Whether it is computed from a cotangent, and is no value of the forward graph.
+    pub fn is_gradient(self) -> bool {
+        self.egraph[self.id].data.origin == Origin::Gradient
+    }
+
+    /// Whether it must be rounded just as it is written.
+    pub fn is_exact(self) -> bool {
+        self.egraph[self.id].data.is_exact
     }
 
     /// Whether an elementwise op sees one element all along `axis`.
@@ -140,6 +150,6 @@ impl<'e> Class<'e> {
     }
 
     fn types(self) -> &'e [Type] {
-        self.egraph.analysis.types(self.egraph[self.id].data)
+        self.egraph.analysis.types(self.egraph[self.id].data.types)
     }
 }

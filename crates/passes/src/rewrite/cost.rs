@@ -54,6 +54,7 @@ impl Price {
             | Op::Pad(_)
             | Op::Concat { .. }
             | Op::Gather { .. }
+            | Op::Cotangent
             | Op::ScaleGradient => work(ELEMENTWISE * elements(class.ty())),
             Op::Reduce { .. } | Op::Scatter { .. } | Op::OverlapAdd(_) => {
                 let reduced = elements(form.operand(0).ty());

@@ -1,4 +1,4 @@
-//! The language of the e-graph, and the analysis that gives each class its types.
+//! The language of the e-graph, and the analysis that gives each class its facts.
 
 use std::collections::HashMap;
 
@@ -54,6 +54,30 @@ impl Language for Term {
     }
 }
 
+#[derive(Clone, Copy, Debug)]
+pub struct Facts {
+    pub types: TypesId,
+    pub origin: Origin,
+    /// Whether it must be rounded just as it is written.
+    pub is_exact: bool,
+}
+
+/// A class that has values of two origins has the later one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Origin {
+    /// A rule made it, from no cotangent.
+    Rule,
+    Gradient,
+    Forward,
+}
+
+impl Facts {
+    pub fn learn(&mut self, origin: Origin, is_exact: bool) {
+        self.origin = self.origin.max(origin);
+        self.is_exact |= is_exact;
+    }
+}
+
 #[derive(Default)]
 pub struct Typing {
     ops: IndexSet<Op>,
@@ -88,20 +112,26 @@ impl Typing {
 }
 
 impl Analysis<Term> for Typing {
-    type Data = TypesId;
+    type Data = Facts;
 
-    fn make(egraph: &mut EGraph, term: &Term, _: Id) -> TypesId {
+    fn make(egraph: &mut EGraph, term: &Term, _: Id) -> Facts {
+        let is_gradient =
+            term.operands.iter().any(|&id| egraph[id].data.origin == Origin::Gradient);
+        let origin = if is_gradient { Origin::Gradient } else { Origin::Rule };
         let operands = operand_types(egraph, &term.operands);
         let typing = &mut egraph.analysis;
-        match term.head {
+        let types = match term.head {
             Head::Op(op) => typing.inferred[&(op, operands)],
             Head::Result(result) => typing.intern(&typing.types(operands[0])[result].clone()),
             Head::Built(_, types) | Head::Missing(_, types) => types,
-        }
+        };
+        Facts { types, origin, is_exact: false }
     }
 
-    fn merge(&mut self, kept: &mut TypesId, other: TypesId) -> DidMerge {
-        assert_eq!(*kept, other, "only values of one type are merged");
+    /// A class's users keep their own facts, so none is made again.
+    fn merge(&mut self, kept: &mut Facts, other: Facts) -> DidMerge {
+        assert_eq!(kept.types, other.types, "only values of one type are merged");
+        kept.learn(other.origin, other.is_exact);
         DidMerge(false, false)
     }
 }
@@ -115,5 +145,5 @@ pub fn typed_term(egraph: &mut EGraph, op: Op, operands: Vec<Id>) -> Result<Term
 }
 
 fn operand_types(egraph: &EGraph, operands: &[Id]) -> Vec<TypesId> {
-    operands.iter().map(|&operand| egraph[operand].data).collect()
+    operands.iter().map(|&operand| egraph[operand].data.types).collect()
 }

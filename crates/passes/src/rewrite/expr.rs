@@ -4,7 +4,7 @@ use egg::Id;
 use gradfuse_ir::{BinaryOp, DType, Dim, Op, ReduceOp, Scalar, UnaryOp};
 
 use super::class::Class;
-use super::egraph::{EGraph, typed_term};
+use super::egraph::{EGraph, Facts, typed_term};
 
 #[derive(Clone)]
 pub enum Expr {
@@ -55,21 +55,27 @@ impl Expr {
     /// that is news. One that is ill typed, such as a step past the limit, is left out.
     pub fn equate(self, egraph: &mut EGraph, class: Id) -> bool {
         let stretched = Self::broadcast(self, Class::new(egraph, class).shape());
-        let added = stretched.add(egraph).filter(|&id| egraph[id].data == egraph[class].data);
+        let Facts { types, is_exact, .. } = egraph[class].data;
+        let added = stretched.add(egraph, is_exact).filter(|&id| egraph[id].data.types == types);
         added.is_some_and(|id| egraph.union(class, id))
     }
 
-    fn add(self, egraph: &mut EGraph) -> Option<Id> {
+    /// The parts of an exact value are exact too.
+    fn add(self, egraph: &mut EGraph, is_exact: bool) -> Option<Id> {
         let (op, operands) = match self {
             Self::Class(id) => return Some(id),
             Self::Apply(op, operands) => (op, operands),
         };
-        let operands: Vec<_> =
-            operands.into_iter().map(|operand| operand.add(egraph)).collect::<Option<_>>()?;
+        let operands: Vec<_> = operands
+            .into_iter()
+            .map(|operand| operand.add(egraph, is_exact))
+            .collect::<Option<_>>()?;
         if matches!(&op, Op::Broadcast(shape) if shape == Class::new(egraph, operands[0]).shape()) {
             return Some(operands[0]);
         }
         let term = typed_term(egraph, op, operands).ok()?;
-        Some(egraph.add(term))
+        let id = egraph.add(term);
+        egraph[id].data.is_exact |= is_exact;
+        Some(id)
     }
 }

@@ -5,6 +5,7 @@ mod cost;
 mod egraph;
 mod expr;
 mod extract;
+mod origins;
 mod region;
 mod rules;
 mod saturate;
@@ -16,6 +17,8 @@ use std::collections::{HashMap, HashSet};
 use gradfuse_ir::{Builder, Graph, Requirement, Result};
 use itertools::Itertools;
 
+use crate::exact::Exact;
+use origins::origins;
 use region::Region;
 use rules::Rule;
 
@@ -24,12 +27,17 @@ const REGION_NODES: usize = 384;
 
 /// A cheaper graph with the same inputs, outputs, checks and requirements.
 ///
-/// `graph` must be widened, and the result must not be differentiated: `scale_gradient` is gone.
+/// `graph` must be widened, and the result must not be differentiated: `scale_gradient` and
+/// `cotangent` are gone.
 pub fn rewrite(graph: &Graph) -> Result<Graph> {
     rewrite_with(graph, &rules::all().collect_vec())
 }
 
 fn rewrite_with(graph: &Graph, rules: &[&Rule]) -> Result<Graph> {
+    rewrite_keeping(graph, &Exact::of(graph), rules)
+}
+
+fn rewrite_keeping(graph: &Graph, exact: &Exact, rules: &[&Rule]) -> Result<Graph> {
     let builder = Builder::new();
     require(&builder, graph.requirements())?;
     let inputs = graph.inputs().map(|(_, value)| value);
@@ -42,8 +50,11 @@ fn rewrite_with(graph: &Graph, rules: &[&Rule]) -> Result<Graph> {
         graph.operands(id).iter().for_each(|operand| last_use[operand.node.index()] = Some(id));
     }
     let outputs: HashSet<_> = graph.outputs().map(|(_, value)| value).collect();
+    let origins = origins(graph);
+    let rewrite_body = |scan, body: &Graph| rewrite_keeping(body, exact.in_body(scan), rules);
     for nodes in nodes.chunks(REGION_NODES) {
-        let mut region = Region::import(graph, nodes, &copies, |body| rewrite_with(body, rules))?;
+        let mut region = Region::import(graph, nodes, &copies, rewrite_body)?;
+        region.learn(&origins, exact);
         saturate::saturate(&mut region.egraph, rules);
         let escapes = |value| {
             outputs.contains(&value) || last_use[value.node.index()] > nodes.last().copied()

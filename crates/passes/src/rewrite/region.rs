@@ -8,8 +8,9 @@ use gradfuse_ir::{Builder, Graph, NodeId, Op, Result, Scan, Tracer, Value};
 use indexmap::IndexMap;
 use itertools::Itertools;
 
-use super::egraph::{EGraph, Head, Term, typed_term};
+use super::egraph::{EGraph, Head, Origin, Term, typed_term};
 use super::extract::extract;
+use crate::exact::Exact;
 
 /// How far rules see back into earlier regions, in ops and in nodes. The gradient of a norm is
 /// far from its forward pass, but must know how the data was centred.
@@ -35,7 +36,7 @@ impl<'g> Region<'g> {
         graph: &'g Graph,
         nodes: &'g [NodeId],
         copies: &Copies,
-        rewrite_body: impl Fn(&Graph) -> Result<Graph>,
+        rewrite_body: impl Fn(NodeId, &Graph) -> Result<Graph>,
     ) -> Result<Self> {
         let (egraph, classes) = Default::default();
         let mut region =
@@ -52,18 +53,25 @@ impl<'g> Region<'g> {
         for &node in nodes {
             match graph.op(node) {
                 Op::Input { .. } => {}
-                Op::ScaleGradient => {
+                Op::ScaleGradient | Op::Cotangent => {
                     let class = region.class(graph.operands(node)[0], copies);
                     region.classes.insert(Value { node, result: 0 }, class);
                 }
                 Op::Scan(scan) => {
-                    let body = Arc::new(rewrite_body(&scan.body)?);
+                    let body = Arc::new(rewrite_body(node, &scan.body)?);
                     region.add(Op::Scan(Scan { body, ..scan.clone() }), node, copies)?;
                 }
                 op => region.add(op.clone(), node, copies)?,
             }
         }
         Ok(region)
+    }
+
+    /// Tells each class what is known of its values in the whole graph.
+    pub fn learn(&mut self, origins: &[Origin], exact: &Exact) {
+        for (&value, &class) in &self.classes {
+            self.egraph[class].data.learn(origins[value.node.index()], exact.contains(value));
+        }
     }
 
     /// Builds the checks and the values that escape, and adds all that is built to `copies`.

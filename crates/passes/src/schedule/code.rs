@@ -8,6 +8,7 @@ use gradfuse_ir::kernel::{Expression, Kernel, Memory, Register, Statement, Varia
 use super::sweep::without_dead_code;
 
 pub(super) struct Code {
+    pub keeps_subnormals: bool,
     definitions: Vec<Definition>,
     variables: Vec<VectorType>,
     /// The open blocks, outermost first.
@@ -45,7 +46,12 @@ pub(super) struct Epoch {
 
 impl Code {
     pub fn new() -> Self {
-        let mut code = Self { definitions: Vec::new(), variables: Vec::new(), blocks: Vec::new() };
+        let mut code = Self {
+            keeps_subnormals: false,
+            definitions: Vec::new(),
+            variables: Vec::new(),
+            blocks: Vec::new(),
+        };
         code.open(Head::Always);
         code
     }
@@ -53,7 +59,8 @@ impl Code {
     pub fn finish(mut self, memories: Vec<Memory>, sizes: u32, threads: u32) -> Kernel {
         let body = without_dead_code(self.blocks.swap_remove(0).statements);
         let registers = self.definitions.iter().map(|definition| definition.ty).collect();
-        Kernel { memories, sizes, threads, registers, variables: self.variables, body }
+        let Self { keeps_subnormals, variables, .. } = self;
+        Kernel { memories, sizes, threads, keeps_subnormals, registers, variables, body }
     }
 
     pub fn ty(&self, register: Register) -> VectorType {

@@ -38,6 +38,7 @@ pub(super) fn evaluate(
     points: &impl Points,
     stored: &[(&Access, Register)],
 ) -> Vec<Register> {
+    frame.code.keeps_subnormals |= formula.keeps_subnormals;
     let mut values: Vec<Register> = Vec::new();
     for &(ref expr, dtype) in formula.exprs() {
         let code = &mut frame.code;

@@ -1,6 +1,6 @@
 //! The gradient of each primitive.
 
-use gradfuse_ir::{DType, Dim, Op, ReduceOp, Window};
+use gradfuse_ir::{DType, Dim, Op, ReduceOp, Tracer, Window};
 use itertools::iproduct;
 
 use crate::support::{Case, cast, check_formula, count_ops, floats, ints, positive, random};
@@ -112,6 +112,36 @@ fn a_stopped_gradient_is_never_computed() {
     let case = Case::new(&[floats(&[], &[0.0])], |x| vec![x[0].sqrt().stop_gradient() + x[0]]);
     assert_eq!(case.gradient("x0"), [1.0]);
     assert_eq!(count_ops(&case.differentiated(&["x0"]).graph, "div"), 0);
+}
+
+#[test]
+fn a_norm_has_the_gradient_0_at_0_however_it_is_spelled() {
+    let norms: [for<'b> fn(Tracer<'b>, Tracer<'b>) -> Tracer<'b>; 7] = [
+        |x, _| (x * x).sum(&[1]).sqrt(),
+        |x, _| (x.pow(2.0).sum(&[1]) / 2.0).pow(0.5),
+        |x, p| x.abs().pow(p).sum(&[1]).pow(1.0 / p),
+        |x, p| (p * x * x).sum(&[1]).sqrt(),
+        |x, _| (x * x + (x * 2.0).pow(2.0)).sqrt(),
+        |x, _| x.contract(x, "ij,ij->i".parse().unwrap()).sqrt(),
+        |x, _| (x * x).sum(&[1]).sqrt().max(1e-12).log(),
+    ];
+    for (position, norm) in norms.into_iter().enumerate() {
+        let x = [floats(&[2, 2], &[0.0, 0.0, 3.0, 4.0]), floats(&[], &[3.0])];
+        let case = Case::new(&x, |x| vec![norm(x[0], x[1])]);
+        assert_eq!(case.gradient("x0")[..2], [0.0, 0.0], "norm {position}");
+        assert!(case.gradient("x1")[0].is_finite(), "norm {position}");
+        check_formula(&[positive(&[2, 2], 0), x[1].clone()], |x| vec![norm(x[0], x[1])]);
+    }
+    let root = Case::new(&[floats(&[], &[0.0])], |x| vec![x[0].sqrt()]);
+    assert_eq!(root.gradient("x0"), [f64::INFINITY], "a plain root is no norm");
+}
+
+#[test]
+fn a_power_has_finite_gradients_at_the_base_0() {
+    let x = [floats(&[4], &[0.0, 0.0, 0.0, 1e-320]), floats(&[4], &[0.0, 1.0, 1.5, 0.0])];
+    let case = Case::new(&x, |x| vec![x[0].pow(x[1])]);
+    assert_eq!(case.gradient("x0"), [0.0, 1.0, 0.0, 0.0]);
+    assert_eq!(case.gradient("x1")[..3], [0.0; 3]);
 }
 
 #[test]

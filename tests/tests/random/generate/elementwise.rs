@@ -80,3 +80,24 @@ pub fn scale_gradient(sketch: &mut Sketch) -> Option<Named> {
     let factor = sketch.partner_or_literal(&x)?;
     sketch.assign(format!("scale_gradient({x}, {factor})"))
 }
+
+/// A count in other units, which is whole as it is written and then meets a step.
+pub fn rescale(sketch: &mut Sketch) -> Option<Named> {
+    let x = sketch.floats(0).filter(|_| !sketch.is_smooth)?;
+    let (from, to) = (sketch.word("49 41 24000"), sketch.word("1 3 100"));
+    let count = sketch.assign(format!("floor({x} * 4)"))?;
+    let rescaled = format!("{count} * {from} / {from} * {to}");
+    let stepped = match sketch.word("floor ceil i32 eq") {
+        "eq" => format!("{rescaled} == {count} * {to}"),
+        op => format!("{op}({rescaled})"),
+    };
+    sketch.assign(stepped)
+}
+
+/// A subnormal epsilon, which keeps a pole away.
+pub fn guard(sketch: &mut Sketch) -> Option<Named> {
+    let x = sketch.floats(0).filter(|_| !sketch.is_smooth)?;
+    let epsilon = if x.dtype() == DType::F64 { "1e-310" } else { "1e-38" };
+    let op = sketch.word("log rsqrt");
+    sketch.assign(format!("{op}(relu({x}) + {epsilon})"))
+}

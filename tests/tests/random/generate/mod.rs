@@ -28,6 +28,8 @@ const STEPS: &[(usize, Step)] = &[
     (3, elementwise::logic),
     (2, elementwise::cast),
     (1, elementwise::scale_gradient),
+    (2, elementwise::rescale),
+    (1, elementwise::guard),
     (3, views::reshape),
     (3, views::transpose),
     (1, views::broadcast),

@@ -74,6 +74,7 @@ const PRIMITIVES: &[Primitive] = primitives! {
         x[1] = raised(x[1], x[0].rank());
         Ok(Op::ScaleGradient)
     };
+    cotangent(x;) |_, _| Ok(Op::Cotangent);
     check(condition, value; message, limit) |x, options| {
         x[1] = x[1].broadcast(&x[0].shape());
         let limit = options.optional("limit")?.unwrap_or_default();

@@ -1,6 +1,6 @@
-//! Identities of elementwise ops.
+//! Identities of elementwise ops. Those that change a rounding leave an exact class alone.
 
-use gradfuse_ir::BinaryOp::{Add, Div, Mul, Pow, Sub};
+use gradfuse_ir::BinaryOp::{Add, Div, Mul, Sub};
 use gradfuse_ir::{BinaryOp, Builder, DType, Op, Scalar, Tensors, UnaryOp, interpret};
 use itertools::{Itertools, chain};
 
@@ -19,7 +19,6 @@ rules! {
     exact_inverse,   // x / 4  ->  x * 0.25, for a power of two
     scaled_quotient, // x / 6 * 3  ->  x * 0.5
     erf_of_quotient, // erf(x / 5)  ->  erf(x * 0.2)
-    small_power, // pow(x, 3)  ->  x * x * x, for the exponents from -1 to 4
     cast_round_trip, // cast(cast(x, wider), own)  ->  x
 }
 
@@ -99,7 +98,7 @@ fn reuse_product(at: Class) -> Vec<Expr> {
 /// A root has half the range of its dtype, so its reciprocal neither overflows nor underflows.
 fn divide_by_root(at: Class) -> Vec<Expr> {
     let is_root = |k: Class| k.forms().any(|form| matches!(form.op, Op::Unary(UnaryOp::Sqrt)));
-    let quotients = at.binary(Div).filter(|&(x, k)| is_root(k) && !x.is(1.0));
+    let quotients = at.binary(Div).filter(|&(x, k)| is_root(k) && !x.is(1.0) && !at.is_exact());
     let inverse = |k| Expr::binary(Div, Expr::scalar(1.0, at.dtype()), k);
     quotients.map(|(x, k)| Expr::binary(Mul, x, inverse(k))).collect()
 }
@@ -114,7 +113,10 @@ fn exact_inverse(at: Class) -> Vec<Expr> {
 }
 
 fn scaled_quotient(at: Class) -> Vec<Expr> {
-    let scaled = at.commuted(Mul).filter_map(|(quotient, c)| Some((quotient, c.constant()?)));
+    let scaled = at
+        .commuted(Mul)
+        .filter(|_| !at.is_exact())
+        .filter_map(|(quotient, c)| Some((quotient, c.constant()?)));
     scaled.flat_map(|(quotient, c)| as_products(quotient, c.as_f64())).collect()
 }
 
@@ -125,29 +127,14 @@ fn erf_of_quotient(at: Class) -> Vec<Expr> {
     products.map(|product| Expr::unary(Op::Unary(UnaryOp::Erf), product)).collect()
 }
 
-/// `scale` times a quotient by a literal, unless the joined factor would be near the end of its range.
+/// `scale` times a quotient by a literal, unless the quotient may overflow, or the joined factor
+/// would be near the end of its range.
 fn as_products(quotient: Class, scale: f64) -> impl Iterator<Item = Expr> {
     quotient.binary(Div).filter(move |_| quotient.dtype().is_float()).filter_map(move |(x, k)| {
-        let factor = scale / k.constant()?.as_f64();
+        let factor = scale / k.constant().map(Scalar::as_f64).filter(|k| k.abs() >= 1.0)?;
         let is_moderate = factor.abs().log2().abs() < 64.0;
         is_moderate.then(|| Expr::binary(Mul, x, Expr::scalar(factor, quotient.dtype())))
     })
-}
-
-fn small_power(at: Class) -> Vec<Expr> {
-    let products = at.binary(Pow).filter_map(|(x, exponent)| {
-        let (one, square) = (Expr::scalar(1, at.dtype()), Expr::binary(Mul, x, x));
-        Some(match exponent.constant()?.as_f64() {
-            -1.0 => Expr::binary(Div, one, x),
-            0.0 => one,
-            1.0 => x.into(),
-            2.0 => square,
-            3.0 => Expr::binary(Mul, square, x),
-            4.0 => Expr::binary(Mul, square.clone(), square),
-            _ => return None,
-        })
-    });
-    products.collect()
 }
 
 fn cast_round_trip(at: Class) -> Vec<Expr> {

@@ -2,6 +2,7 @@
 
 mod centred;
 mod elementwise;
+mod powers;
 mod selects;
 mod sums;
 mod views;
@@ -26,7 +27,7 @@ macro_rules! rules {
 use rules;
 
 pub fn all() -> impl Iterator<Item = &'static Rule> {
-    [views::RULES, elementwise::RULES, selects::RULES, centred::RULES, sums::RULES]
+    [views::RULES, elementwise::RULES, powers::RULES, selects::RULES, centred::RULES, sums::RULES]
         .into_iter()
         .flatten()
 }

@@ -1,9 +1,13 @@
 //! Moving work out of sums, so that they wait for less and can be shared.
+//!
+//! A sum without its factor, or in another order, may overflow: a padded row of lowest floats
+//! times a weight of 0 sums to 0. So float sums are rearranged only where they add up cotangents.
 
 use gradfuse_ir::BinaryOp::{Div, Mul};
-use gradfuse_ir::{BinaryOp, Comparison, DType, Dim, Op};
+use gradfuse_ir::{BinaryOp, Comparison, DType, Dim, Op, ReduceOp};
 use itertools::{Itertools, chain};
 
+use super::centred::is_centred;
 use super::{Class, Expr, rules};
 
 rules! {
@@ -22,6 +26,7 @@ fn merge_reductions(at: Class) -> Vec<Expr> {
         for inner in outer.operand(0).forms() {
             if let Op::Reduce { op: first, axes: others } = inner.op
                 && first == op
+                && (*op != ReduceOp::Sum || may_rearrange(inner.operand(0)))
             {
                 let axes = itertools::merge(axes, others).copied().dedup().collect();
                 found.push(Expr::unary(Op::Reduce { op: *op, axes }, inner.operand(0)));
@@ -51,7 +56,9 @@ fn sum_of_broadcast(at: Class) -> Vec<Expr> {
 
 fn pull_factor(at: Class) -> Vec<Expr> {
     let pulled = at.sums().flat_map(|(product, axes)| {
-        scalings(product, axes).map(move |scaling| scaling.outside(scaling.x.into(), product, axes))
+        scalings(product, axes)
+            .filter(|scaling| may_rearrange(scaling.x))
+            .map(move |scaling| scaling.outside(scaling.x.into(), product, axes))
     });
     pulled.collect()
 }
@@ -59,13 +66,19 @@ fn pull_factor(at: Class) -> Vec<Expr> {
 fn pull_nested_factor(at: Class) -> Vec<Expr> {
     let mut found = Vec::new();
     for (product, axes) in at.sums() {
+        let every_axis = (0..product.shape().len()).collect_vec();
         // Both sides are scaled in `sum((x / peak) * (x / peak))`, so that it does not overflow.
         let unscaled = product.commuted(Mul).filter(|&(y, _)| scalings(y, axes).next().is_none());
         for (y, scaled) in unscaled {
-            found
-                .extend(scalings(scaled, axes).map(|scaling| {
-                    scaling.outside(Expr::binary(Mul, y, scaling.x), product, axes)
-                }));
+            for scaling in scalings(scaled, axes) {
+                // Other data than a norm's may be padding, which only the factor keeps out.
+                let suits = |a: Class, b: Class| {
+                    may_rearrange(a) && (may_rearrange(b) || is_centred(b, &every_axis))
+                };
+                if suits(y, scaling.x) || suits(scaling.x, y) {
+                    found.push(scaling.outside(Expr::binary(Mul, y, scaling.x), product, axes));
+                }
+            }
         }
     }
     found
@@ -73,7 +86,7 @@ fn pull_nested_factor(at: Class) -> Vec<Expr> {
 
 fn reuse_partial_sum(at: Class) -> Vec<Expr> {
     let mut found = Vec::new();
-    for (x, axes) in at.sums() {
+    for (x, axes) in at.sums().filter(|&(x, _)| may_rearrange(x)) {
         for partial in x.users().filter(|&user| user != at) {
             for (_, done) in partial.sums().filter(|&(operand, _)| operand == x) {
                 if done.iter().all(|axis| axes.contains(axis)) {
@@ -83,6 +96,10 @@ fn reuse_partial_sum(at: Class) -> Vec<Expr> {
         }
     }
     found
+}
+
+fn may_rearrange(terms: Class) -> bool {
+    terms.is_gradient() || !terms.dtype().is_float()
 }
 
 /// `x * factor` or `x / factor`, where only `x` varies along `axes`.

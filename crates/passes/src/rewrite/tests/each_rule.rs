@@ -77,31 +77,35 @@ const FIRING: &[(&str, Case)] = &[
     ("scaled_quotient", |b| 0.7 * (x(b, "n") / 6.0)),
     ("erf_of_quotient", |b| (x(b, "n") / 1.4).erf()),
     ("small_power", |b| (0..5).fold(x(b, "n").pow(-1), |total, k| total + y(b, "n").pow(k))),
+    ("small_power", |b| {
+        [-4.0, -1.5, 0.5, 7.0].iter().fold(y(b, "n"), |y, &k| y.abs().pow(k).tanh())
+    }),
     ("small_power", |b| input(b, "x", DType::I32, "n").pow(-1)),
     ("cast_round_trip", |b| input(b, "x", DType::BF16, "n").cast(DType::F32).cast(DType::BF16)),
-    ("drop_centred", |b| (y(b, "nm") + centred(x(b, "nm"), "m") * k(b, "n1")).sum(&[1])),
-    ("drop_centred", |b| (centred(x(b, "n5"), "5") / k(b, "") - y(b, "n1")).sum(&[0, 1])),
+    ("drop_centred", |b| (g(b, "nm") + centred(x(b, "nm"), "m") * k(b, "n1")).sum(&[1])),
+    ("drop_centred", |b| (centred(x(b, "n5"), "5") / k(b, "") - g(b, "n1")).sum(&[0, 1])),
     ("drop_centred", |b| {
         let z = k(b, "n1") * centred(x(b, "nm"), "m");
-        (z + y(b, "nm") + -(z + z)).sum(&[1])
+        (z + g(b, "nm") + -(z + z)).sum(&[1])
     }),
-    ("merge_reductions", |b| x(b, "nm2").sum(&[1]).sum(&[0])),
+    ("drop_centred", |b| (g(b, "n5") + centred_about(x(b, "n5"), k(b, "n1"))).sum(&[1])),
+    ("merge_reductions", |b| g(b, "nm2").sum(&[1]).sum(&[0])),
     ("merge_reductions", |b| x(b, "nm").reduce(ReduceOp::Max, &[0]).reduce(ReduceOp::Max, &[1])),
     ("sum_of_neg", |b| (-x(b, "nm")).sum(&[1])),
     ("sum_of_broadcast", |b| x(b, "n1m").broadcast(&dims("nnm")).sum(&[1, 2])),
     ("sum_of_broadcast", |b| x(b, "n1").broadcast(&dims("n4")).sum(&[0])),
     ("sum_of_broadcast", |b| wild(b, "1n1").broadcast(&dims("2nn")).sum(&[2])),
     ("sum_of_broadcast", |b| wild(b, "21").broadcast(&dims("20")).sum(&[1]) + x(b, "n1").sum(&[0])),
-    ("pull_factor", |b| (x(b, "nm") * k(b, "n1")).sum(&[1])),
-    ("pull_factor", |b| (k(b, "n1") * x(b, "nm")).sum(&[0, 1])),
-    ("pull_factor", |b| (x(b, "nm") / wild(b, "n1")).sum(&[1])),
-    ("pull_factor", |b| (x(b, "nm") * wild(b, "n1")).sum(&[0, 1])),
+    ("pull_factor", |b| (g(b, "nm") * k(b, "n1")).sum(&[1])),
+    ("pull_factor", |b| (k(b, "n1") * g(b, "nm")).sum(&[0, 1])),
+    ("pull_factor", |b| (g(b, "nm") / wild(b, "n1")).sum(&[1])),
+    ("pull_factor", |b| (g(b, "nm") * wild(b, "n1")).sum(&[0, 1])),
     ("pull_factor", |b| (input(b, "x", DType::I32, "n") * 1_000_000_007).sum(&[0])),
-    ("pull_nested_factor", |b| (y(b, "nm") * (k(b, "n1") * x(b, "1m"))).sum(&[1])),
-    ("pull_nested_factor", |b| (x(b, "nm") / wild(b, "n1") * y(b, "nm")).sum(&[1])),
+    ("pull_nested_factor", |b| (g(b, "nm") * (k(b, "n1") * centred(x(b, "nm"), "m"))).sum(&[1])),
+    ("pull_nested_factor", |b| (g(b, "nm") / wild(b, "n1") * centred(x(b, "nm"), "m")).sum(&[1])),
     ("reuse_partial_sum", |b| {
-        let x = x(b, "nm2");
-        x.sum(&[0, 1, 2]) * x.sum(&[1, 2])
+        let g = g(b, "nm2");
+        g.sum(&[0, 1, 2]) * g.sum(&[1, 2])
     }),
 ];
 
@@ -128,9 +132,19 @@ const UNCHANGED: &[(&str, Case)] = &[
     ("times zero", |b| x(b, "n") * 0.0),
     ("a mask", |b| x(b, "nm").where_true(mask(b, "n1"), 0.0).sum(&[1])),
     ("scaled after centring", |b| centred(x(b, "nm"), "m") * k(b, "n1")),
-    ("a varying factor", |b| (y(b, "nm") + centred(x(b, "nm"), "m") * k(b, "1m")).sum(&[1])),
-    ("another count", |b| (y(b, "nm") + centred(x(b, "nm"), "n")).sum(&[1])),
-    ("another axis", |b| (y(b, "nm") + centred(x(b, "nm"), "m")).sum(&[0])),
+    ("a varying factor", |b| (g(b, "nm") + centred(x(b, "nm"), "m") * k(b, "1m")).sum(&[1])),
+    ("another count", |b| (g(b, "nm") + centred(x(b, "nm"), "n")).sum(&[1])),
+    ("another axis", |b| (g(b, "nm") + centred(x(b, "nm"), "m")).sum(&[0])),
+    ("a varying shift", |b| (g(b, "n5") + centred_about(x(b, "n5"), k(b, "n5"))).sum(&[1])),
+    ("a centred term that may be NaN", |b| (y(b, "nm") + centred(x(b, "nm"), "m")).sum(&[1])),
+    ("a weight that may be 0", |b| (x(b, "nm") * k(b, "n1")).sum(&[1])),
+    ("a cotangent that may be 0", |b| (x(b, "nm") * g(b, "n1")).sum(&[1])),
+    ("a masked cotangent", |b| (g(b, "nm") * k(b, "n1") * x(b, "nm")).sum(&[1])),
+    ("sums in a written order", |b| x(b, "nm").sum(&[1]).sum(&[0])),
+    ("a quotient under floor", |b| (x(b, "n") / 6.0 * 0.7).floor()),
+    ("a quotient that may overflow", |b| x(b, "n") / 0.3 * 0.7),
+    ("a root under a cast", |b| (x(b, "nm") / k(b, "n1").sqrt()).cast(DType::I32)),
+    ("a cube under ==", |b| x(b, "n").pow(3).eq(y(b, "n"))),
     ("an integer mean", |b| {
         let x = input(b, "x", DType::I32, "n5");
         (x + (x - x.sum(&[1]) / 5)).sum(&[1])
@@ -138,7 +152,7 @@ const UNCHANGED: &[(&str, Case)] = &[
     ("an integer quotient", |b| (input(b, "x", DType::I32, "n") / 2).sum(&[0])),
     ("a sum of maxima", |b| x(b, "nm").reduce(ReduceOp::Max, &[0]).sum(&[1])),
     ("squares kept from overflow", |b| {
-        let scaled = x(b, "nm") / k(b, "n1");
+        let scaled = g(b, "nm") / k(b, "n1");
         (scaled * scaled).sum(&[1])
     }),
 ];
@@ -153,6 +167,10 @@ fn y<'b>(builder: &'b Builder, shape: &str) -> Tracer<'b> {
 
 fn k<'b>(builder: &'b Builder, shape: &str) -> Tracer<'b> {
     input(builder, "k", DType::F64, shape)
+}
+
+fn g<'b>(builder: &'b Builder, shape: &str) -> Tracer<'b> {
+    builder.apply(Op::Cotangent, &[input(builder, "g", DType::F64, shape)])
 }
 
 fn wild<'b>(builder: &'b Builder, shape: &str) -> Tracer<'b> {
@@ -173,6 +191,10 @@ fn spread(x: Tracer, start: i64, step: i64) -> Tracer {
 
 fn centred<'b>(x: Tracer<'b>, count: &str) -> Tracer<'b> {
     x - x.sum(&[1]) / &dims(count).iter().product::<Dim>()
+}
+
+fn centred_about<'b>(x: Tracer<'b>, shift: Tracer<'b>) -> Tracer<'b> {
+    x - (shift - (shift - x).sum(&[1]) / &x.count(&[1]))
 }
 
 #[test]
@@ -201,7 +223,7 @@ fn each_rule_fires_and_keeps_the_results() {
 #[test]
 fn near_misses_are_left_alone() {
     for &(name, case) in UNCHANGED {
-        let graph = graph_of(|b| vec![case(b)]).without_dead_nodes().unwrap();
-        assert!(rewrite(&graph).unwrap() == graph, "{name}");
+        let graph = graph_of(|b| vec![case(b)]);
+        assert!(rewrite(&graph).unwrap() == rewrite_with(&graph, &[]).unwrap(), "{name}");
     }
 }

@@ -94,7 +94,7 @@ fn a_rule_sees_into_earlier_regions() {
         let x = input(b, "x", DType::F64, "n4");
         let centred = x - x.sum(&[1]) / 4.0;
         let far = (0..2 * REGION_NODES).fold(x, |x, _| x.tanh());
-        vec![(far + centred * 3.0).sum(&[1])]
+        vec![(b.apply(Op::Cotangent, &[far]) + centred * 3.0).sum(&[1])]
     });
     let rewritten = rewrite(&graph).unwrap();
     assert_eq!(count(&rewritten, |op| matches!(op, Op::Reduce { .. })), 1);
@@ -127,6 +127,7 @@ fn random_op<'b>(kind: u8, a: Tracer<'b>, b: Tracer<'b>, axis: usize) -> Tracer<
 
 fn random_values<'b>(b: &'b Builder, steps: &[(u8, usize, usize, usize)]) -> Vec<Tracer<'b>> {
     let mut values = ["nm2", "n11", "1m2"].map(|shape| input(b, shape, DType::F64, shape)).to_vec();
+    values.push(b.apply(Op::Cotangent, &[input(b, "seed", DType::F64, "nm2")]));
     for &(kind, first, second, axis) in steps {
         let back = |distance: usize| values[values.len() - 1 - distance % values.len()];
         values.push(random_op(kind, back(first), back(second), axis));

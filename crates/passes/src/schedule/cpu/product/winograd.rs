@@ -2,7 +2,8 @@
 //!
 //! A task takes a block of 4x4 patches and one panel of filters. It transforms the patches, runs one
 //! small matrix product for each of their 16 places, and transforms the sums back, all in cache.
-//! The transforms only add and subtract, and no result sees an element outside its own window.
+//! The transforms only add, subtract and scale by a power of two, and no result sees an element
+//! outside its own window.
 
 use std::array::from_fn;
 
@@ -28,6 +29,10 @@ pub(super) const RESULTS: i64 = 2;
 
 /// About as many patches in a block as leave its two buffers in the second-level cache.
 const MOST_PATCHES: i64 = 54;
+
+/// The transforms add up to four inputs and nine sums, which would overflow where the results do
+/// not. So the inputs are divided by this, and the results multiplied.
+const HEADROOM: f64 = 16.0;
 
 /// The channels that are transformed and multiplied in one go, if some number suits them.
 pub(super) fn chunk_of(channel: &Index) -> Option<i64> {
@@ -157,6 +162,7 @@ impl Winograd {
             })
         });
         for (number, value) in (0..).zip(both_ways(&mut frame.code, sums, results_of).concat()) {
+            let value = scaled(&mut frame.code, value, HEADROOM);
             let start = frame.code.index(number * self.sums.row);
             let offset = frame.code.add(column, start);
             frame.code.push(Statement::Store {
@@ -208,7 +214,8 @@ impl Winograd {
                     .zip([y, x])
                     .for_each(|(index, value)| _ = frame.bind(index, value));
                 let offset = frame.dim(&self.image.index[0]);
-                self.load(frame, self.image.buffer, offset)
+                let element = self.load(frame, self.image.buffer, offset);
+                scaled(&mut frame.code, element, HEADROOM.recip())
             })
         });
         let transformed = both_ways(&mut frame.code, elements, inputs_of);
@@ -275,6 +282,11 @@ fn both_ways<const N: usize>(
     let lines = patch.map(|line| transform(code, line));
     let columns: [_; N] = from_fn(|column| transform(code, lines.map(|line| line[column])));
     from_fn(|line| columns.map(|column| column[line]))
+}
+
+fn scaled(code: &mut Code, value: Register, factor: f64) -> Register {
+    let factor = code.constant(factor.into(), code.ty(value).dtype);
+    code.binary(BinaryOp::Mul, value, factor)
 }
 
 fn inputs_of(code: &mut Code, [d0, d1, d2, d3]: [Register; 4]) -> [Register; 4] {
