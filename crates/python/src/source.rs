@@ -12,13 +12,13 @@ use crate::types::{Declared, declared};
 /// Its locks may be taken only in detached work.
 pub enum Source {
     /// It compiles at the first run, since many are only derived from or saved.
-    Graph(Model, Mutex<Option<Arc<Program>>>),
+    Graph(Box<Model>, Mutex<Option<Arc<Program>>>),
     Saved(PathBuf, Arc<Program>),
 }
 
 impl From<Model> for Source {
     fn from(model: Model) -> Self {
-        Self::Graph(model, Mutex::default())
+        Self::Graph(model.into(), Mutex::default())
     }
 }
 
@@ -39,7 +39,7 @@ impl Source {
 
     pub fn graph(&self) -> Result<&Model> {
         match self {
-            Self::Graph(model, _) => model.general().map(|_| model).map_err(|error| {
+            Self::Graph(model, _) => model.general().map(|_| &**model).map_err(|error| {
                 invalid!("{error}; in Python, give it to `load` as constants= or dims=")
             }),
             Self::Saved(path, _) => Err(Error::Unsupported(format!(

@@ -18,7 +18,7 @@ pub struct Grad {
     /// What the names of the new outputs begin with
     #[arg(long, default_value = "grad_")]
     prefix: String,
-    /// Where to save the graph; large weights go in OUT.weights.safetensors
+    /// Where to save the graph; large weights go in a safetensors file beside it
     #[arg(short, long, value_name = "OUT.gf")]
     output: PathBuf,
 }

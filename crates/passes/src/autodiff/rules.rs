@@ -120,7 +120,8 @@ impl<'g, 'b> Application<'g, 'b> {
                 if *op == ReduceOp::Sum {
                     return Some(g.gather(indices, *axis).where_true(landed, 0.0));
                 }
-                let wins = landed & x.eq(y.gather(indices, *axis));
+                let best = y.gather(indices, *axis);
+                let wins = landed & if *op == ReduceOp::Max { x.ge(best) } else { x.le(best) };
                 let winners = wins.cast(x.dtype()).scatter_add(indices, *axis, length);
                 (g / winners.max(1.0)).gather(indices, *axis).where_true(wins, 0.0)
             }
