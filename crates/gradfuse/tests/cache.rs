@@ -64,6 +64,24 @@ fn a_compilation_reports_each_kernel_in_order() {
 }
 
 #[test]
+fn a_filter_that_is_not_finite_has_an_entry_of_its_own() {
+    let folder = tempdir().unwrap();
+    let filtered = |first: &str| {
+        let source = format!(
+            "gradfuse 1
+input x: f32[N, 3]
+weight w: f32[1, 1, 20] = [{first}{}]
+y = conv_transpose(reshape(x, [N, 1, 3]), w)
+output is_number = y == y",
+            ", 1".repeat(19)
+        );
+        Model::from_text(&source).unwrap()
+    };
+    let found = ["1", "2", "nan"].map(|it| hits(&filtered(it), &cached_in(folder.path(), ROOMY)));
+    assert_eq!(found, [false, true, false]);
+}
+
+#[test]
 fn an_entry_serves_other_weights_but_no_other_graph_or_target() {
     let folder = tempdir().unwrap();
     for device in [Device::Cpu, Device::CudaSim] {

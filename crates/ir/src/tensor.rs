@@ -93,6 +93,22 @@ impl Tensor {
         self.reads.load(Ordering::Relaxed)
     }
 
+    /// It does not count as a read, so a cache's key must hold the answer wherever it is used.
+    #[doc(hidden)]
+    pub fn is_finite(&self) -> bool {
+        fn all<const N: usize>(bytes: &[u8], is_finite: impl Fn([u8; N]) -> bool) -> bool {
+            // With no early exit, the loop is vectorised.
+            bytes.as_chunks().0.iter().fold(true, |all, &element| all & is_finite(element))
+        }
+        match self.dtype {
+            DType::F16 => all(&self.bytes, |it| f16::from_le_bytes(it).is_finite()),
+            DType::BF16 => all(&self.bytes, |it| bf16::from_le_bytes(it).is_finite()),
+            DType::F32 => all(&self.bytes, |it| f32::from_le_bytes(it).is_finite()),
+            DType::F64 => all(&self.bytes, |it| f64::from_le_bytes(it).is_finite()),
+            _ => true,
+        }
+    }
+
     #[doc(hidden)]
     pub fn identity(&self) -> Identity {
         Identity { address: self.bytes.as_ptr().addr(), bytes: self.bytes.len(), dtype: self.dtype }

@@ -7,6 +7,7 @@ mod decompose;
 mod dims;
 mod estimate;
 mod exact;
+mod finite_filters;
 mod flow;
 mod fuse;
 mod in_place;

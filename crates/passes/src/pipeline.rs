@@ -6,6 +6,7 @@ use gradfuse_ir::kernel::Kernel;
 use gradfuse_ir::plan::Plan;
 use gradfuse_ir::{Graph, Result, Signature, Target, verify};
 
+use crate::finite_filters::make_filters_finite;
 use crate::fuse::{Machine, fuse, keep_apart};
 use crate::layouts::choose_layouts;
 use crate::loops::from_graph;
@@ -25,7 +26,7 @@ pub struct Lowered {
 /// The graph that is fused: primitives alone, simplified.
 pub fn optimize(graph: &Graph) -> Result<Graph> {
     let mut graph = graph.clone();
-    let simplifying = [decompose, unify_dims, widen, prune, rewrite, prune];
+    let simplifying = [decompose, unify_dims, make_filters_finite, widen, prune, rewrite, prune];
     for pass in simplifying.into_iter().chain([split_into_phases, choose_layouts]) {
         graph = pass(&graph)?;
         if cfg!(debug_assertions) {

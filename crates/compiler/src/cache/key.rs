@@ -25,7 +25,10 @@ impl<'g> Key<'g> {
         let compiler = (env!("CARGO_PKG_VERSION"), env!("GRADFUSE_SOURCES"));
         (compiler, gradfuse_codegen::llvm_version(), target).hash(&mut walk.transcript);
         walk.graph(graph);
-        let Walk { transcript, constants, opaque, .. } = walk;
+        let Walk { mut transcript, constants, opaque, adds_windows, .. } = walk;
+        if adds_windows {
+            opaque.iter().for_each(|weight| weight.is_finite().hash(&mut transcript));
+        }
         Self { digest: blake3::hash(&transcript.0), constants, opaque }
     }
 
@@ -43,6 +46,8 @@ struct Walk<'g> {
     constants: Vec<&'g Tensor>,
     opaque: Vec<&'g Tensor>,
     first_with_identity: HashMap<Identity, usize>,
+    /// A transposed convolution takes more kernels if its filter is not finite.
+    adds_windows: bool,
 }
 
 impl<'g> Walk<'g> {
@@ -53,6 +58,8 @@ impl<'g> Walk<'g> {
         for id in graph.node_ids() {
             let (op, labels) = (graph.op(id), &graph.node(id).labels);
             (std::mem::discriminant(op), graph.operands(id), labels).hash(&mut self.transcript);
+            self.adds_windows |= matches!(op, Op::OverlapAdd(_))
+                || matches!(op, Op::Composite(it) if it.name() == "conv_transpose");
             // The hashes of tensors and of graphs are made for tables, and look at a part only.
             match op {
                 Op::Constant { name, tensor } => self.constant(name.as_deref(), tensor),

@@ -18,7 +18,8 @@ use gradfuse_ir::{Builder, Graph, Requirement, Result};
 use itertools::Itertools;
 
 use crate::exact::Exact;
-use origins::origins;
+pub(crate) use egraph::Origin;
+pub(crate) use origins::origins;
 use region::Region;
 use rules::Rule;
 
