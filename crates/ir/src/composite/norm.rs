@@ -47,11 +47,13 @@ struct Moments<'b> {
 impl<'b> Moments<'b> {
     /// Two passes, since `E[x²] - E[x]²` cancels. The moments of no elements are 0, not NaN.
     ///
-    /// The mean is that of the shifted data, so that a constant row has exactly its own value.
+    /// A row that may be constant is shifted by its first element, so that its mean is exact. Others
+    /// are not, since an outlier there would cost the rest their digits.
     fn over(x: Tracer<'b>, axes: &[usize], centre: bool) -> Self {
         let average = |x: Tracer<'b>| x.sum(axes) / &x.count(axes).greatest(1);
         let mean = centre.then(|| {
-            let shift = first_element(x, axes).stop_gradient();
+            let [first, second] = [0, 1].map(|position| element(x, axes, position));
+            let shift = first.where_true((first - second).abs().le(0.0), 0.0).stop_gradient();
             // In this order, x86 loads `x` as an operand of the subtraction.
             shift - average(shift - x)
         });
@@ -79,15 +81,18 @@ impl<'b> Moments<'b> {
     }
 }
 
-/// The element at the start of all `axes`, or 0 if one is empty.
-fn first_element<'b>(x: Tracer<'b>, axes: &[usize]) -> Tracer<'b> {
-    let windows = |length_for: fn(&Dim) -> Dim| {
-        let lengths = x.shape().into_iter().enumerate();
-        let lengths =
-            lengths.map(|(axis, n)| if axes.contains(&axis) { length_for(&n) } else { n });
-        lengths.map(|length| Window::contiguous(0, length)).collect()
-    };
-    x.slice(windows(|length| length.least(1))).pad(windows(|_| 1.into()), 0.0)
+/// An element of each row: near `position` on the last of `axes`, and first on the others. An empty
+/// row gives 0.
+fn element<'b>(x: Tracer<'b>, axes: &[usize], position: i64) -> Tracer<'b> {
+    let mut taken = x.shape().iter().map(|length| Window::contiguous(0, length)).collect_vec();
+    let mut placed = taken.clone();
+    for &axis in axes {
+        let length = taken[axis].length.clone();
+        let start = if axes.last() == Some(&axis) { position } else { 0 };
+        taken[axis] = Window::contiguous((&length - 1).least(start).greatest(0), length.least(1));
+        placed[axis].length = 1.into();
+    }
+    x.slice(taken).pad(placed, 0.0)
 }
 
 /// How a scale, a bias or a running statistic lines up with the data.
