@@ -11,6 +11,9 @@ use itertools::{Itertools, izip};
 
 use crate::constants::{literal, viewed};
 
+/// Deeper than this, a length is more likely the count of a mean than part of a mask.
+const POSITION_DEPTH: usize = 3;
+
 /// How far a demand for the written rounding goes back from a value. None passes a transcendental
 /// function, whose result is not exact anyway.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -52,7 +55,11 @@ impl Exact {
                 continue;
             }
             let (op, operands) = (graph.op(id), graph.operands(id));
-            let inherited = self.reach(Value { node: id, result: 0 }).and_then(|it| passed(op, it));
+            // Unlike a sum of squares, one of differences can be rounded below 0.
+            let may_cancel = matches!(op, Op::Reduce { .. })
+                && *graph.op(operands[0].node) == Op::Binary(BinaryOp::Sub);
+            let own = self.reach(Value { node: id, result: 0 });
+            let inherited = if may_cancel { own } else { own.and_then(|it| passed(op, it)) };
             let reach = inherited.max(demanded(graph, id, &operands));
             for operand in operands.into_iter().filter(|&it| graph.ty(it).dtype.is_float()) {
                 self.raise(operand, reach);
@@ -123,8 +130,21 @@ fn is_threshold(graph: &Graph, value: Value) -> bool {
         return number.is_finite() && number.abs() > f32::MIN_POSITIVE.into();
     }
     let source = viewed(graph, value);
-    matches!(graph.op(source.node), Op::Iota(..) | Op::Dim(..) | Op::Constant { .. })
-        || !graph.ty(source).dtype.is_float()
+    matches!(graph.op(source.node), Op::Input { .. } | Op::Constant { .. })
+        || has_position(graph, value, POSITION_DEPTH)
+}
+
+/// Whether `value` is a position, a length or an integer, or at most `depth` sums and products of one.
+fn has_position(graph: &Graph, value: Value, depth: usize) -> bool {
+    let source = viewed(graph, value);
+    match graph.op(source.node) {
+        Op::Iota(..) | Op::Dim(..) => true,
+        _ if !graph.ty(source).dtype.is_float() => true,
+        Op::Binary(BinaryOp::Add | BinaryOp::Sub | BinaryOp::Mul | BinaryOp::Div) if depth > 0 => {
+            graph.operands(source.node).into_iter().any(|it| has_position(graph, it, depth - 1))
+        }
+        _ => false,
+    }
 }
 
 /// Whether a `max` or a `min` has these operands too. The comparison is then its gradient's mask.

@@ -7,8 +7,8 @@
 //!                         or NaN where overlap_add(1 * !finite(w)) > 0
 //! ```
 //!
-//! The added sum has no batch and no input channels. A constant filter that is finite goes without
-//! it. So does a derived gradient, which is the padded convolution that other frameworks compute too.
+//! A constant filter that is finite needs none of this. Nor does a derived gradient, which is the
+//! padded convolution that other frameworks compute too.
 
 use gradfuse_ir::{Contraction, DType, Graph, Op, ReduceOp, Result, Slide, Tracer, Type};
 use itertools::Itertools;

@@ -19,3 +19,6 @@ output by_root = floor(k * 41 * f32(iota(9, i32)) / sqrt(k * k * 1681))
 output whole = floor(k * 100 * 0.01 - k), equal = k * 10 * 0.1 - k == 0
 output counted = i64(count * 0.01), magic = (count * 0.003 + 12582912) - 12582912
 output never_nan = sqrt((k * 0.1) * (k * 0.1) - (0.1 * k) * (0.1 * k))
+output shifted_mask = f32(iota(9, i32) * 100) + 100 < k * 24000 / 24000 * 100
+output signed_mask = k * 24000 / 24000 * 100 - f32(iota(9, i32) * 100) > 0
+output summed_under_root = sqrt(sum(broadcast((k * 0.1) * (k * 0.1), [8, 3]) - (0.1 * k) * (0.1 * k), axes=[1]))

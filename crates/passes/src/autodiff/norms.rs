@@ -3,14 +3,14 @@
 //! Where it is 0, its slope is 0 and the root's is infinite, so the chain rule gives NaN. The norm
 //! has the subgradient 0 there, which PyTorch takes too.
 
-use gradfuse_ir::{BinaryOp, Op, Tracer};
+use gradfuse_ir::{BinaryOp, Op, Scalar, Tracer};
 
 use crate::axes::unshuffled;
 
 /// How many ops deep the search goes.
 const REACH: usize = 12;
 
-/// Whether the gradient of `x` is 0 wherever `x` is.
+/// Whether `x` is made of squares or powers, or is clamped at 0, as what is under a norm's root is.
 pub(super) fn is_flat_at_zero(x: Tracer) -> bool {
     is_flat(x, REACH)
 }
@@ -25,6 +25,8 @@ fn is_flat(x: Tracer, reach: usize) -> bool {
             is_square(operands[0], operands[1]) || flat(0) || flat(1)
         }
         Op::Binary(BinaryOp::Pow) => number(operands[1]).is_none_or(|power| power > 1.0) || flat(0),
+        // A distance through a matrix product, `|a|² + |b|² - 2 a·b`, is always clamped.
+        Op::Binary(BinaryOp::Max) if operands.iter().any(|&it| number(it) == Some(0.0)) => true,
         Op::Binary(BinaryOp::Add | BinaryOp::Max) | Op::Pad(_) | Op::Concat { .. } => {
             (0..operands.len()).all(flat_or_zero)
         }
@@ -56,6 +58,10 @@ fn is_square(a: Tracer, b: Tracer) -> bool {
 fn number(x: Tracer) -> Option<f64> {
     match unshuffled(x).op() {
         Op::Scalar(value, _) => Some(value.as_f64()),
+        // ONNX gives the bound of a clamp as a weight.
+        Op::Constant { tensor, .. } if tensor.len() == 1 => {
+            tensor.values().next().map(Scalar::as_f64).filter(|&it| it == 0.0)
+        }
         _ => None,
     }
 }

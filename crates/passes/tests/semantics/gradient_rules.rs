@@ -116,7 +116,7 @@ fn a_stopped_gradient_is_never_computed() {
 
 #[test]
 fn a_norm_has_the_gradient_0_at_0_however_it_is_spelled() {
-    let norms: [for<'b> fn(Tracer<'b>, Tracer<'b>) -> Tracer<'b>; 7] = [
+    let norms: [for<'b> fn(Tracer<'b>, Tracer<'b>) -> Tracer<'b>; 8] = [
         |x, _| (x * x).sum(&[1]).sqrt(),
         |x, _| (x.pow(2.0).sum(&[1]) / 2.0).pow(0.5),
         |x, p| x.abs().pow(p).sum(&[1]).pow(1.0 / p),
@@ -124,6 +124,7 @@ fn a_norm_has_the_gradient_0_at_0_however_it_is_spelled() {
         |x, _| (x * x + (x * 2.0).pow(2.0)).sqrt(),
         |x, _| x.contract(x, "ij,ij->i".parse().unwrap()).sqrt(),
         |x, _| (x * x).sum(&[1]).sqrt().max(1e-12).log(),
+        |x, _| ((x * x * 3.0).sum(&[1]) - (x * x).sum(&[1])).max(0.0).sqrt(),
     ];
     for (position, norm) in norms.into_iter().enumerate() {
         let x = [floats(&[2, 2], &[0.0, 0.0, 3.0, 4.0]), floats(&[], &[3.0])];
