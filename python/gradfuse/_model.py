@@ -81,8 +81,8 @@ def load(
 ) -> Model:
     """Reads a `.gf`, `.onnx` or `.gfx` file for `cpu`, `cuda`, `cuda:N` or `cuda-sim`.
 
-    `threads` are all of the CPU's by default. `dims` fixes open dims. `constants` fixes ONNX inputs,
-    such as those that decide shapes. `cache` keeps compiled programs on disk.
+    `threads` are all of the CPU's by default. `dims` fixes open dims. `constants` fixes ONNX
+    inputs, such as those that decide shapes. `cache` keeps compiled programs on disk.
     """
     return Model(read(path, _native.Place(device, threads, cache), dims, constants))
 
