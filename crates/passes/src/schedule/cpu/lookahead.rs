@@ -51,10 +51,12 @@ pub(super) fn requests(
     let mut requests: Vec<Vec<Request>> = vec![Vec::new(); nests.len()];
     let mut is_busy = vec![false; nests.len()];
     cold.iter().for_each(|(position, ..)| is_busy[*position] = true);
+    let waits = is_busy.clone();
     // The reads that come last in a row have the fewest passes before them to choose from.
     for (position, nest, read) in cold.into_iter().rev() {
         let hosts = if read.pass_bytes(nest, context, level) <= SHORT_PASS_BYTES {
-            let cost = |host: usize| nests[host].map_or(0, Nest::cost);
+            // A pass that is the first to read some data has less time to spare than its work shows.
+            let cost = |host: usize| nests[host].map_or(0, Nest::cost) >> u8::from(waits[host]);
             let spare = |&host: &usize| cost(host) >> (2 * requests[host].len()).min(31);
             (0..nests.len()).sorted_by_key(spare).rev().collect_vec()
         } else {
