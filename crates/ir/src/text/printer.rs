@@ -279,9 +279,10 @@ impl Printer {
             let values = tensor.values().map(|value| spelling::number(value, tensor.dtype()));
             return format!(" = [{}]", values.format(", "));
         };
-        // Scan bodies have names of their own, but share the file.
+        // Scan bodies have names of their own, but share the file. A default is also a weight.
+        let is_other = |held: &Tensor| held.identity() != tensor.identity() || held != tensor;
         let mut key = name.to_owned();
-        while key == RESERVED_KEY || stored.get(&key).is_some_and(|other| other != tensor) {
+        while key == RESERVED_KEY || stored.get(&key).is_some_and(is_other) {
             key = format!("{key}.{}", stored.len());
         }
         let source = if key == name { String::new() } else { format!(" from {}", Text(&key)) };
