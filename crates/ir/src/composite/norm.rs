@@ -47,18 +47,22 @@ struct Moments<'b> {
 impl<'b> Moments<'b> {
     /// Two passes, since `E[x²] - E[x]²` cancels. The moments of no elements are 0, not NaN.
     ///
-    /// A row that may be constant is shifted by its first element, so that its mean is exact. Others
-    /// are not, since an outlier there would cost the rest their digits.
-    fn over(x: Tracer<'b>, axes: &[usize], centre: bool) -> Self {
+    /// A row that may be constant is shifted by its first element, so that its mean is exact. An
+    /// outlier there costs the rest some digits, so other rows are shifted only if they were widened.
+    fn over(call: &Call, x: Tracer<'b>, axes: &[usize], centre: bool) -> Result<Self> {
+        let has_spare_digits = call.operand("x")?.dtype() != x.dtype();
         let average = |x: Tracer<'b>| x.sum(axes) / &x.count(axes).greatest(1);
         let mean = centre.then(|| {
-            let [first, second] = [0, 1].map(|position| element(x, axes, position));
-            let shift = first.where_true((first - second).abs().le(0.0), 0.0).stop_gradient();
+            let mut shift = element(x, axes, 0);
+            if !has_spare_digits {
+                shift = shift.where_true((shift - element(x, axes, 1)).abs().le(0.0), 0.0);
+            }
+            let shift = shift.stop_gradient();
             // In this order, x86 loads `x` as an operand of the subtraction.
             shift - average(shift - x)
         });
         let centred = mean.map_or(x, |mean| x - mean);
-        Self { mean, centred, variance: average(centred * centred) }
+        Ok(Self { mean, centred, variance: average(centred * centred) })
     }
 
     fn inverse_deviation(&self, call: &Call) -> Result<Tracer<'b>> {
@@ -146,7 +150,7 @@ fn channel_axis(call: &Call, x: Tracer) -> Result<usize> {
 fn trailing_norm<'b>(call: &Call<'_, 'b>, centre: bool) -> Result<Vec<Tracer<'b>>> {
     let x = widened_data(call)?;
     let axes = (call.axis("axis", -1, x.rank())?..x.rank()).collect_vec();
-    let moments = Moments::over(x, &axes, centre);
+    let moments = Moments::over(call, x, &axes, centre)?;
     let mut results = vec![moments.normalize(call, &Parameters::Stretched(x.shape()))?];
     if call.flag("statistics")? {
         results.extend(moments.mean.into_iter().chain([moments.inverse_deviation(call)?]));
@@ -166,7 +170,7 @@ fn group_norm<'b>(call: &Call<'_, 'b>) -> Result<Vec<Tracer<'b>>> {
     shape.splice(axis..=axis, [groups.into(), members]);
 
     let axes = (1..shape.len()).filter(|&other| other != axis).collect_vec();
-    let moments = Moments::over(x.reshape(&shape), &axes, true);
+    let moments = Moments::over(call, x.reshape(&shape), &axes, true)?;
     let parameters = Parameters::along(&shape, &[axis, axis + 1]);
     Ok(vec![moments.normalize(call, &parameters)?])
 }
@@ -175,7 +179,7 @@ fn instance_norm<'b>(call: &Call<'_, 'b>) -> Result<Vec<Tracer<'b>>> {
     let x = widened_data(call)?;
     let axis = channel_axis(call, x)?;
     let moments =
-        Moments::over(x, &(1..x.rank()).filter(|&other| other != axis).collect_vec(), true);
+        Moments::over(call, x, &(1..x.rank()).filter(|&other| other != axis).collect_vec(), true)?;
     Ok(vec![moments.normalize(call, &Parameters::along(&x.shape(), &[axis]))?])
 }
 
@@ -196,7 +200,7 @@ fn batch_norm<'b>(call: &Call<'_, 'b>) -> Result<Vec<Tracer<'b>>> {
     }
 
     let axes = (0..x.rank()).filter(|&other| other != axis).collect_vec();
-    let moments = Moments::over(x, &axes, true);
+    let moments = Moments::over(call, x, &axes, true)?;
     let mut results = vec![moments.normalize(call, &parameters)?];
     if let Some(((old_mean, old_variance), mean)) = running.zip(moments.mean) {
         let count = x.count(&axes);
