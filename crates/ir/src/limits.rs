@@ -1,4 +1,4 @@
-//! The sizes past which input is refused.
+//! The sizes past which input is refused, or left unread.
 
 use crate::{Error, Result};
 
@@ -17,6 +17,10 @@ pub const MAX_ELEMENTS: i64 = 1 << 48;
 
 /// Symbols, divisions, minima and maxima in one dim of a text, once its products are expanded.
 pub const MAX_DIM_SIZE: usize = 4096;
+
+/// Elements of a weight that may be a setting, such as a bound or an exponent. Passes leave the
+/// values of a larger one unread, so that its program can be cached without them.
+pub const LARGEST_SETTING: usize = 16;
 
 pub(crate) fn check_nesting(depth: usize) -> Result<()> {
     if depth > MAX_NESTING {

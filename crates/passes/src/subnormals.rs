@@ -7,13 +7,11 @@
 
 use std::collections::{HashMap, HashSet};
 
+use gradfuse_ir::limits::LARGEST_SETTING;
 use gradfuse_ir::{BinaryOp, Graph, NodeId, Op, ReduceOp, UnaryOp, Value};
 use itertools::Itertools;
 
 use crate::constants::{literal, viewed};
-
-/// The compiler leaves the values of a longer constant unread, so that programs can be cached.
-const LONGEST_READ: usize = 16;
 
 /// Where a subnormal in a value would come from. A use minds those from some source upwards.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -98,7 +96,7 @@ fn source_of(graph: &Graph, id: NodeId, sources: &Sources) -> Option<Source> {
     let joined = joined.or(given.iter().copied().min());
     match graph.op(id) {
         Op::Input { .. } => Some(Source::Data),
-        Op::Constant { tensor, .. } if tensor.len() > LONGEST_READ => Some(Source::Data),
+        Op::Constant { tensor, .. } if tensor.len() > LARGEST_SETTING => Some(Source::Data),
         op @ (Op::Scalar(..) | Op::Constant { .. }) => holds_tiny(op).then_some(Source::Literal),
         Op::Scan(_) => has_literal(graph, id, sources).then_some(Source::Literal),
         Op::Contract(_)
@@ -140,7 +138,7 @@ fn holds_tiny(op: &Op) -> bool {
     let is_tiny = |number: f64| number != 0.0 && number.abs() < LEAST_NORMAL;
     match op {
         Op::Scalar(value, _) => is_tiny(value.as_f64()),
-        Op::Constant { tensor, .. } if tensor.len() <= LONGEST_READ => {
+        Op::Constant { tensor, .. } if tensor.len() <= LARGEST_SETTING => {
             tensor.values().any(|value| is_tiny(value.as_f64()))
         }
         Op::Scan(scan) => scan.body.node_ids().any(|id| holds_tiny(scan.body.op(id))),

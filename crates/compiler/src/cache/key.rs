@@ -6,10 +6,8 @@
 use std::collections::HashMap;
 use std::hash::{Hash, Hasher};
 
+use gradfuse_ir::limits::LARGEST_SETTING;
 use gradfuse_ir::{Graph, Identity, Op, Scan, Target, Tensor};
-
-/// A weight with no more elements than this may be a setting, such as a bound or an exponent.
-const LARGEST_SETTING: usize = 16;
 
 pub(super) struct Key<'g> {
     pub digest: blake3::Hash,
