@@ -68,10 +68,9 @@ impl Onnx {
     /// `weights` hold floats. The copy expects its external data in a file called `data_name`.
     pub fn with_weights(&self, weights: &Tensors, data_name: &str) -> Result<Rewritten> {
         let stored: HashMap<_, _> = self.replaceable_weights().collect();
-        let reader = &self.tensors;
         for (name, new) in weights {
             let old = stored.get(&**name).ok_or_else(|| invalid!("it has no weight `{name}`"))?;
-            let (old, new) = (reader.read(old)?.ty(), new.ty());
+            let (old, new) = (self.tensors.read(old)?.ty(), new.ty());
             ensure!(old.dtype.is_float(), "weight `{name}` is {old}, and only floats are replaced");
             ensure!(old == new, "weight `{name}`: expected {old}, got {new}");
         }
@@ -85,8 +84,7 @@ impl Onnx {
 
     /// The files of external data that can be found, with links resolved.
     pub fn data_files(&self) -> Vec<PathBuf> {
-        let names = external_names(&self.file).into_iter();
-        names.filter_map(|name| files::beside(&self.path, &name).ok()).collect()
+        self.tensors.locations().filter_map(|name| files::beside(&self.path, name).ok()).collect()
     }
 }
 

@@ -47,7 +47,6 @@ impl Onnx {
 
 /// All external files are mapped at once, so that each variant has the weights that the first had,
 /// whatever becomes of their paths.
-#[derive(Default)]
 pub(crate) struct TensorReader {
     /// One that cannot be mapped is an error only for those who use it.
     external: HashMap<String, Result<Bytes>>,
@@ -61,6 +60,10 @@ impl TensorReader {
             (name, file)
         };
         Self { external: locations.into_iter().map(mapped).collect() }
+    }
+
+    pub fn locations(&self) -> impl Iterator<Item = &str> {
+        self.external.keys().map(String::as_str)
     }
 
     pub fn constant(&self, node: &NodeProto) -> Result<Tensor> {
