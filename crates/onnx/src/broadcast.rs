@@ -50,13 +50,13 @@ pub(crate) fn unify(asker: &Asker, mut lengths: Vec<&mut Dim>) -> Result<()> {
         }
         let common = plainest(open.iter().copied().filter(|it| !is_short(it))).unwrap_or(open[0]);
         let other = open[usize::from(open[0] == common)];
-        let (old, new) = if is_short(other) && asker.are_equal(other, &one, true)? {
+        let (old, new) = if is_short(other) && asker.are_equal(other, &one)? {
             (other, &one)
-        } else if asker.are_equal(other, common, true)? {
+        } else if asker.are_equal(other, common)? {
             (other, common)
-        } else if asker.are_equal(other, &one, true)? {
+        } else if asker.are_equal(other, &one)? {
             (other, &one)
-        } else if asker.are_equal(common, &one, true)? {
+        } else if asker.are_equal(common, &one)? {
             (common, &one)
         } else {
             // They differ, which renaming the axis reports.

@@ -105,8 +105,9 @@ impl<'a> Asker<'a> {
         renamed(x, shape, || (self.reason)(&format!("{} has the shape {shape:?}", x.ty())))
     }
 
-    pub fn are_equal(&self, a: &Dim, b: &Dim, usual: bool) -> Result<bool> {
-        Ok(self.ask(Question::AreEqual(a.clone(), b.clone()), |_| Ok(usual.into()))? != 0)
+    /// The usual answer is yes.
+    pub fn are_equal(&self, a: &Dim, b: &Dim) -> Result<bool> {
+        Ok(self.ask(Question::AreEqual(a.clone(), b.clone()), |_| Ok(true.into()))? != 0)
     }
 
     pub fn is_nonnegative(&self, dim: &Dim, usual: bool) -> Result<bool> {

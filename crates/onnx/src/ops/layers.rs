@@ -74,10 +74,7 @@ fn parameter<'b>(node: &Node<'_, 'b>, position: usize) -> Result<Option<Tracer<'
     let (asker, mut shape) = (node.asker(), given.shape());
     for (own, whole) in shape.iter_mut().rev().zip(node.input(0)?.shape().iter().rev()) {
         let is_open = own.as_constant().is_none();
-        if is_open
-            && !asker.are_equal(own, whole, true)?
-            && asker.are_equal(own, &1.into(), true)?
-        {
+        if is_open && !asker.are_equal(own, whole)? && asker.are_equal(own, &1.into())? {
             *own = 1.into();
         }
     }
