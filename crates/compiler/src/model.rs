@@ -90,12 +90,14 @@ impl Model {
 
     /// Fixes the length of some open dims.
     pub fn with_dims(&self, lengths: &Bindings) -> Result<Self> {
-        match self.origin_of_variants().filter(|_| !lengths.is_empty()) {
+        if lengths.is_empty() {
+            return Ok(self.clone());
+        }
+        match self.origin_of_variants() {
             Some(origin) => {
                 gradfuse_passes::check_bindings(&self.graph, lengths)?;
                 origin.with_dims(lengths, &self.fixed_inputs)
             }
-            None if lengths.is_empty() => Ok(self.clone()),
             None => self.with_graph(gradfuse_passes::bind_dims(&self.graph, lengths)?),
         }
     }
@@ -236,7 +238,7 @@ fn is_plain_exponent(graph: &Graph, weight: Value) -> bool {
     is_exponent
 }
 
-fn names(items: &[impl AsRef<str>]) -> Vec<&str> {
+pub(crate) fn names(items: &[impl AsRef<str>]) -> Vec<&str> {
     items.iter().map(AsRef::as_ref).collect()
 }
 

@@ -13,6 +13,7 @@ use itertools::{Itertools, chain};
 
 use crate::Model;
 use crate::files::naming;
+use crate::model::names;
 
 /// How a model was made, so that it can be made again for other facts about its inputs.
 #[derive(Clone, Debug)]
@@ -48,16 +49,11 @@ impl Transform {
     }
 
     fn apply(&self, graph: &Graph) -> Result<Graph> {
-        fn borrowed(names: &[String]) -> Vec<&str> {
-            names.iter().map(String::as_str).collect()
-        }
         match self {
             Self::Grad { of, wrt, prefix } => gradfuse_passes::gradient(graph, of, wrt, prefix),
-            Self::Pullback { of, wrt } => {
-                gradfuse_passes::pullback(graph, &borrowed(of), &borrowed(wrt))
-            }
-            Self::WeightsAsInputs(names) => {
-                gradfuse_passes::weights_as_inputs(graph, &borrowed(names))
+            Self::Pullback { of, wrt } => gradfuse_passes::pullback(graph, &names(of), &names(wrt)),
+            Self::WeightsAsInputs(weights) => {
+                gradfuse_passes::weights_as_inputs(graph, &names(weights))
             }
         }
     }
