@@ -259,12 +259,52 @@ impl Check {
     }
 }
 
+/// How the elements of an op's result come from those of its operands. Passes that treat a whole
+/// family alike match on this, so a new primitive needs one answer and a new family breaks them all.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OpKind {
+    /// It has no operands.
+    Source,
+    /// Each comes from the operands' elements at its own position.
+    Elementwise,
+    /// It gives its operand, and tells only autodiff or the rewrites something.
+    Marker,
+    /// A view that holds each element of its operand exactly once.
+    Permutation,
+    /// A view that may drop or repeat elements.
+    Resampling,
+    /// Each is an element of one operand or another, which a test or the data chooses.
+    Selection,
+    /// Many elements meet in one, or in a check's verdict.
+    Reduction,
+    /// It has a body or a definition.
+    Nested,
+}
+
 impl Op {
+    pub fn kind(&self) -> OpKind {
+        use Op::*;
+        match self {
+            Input { .. } | Constant { .. } | Scalar(..) | Dim(..) | Iota(..) => OpKind::Source,
+            Unary(_) | Binary(_) | Compare(_) | Select | Cast(_) => OpKind::Elementwise,
+            ScaleGradient | Cotangent => OpKind::Marker,
+            Reshape(_) | Transpose(_) => OpKind::Permutation,
+            Broadcast(_) | Slice(_) | Unfold(_) => OpKind::Resampling,
+            Pad(_) | Concat { .. } | Gather { .. } => OpKind::Selection,
+            Reduce { .. } | Scatter { .. } | Contract(_) | OverlapAdd(_) | Check(_) => {
+                OpKind::Reduction
+            }
+            Scan(_) | Composite(_) => OpKind::Nested,
+        }
+    }
+
     pub fn is_elementwise(&self) -> bool {
-        matches!(
-            self,
-            Self::Unary(_) | Self::Binary(_) | Self::Compare(_) | Self::Select | Self::Cast(_)
-        )
+        self.kind() == OpKind::Elementwise
+    }
+
+    /// Whether each element is one of the only operand's, at a position that is arithmetic on its own.
+    pub fn is_view(&self) -> bool {
+        matches!(self.kind(), OpKind::Permutation | OpKind::Resampling)
     }
 
     /// The op's name in the text format.

@@ -6,9 +6,11 @@
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 
-use gradfuse_ir::{Atom, Bindings, Builder, Dim, Error, Requirement, Result, Tracer, invalid};
+use gradfuse_ir::{
+    Atom, Bindings, Builder, Dim, Error, Requirement, Result, SizeHints, Tracer, invalid,
+};
 
-use crate::lengths::{renamed, when_large};
+use crate::lengths::renamed;
 
 /// Where the answers come from.
 #[derive(Clone)]
@@ -119,7 +121,8 @@ impl<'a> Asker<'a> {
     pub fn branch_on(&self, dim: &Dim, value: i64) -> Result<bool> {
         let usual = |flipped: &[bool]| {
             let number = self.decisions.branches.replace(self.decisions.branches.get() + 1);
-            Ok(((when_large(dim) == Some(value)) != (flipped.get(number) == Some(&true))).into())
+            Ok(((SizeHints::generic(dim) == Some(value)) != (flipped.get(number) == Some(&true)))
+                .into())
         };
         Ok(self.ask(Question::AreEqual(dim.clone(), value.into()), usual)? != 0)
     }
@@ -145,7 +148,8 @@ impl<'a> Asker<'a> {
             Atom::Min(a, b) | Atom::Max(a, b) => {
                 let (a, b) = (self.unclamped(a)?, self.unclamped(b)?);
                 // A tie counts with the side that wins for large inputs.
-                let [low, high] = if when_large(&a) <= when_large(&b) { [a, b] } else { [b, a] };
+                let [low, high] =
+                    if SizeHints::generic(&a) <= SizeHints::generic(&b) { [a, b] } else { [b, a] };
                 let is_sorted = self.is_nonnegative(&(&high - &low), true)?;
                 Ok(if is_sorted == matches!(atom, Atom::Min(..)) { low } else { high })
             }

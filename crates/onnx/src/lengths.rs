@@ -54,12 +54,6 @@ impl Lengths {
     }
 }
 
-/// The value for large inputs, whose open dims are odd so that they divide by nothing in use.
-pub(crate) fn when_large(dim: &Dim) -> Option<i64> {
-    const LARGE: i64 = 10_007;
-    dim.evaluate_with(&|_| Some(LARGE))
-}
-
 pub(crate) fn atom_count(dim: &Dim) -> usize {
     let mut count = 0;
     dim.for_each_atom(|_| count += 1);

@@ -6,11 +6,11 @@ use gradfuse_ir::kernel::Kernel;
 use gradfuse_ir::plan::Plan;
 use gradfuse_ir::{Graph, Result, Signature, Target, verify};
 
-use crate::finite_filters::make_filters_finite;
 use crate::fuse::{Machine, fuse, keep_apart};
-use crate::layouts::choose_layouts;
+use crate::graph::finite_filters::make_filters_finite;
+use crate::graph::layouts::choose_layouts;
+use crate::graph::polyphase::split_into_phases;
 use crate::loops::from_graph;
-use crate::phases::split_into_phases;
 use crate::planner::Planner;
 use crate::schedule::pack_factors;
 use crate::setup::{Setup, split_off_setup};

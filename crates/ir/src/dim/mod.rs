@@ -136,6 +136,15 @@ impl Dim {
         self.substitute(&|atom| atom.is_index(index).then(|| value.clone()))
     }
 
+    /// This dim where each of its indices is at its last value.
+    #[doc(hidden)]
+    pub fn at_last_indices(&self) -> Self {
+        self.substitute(&|atom| match atom {
+            Atom::Index(index) => Some(index.extent.at_last_indices() - 1),
+            _ => None,
+        })
+    }
+
     /// The value for these open dims; `None` if one is missing or the arithmetic overflows.
     pub fn evaluate(&self, bindings: &Bindings) -> Option<i64> {
         self.evaluate_with(&|atom| match atom {

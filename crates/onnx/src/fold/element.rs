@@ -1,8 +1,8 @@
 //! One element of a value that is known before the run, and what the elementwise ops do to it.
 
-use gradfuse_ir::{BinaryOp, Comparison, DType, Dim, Op, Scalar, UnaryOp};
+use gradfuse_ir::{BinaryOp, Comparison, DType, Dim, Op, Scalar, SizeHints, UnaryOp};
 
-use crate::lengths::{Lengths, atom_count, when_large};
+use crate::lengths::{Lengths, atom_count};
 
 /// Keeps a chain of products from growing without end.
 const MAX_ATOMS: usize = 256;
@@ -261,7 +261,7 @@ impl Arithmetic<'_> {
     }
 
     fn with_positive_divisor(&mut self, a: Dim, b: Dim) -> Option<(Dim, Dim)> {
-        let likely = when_large(&b).map(i64::signum).filter(|&sign| sign != 0)?;
+        let likely = SizeHints::generic(&b).map(i64::signum).filter(|&sign| sign != 0)?;
         let sign =
             [likely, -likely].into_iter().find(|&sign| self.assume(&b * sign - 1).is_some())?;
         Some((a * sign, b * sign))
@@ -273,7 +273,7 @@ impl Arithmetic<'_> {
             return quotient;
         }
         // Only tiny inputs make such a dividend negative, and a plain quotient is worth a variant.
-        let is_likely_positive = when_large(a).is_some_and(|value| value > 0);
+        let is_likely_positive = SizeHints::generic(a).is_some_and(|value| value > 0);
         if is_likely_positive && !a.is_nonnegative() && self.assume(a.clone()).is_some() {
             return a.floor_div(b);
         }

@@ -1,10 +1,9 @@
 //! Ops that make a tensor from shapes and numbers alone.
 
-use gradfuse_ir::{DType, Dim, Result, Scalar, Tracer, Type, ensure};
+use gradfuse_ir::{DType, Dim, Result, Scalar, SizeHints, Tracer, Type, ensure};
 use itertools::Itertools;
 
 use super::{Entry, Results, op, unary};
-use crate::lengths::when_large;
 use crate::node::Node;
 
 pub(super) const OPS: &[Entry] = &[
@@ -60,7 +59,7 @@ fn range<'b>(node: &Node<'_, 'b>) -> Results<'b> {
         let distance =
             node.folded_dim(limit, "the limit")? - node.folded_dim(start, "the start")?;
         let step = node.folded_dim(delta, "the step")?;
-        let rises = node.asker().is_nonnegative(&step, when_large(&step) >= Some(0))?;
+        let rises = node.asker().is_nonnegative(&step, SizeHints::generic(&step) >= Some(0))?;
         let (distance, stride) = if rises { (distance, step) } else { (-distance, -step) };
         node.builder().require(&stride.least(1), &1.into(), "the step of a range must not be 0")?;
         distance.ceil_div(stride)

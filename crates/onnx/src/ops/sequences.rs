@@ -1,10 +1,9 @@
 //! Sequences whose number of tensors is known before the run, as PyTorch's splits give them.
 
-use gradfuse_ir::{Dim, Error, Result, ensure};
+use gradfuse_ir::{Dim, Error, Result, SizeHints, ensure};
 
 use super::slices::cut;
 use super::{Entry, Results, op, sequence_op};
-use crate::lengths::when_large;
 use crate::node::Node;
 use crate::scope::Output;
 
@@ -46,7 +45,7 @@ fn pieces(node: &Node, length: &Dim, size: &Dim) -> Result<Vec<Dim>> {
     )?;
     let count = length.ceil_div(size);
     // Parts of a fixed size have no likeliest count.
-    let usual = when_large(&count)
+    let usual = SizeHints::generic(&count)
         .filter(|it| size.as_constant().is_none() && (1..=MAX_PARTS).contains(it));
     let fixed = node.asker().value(&count, usual, "the number of parts")?;
     if fixed > MAX_PARTS {

@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 
 use gradfuse_ir::plan::BufferId;
-use gradfuse_ir::{Atom, Dim, Target};
+use gradfuse_ir::{Atom, Dim, SizeHints, Target};
 use indexmap::IndexMap;
 
 use super::in_memory::MAX_TERMS;
 use super::rows::{Rows, SharedAxes};
 use super::summary::{Summary, effort};
-use crate::loops::{Context, Step, length_if};
+use crate::loops::{Context, Step};
 
 /// The most expressions in one kernel, unless a single step has more.
 const MAX_KERNEL_SIZE: usize = 2000;
@@ -18,9 +18,6 @@ const MAX_KERNEL_SIZE: usize = 2000;
 const POINTS_PER_PARTIAL: i64 = 16;
 
 const BRIEF_LAUNCHES: f64 = 16.0;
-
-/// A length for an open dim that is far past the likely one.
-const HUGE: i64 = 1 << 22;
 
 /// The figures of a kind of target. They never come from the machine at hand, so that a graph
 /// gets the same kernels, and the same bits, everywhere.
@@ -138,12 +135,11 @@ impl Machine {
             });
         }
         let is_safe = |huge: &Atom| {
-            let value =
-                |length: &Dim| length_if(length, &|atom| if atom == huge { HUGE } else { 1 });
+            let value = |length: &Dim| SizeHints::lopsided(length, huge);
             work(steps, &value) * value(tasks) <= work(reader, &value).max(self.launch_bytes)
         };
-        let likely = work(steps, &|length| context.typical(length));
-        likely * context.typical(tasks).max(self.workers) < self.launch_bytes
+        let likely = work(steps, &|length| context.hint(length));
+        likely * context.hint(tasks).max(self.workers) < self.launch_bytes
             && open.iter().all(is_safe)
     }
 

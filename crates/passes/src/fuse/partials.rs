@@ -50,7 +50,7 @@ pub(super) fn split_off_partials(
         let pays = |axes: &Vec<Index>| {
             let parts = points_of(axes);
             let [elements, parts, points] =
-                [&size(&steps[step]), &parts, &points].map(|dim| context.typical(dim));
+                [&size(&steps[step]), &parts, &points].map(|dim| context.hint(dim));
             machine.prefers_row_partials(elements, parts, points)
         };
         match reduced_rows(&steps[step], member, &group.rows, context).filter(pays) {

@@ -44,7 +44,7 @@ fn stage_step(turn: &Index, step: &mut [Item], context: &mut Context) -> Vec<Nes
 
         for load in stages.iter_mut().flat_map(|stage| stage.formula.loads_mut()) {
             let buffer = context.buffer(load.buffer);
-            let is_far = context.typical(&buffer.elements()) >= LEAST_ELEMENTS;
+            let is_far = context.hint(&buffer.elements()) >= LEAST_ELEMENTS;
             let is_ready = load.guards.is_empty() && !written.contains(&load.buffer);
             if !(is_far && is_ready && load.index[0].depends_on(turn)) {
                 continue;

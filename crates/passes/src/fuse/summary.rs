@@ -68,11 +68,11 @@ impl DimIds {
 
 impl Summary {
     pub fn new(step: &Step, context: &Context, ids: &mut DimIds) -> Self {
-        let points = context.typical(&step.points(context));
+        let points = context.hint(&step.points(context));
         let mut touches: Vec<Touch> = Vec::new();
         for (access, writes) in step.accesses() {
             let buffer = context.buffer(access.buffer);
-            let elements = context.typical(&buffer.elements());
+            let elements = context.hint(&buffer.elements());
             let touch = Touch {
                 buffer: access.buffer,
                 writes,
@@ -91,14 +91,14 @@ impl Summary {
         }
         let loops = step.loops.iter().enumerate().map(|(position, index)| Loop {
             extent: ids.of(&index.extent),
-            length: context.typical(&index.extent),
+            length: context.hint(&index.extent),
             joins_outer: position > 0
                 && step
                     .stage()
                     .is_some_and(|stage| stage.can_join(&step.loops[position - 1], index, context)),
         });
         let loops = loops.collect_vec();
-        let (instructions, size) = effort(step, &|length| context.typical(length));
+        let (instructions, size) = effort(step, &|length| context.hint(length));
         let combines = step.stage().is_some_and(|stage| stage.sink.combiner().is_some());
         Self {
             loops,
@@ -121,10 +121,10 @@ impl Summary {
 fn points_read(step: &Step, access: &Access, context: &Context) -> f64 {
     let is_affine = step.stage().is_some_and(|it| it.formula.bound_indices().next().is_none());
     if !is_affine {
-        return context.typical(&step.points(context));
+        return context.hint(&step.points(context));
     }
     let moves = |index: &&Index| access.index.iter().any(|position| position.depends_on(index));
-    context.typical(&step.loops.iter().filter(moves).map(|index| &index.extent).product())
+    context.hint(&step.loops.iter().filter(moves).map(|index| &index.extent).product())
 }
 
 fn digit(access: &Access, index: &Index, ids: &mut DimIds) -> Option<Digit> {
@@ -164,7 +164,7 @@ pub(super) fn effort(step: &Step, value: &impl Fn(&Dim) -> f64) -> (f64, usize) 
 fn scan_width(step: &Step, context: &Context) -> Option<f64> {
     let Work::Sequence(scan) = &step.work else { return None };
     let time_loop = scan.steps.iter().find(|inner| inner.stage().is_none())?;
-    let samples: f64 = step.loops.iter().map(|index| context.typical(&index.extent)).product();
-    let turns = context.typical(&time_loop.loops[0].extent);
-    Some(samples * context.typical(&time_loop.points(context)) / turns)
+    let samples: f64 = step.loops.iter().map(|index| context.hint(&index.extent)).product();
+    let turns = context.hint(&time_loop.loops[0].extent);
+    Some(samples * context.hint(&time_loop.points(context)) / turns)
 }

@@ -28,7 +28,7 @@ pub(super) fn tile_transposes(fused: &mut Fused, context: &mut Context, machine:
     let is_elementwise = |stage: &Stage| {
         matches!(stage.sink, Sink::Store(_)) && stage.formula.bound_indices().next().is_none()
     };
-    let is_long = |index: &Index| context.typical(&longest(index)) >= SHORTEST_AXIS;
+    let is_long = |index: &Index| context.hint(&longest(index)) >= SHORTEST_AXIS;
     let candidates = |load: &Access| {
         let is_free = |index: &Index| is_long(index) && !along.extent.depends_on(index);
         loops.iter().position(|it| is_free(it) && is_transposed(load, it, &along))

@@ -4,7 +4,7 @@ use gradfuse_ir::plan::{BufferId, PlannedCheck};
 use gradfuse_ir::{DType, Dim, Index, Shape, Tensor};
 
 use super::{Access, row_major_offset};
-use crate::typical::Typical;
+use gradfuse_ir::SizeHints;
 
 #[derive(Clone, Default)]
 pub(crate) struct Context {
@@ -13,7 +13,7 @@ pub(crate) struct Context {
     /// Where the checks record their failures, if there are any checks.
     pub failures: Option<BufferId>,
     next_index: u32,
-    typical: Typical,
+    pub hints: SizeHints,
 }
 
 #[derive(Clone, Debug)]
@@ -40,8 +40,8 @@ pub(crate) enum Role {
 }
 
 impl Context {
-    pub fn new(typical: Typical) -> Self {
-        Self { typical, ..Self::default() }
+    pub fn new(hints: SizeHints) -> Self {
+        Self { hints, ..Self::default() }
     }
 
     pub fn index(&mut self, extent: Dim) -> Index {
@@ -71,13 +71,13 @@ impl Context {
     }
 
     /// The likely value of a length.
-    pub fn typical(&self, length: &Dim) -> f64 {
-        self.typical.length(length)
+    pub fn hint(&self, length: &Dim) -> f64 {
+        self.hints.length(length)
     }
 
     /// The one that is likely to be the longest.
     pub fn longest(&self, lengths: impl Iterator<Item = Dim>) -> Dim {
-        lengths.max_by(|a, b| self.typical(a).total_cmp(&self.typical(b))).unwrap_or(1.into())
+        lengths.max_by(|a, b| self.hint(a).total_cmp(&self.hint(b))).unwrap_or(1.into())
     }
 
     pub fn offset(&self, access: &Access) -> Dim {

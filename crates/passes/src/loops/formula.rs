@@ -3,6 +3,7 @@
 use gradfuse_ir::{BinaryOp, Comparison, DType, Dim, Index, Scalar, UnaryOp};
 
 use super::Access;
+use crate::target::costs;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct ExprId(pub usize);
@@ -119,32 +120,10 @@ impl Formula {
     pub fn cost(&self) -> u32 {
         let cost = |(expr, _): &(Expr, DType)| match expr {
             Expr::Constant(_) => 0,
-            Expr::Unary(op, _) => unary_cost(*op),
-            Expr::Binary(op, ..) => binary_cost(*op),
+            Expr::Unary(op, _) => costs::unary(*op),
+            Expr::Binary(op, ..) => costs::binary(*op),
             _ => 1,
         };
         self.exprs.iter().map(cost).sum()
-    }
-}
-
-/// What a division or a square root costs, counted in additions.
-pub(super) const DIVISION_COST: u32 = 4;
-
-pub(super) fn unary_cost(op: UnaryOp) -> u32 {
-    match op {
-        UnaryOp::Neg | UnaryOp::Abs | UnaryOp::Floor | UnaryOp::Not => 1,
-        UnaryOp::Sqrt => DIVISION_COST,
-        UnaryOp::Exp => 12,
-        UnaryOp::Log | UnaryOp::Log1p | UnaryOp::Sigmoid | UnaryOp::Tanh | UnaryOp::Erf => 16,
-        UnaryOp::Sin | UnaryOp::Cos => 24,
-    }
-}
-
-pub(super) fn binary_cost(op: BinaryOp) -> u32 {
-    match op {
-        BinaryOp::Div => DIVISION_COST,
-        BinaryOp::Fmod => 20,
-        BinaryOp::Pow => 80,
-        _ => 1,
     }
 }

@@ -14,13 +14,13 @@ use super::taps::few_taps;
 use super::tiled::{Tiled, Tilings, tilings};
 use super::to_product::product;
 use super::{Access, Context, ExprId, Role, Sink, Stage, Step, Work, row_major_offset};
-use crate::exact::Exact;
-use crate::subnormals::gradual_values;
-use crate::typical::Typical;
+use crate::graph::exact::Exact;
+use crate::graph::subnormals::gradual_values;
+use gradfuse_ir::SizeHints;
 
 /// Lowers a graph of primitives. The steps are in an order in which they can run.
 pub(crate) fn from_graph(graph: &Graph, target: Target) -> (Context, Vec<Step>) {
-    let mut context = Context::new(Typical::of(graph));
+    let mut context = Context::new(SizeHints::of(graph));
     let mut scope = Scope {
         graph,
         parent: None,

@@ -28,23 +28,9 @@ pub(crate) fn joins(dim: &Dim, outer: &Index, inner: &Index) -> bool {
     strides.is_some_and(|(long, short)| long == short * &inner.extent)
 }
 
-/// A length, given those of the open dims. It is at least 1, so that it can divide.
-pub(crate) fn length_if(length: &Dim, of_symbol: &impl Fn(&Atom) -> i64) -> f64 {
-    let value = at_most(length).evaluate_with(&|atom| Some(of_symbol(atom)));
-    value.map_or(i64::MAX as f64, |value| value.max(1) as f64)
-}
-
 /// The extent of a loop. For the loop over one tile, it is that of the first, which is the longest.
 pub(crate) fn longest(index: &Index) -> Dim {
     index.extent.substitute(&|atom| matches!(atom, Atom::Index(_)).then(|| 0.into()))
-}
-
-/// A length that depends on indices, where each of them is at its end.
-pub(super) fn at_most(length: &Dim) -> Dim {
-    length.substitute(&|atom| match atom {
-        Atom::Index(index) => Some(at_most(&index.extent) - 1),
-        _ => None,
-    })
 }
 
 /// The position in `source` of the element at `index` in `shape`. Runs of axes with the same

@@ -10,7 +10,7 @@ use gradfuse_ir::{
 use itertools::{Itertools, izip};
 
 use super::{Access, Context, Expr, ExprId, Formula, reshaped};
-use crate::exact::Exact;
+use crate::graph::exact::Exact;
 
 /// A graph being lowered: the model, or the body of a scan.
 pub(super) struct Scope<'a> {

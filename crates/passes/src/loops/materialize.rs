@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use gradfuse_ir::{Dim, Graph, NodeId, Op, strides};
 use itertools::Itertools;
 
-use super::formula::{DIVISION_COST, binary_cost, unary_cost};
+use crate::target::costs::{self, arithmetic as cost};
 
 /// The most nodes inlined into one stored value. This bounds the size of kernels.
 const MAX_INLINED: usize = 96;
@@ -17,9 +17,9 @@ const MAX_SITES: usize = 8;
 #[derive(Clone, Copy)]
 pub(super) enum StoreCost {
     /// A whole tensor, which may not fit in any cache.
-    Tensor = 64,
+    Tensor = costs::ROUND_TRIP as isize,
     /// The state of one sample in a scan.
-    State = DIVISION_COST as isize,
+    State = costs::SPILL as isize,
 }
 
 /// A loop in which a value is evaluated. Stages at one site will share their loop and their work.
@@ -55,7 +55,7 @@ pub(super) fn stored_nodes(
         let repeats = (sites.len().saturating_sub(1)).max(is_moved.into()) as u32;
         let shared = choice.cones[id.index()].iter().filter(|node| repeated[node.index()] > 1);
         let wasted: u32 = shared.map(|&node| cost(graph.op(node))).sum();
-        !is_view(graph.op(id)) && repeats * wasted >= store_cost as u32
+        cost(graph.op(id)) > 0 && repeats * wasted >= store_cost as u32
     });
     choice.stored
 }
@@ -104,7 +104,7 @@ impl Choice<'_> {
             || needs_own_step(graph.op(id))
             || cone.len() > MAX_INLINED
             || indexing == Indexing::DividedAgain
-            || (costs.clone().any(|cost| cost >= DIVISION_COST) && self.is_stretched(id))
+            || (costs.clone().any(|cost| cost >= costs::DIVISION) && self.is_stretched(id))
             || (costs.sum::<u32>() > 0
                 && (self.is_read_in_time_loop(id) || self.is_repeated_index(id)));
         self.stored.push(stored);
@@ -212,10 +212,6 @@ pub(super) fn needs_own_step(op: &Op) -> bool {
     )
 }
 
-fn is_view(op: &Op) -> bool {
-    cost(op) == 0
-}
-
 fn moves_elements(op: &Op) -> bool {
     matches!(
         op,
@@ -228,14 +224,4 @@ fn moves_elements(op: &Op) -> bool {
             | Op::Concat { .. }
             | Op::Scan(_)
     )
-}
-
-fn cost(op: &Op) -> u32 {
-    match op {
-        Op::Unary(op) => unary_cost(*op),
-        Op::Binary(op) => binary_cost(*op),
-        Op::Compare(_) | Op::Select | Op::Cast(_) => 1,
-        Op::Gather { .. } => DIVISION_COST - 1,
-        _ => 0,
-    }
 }

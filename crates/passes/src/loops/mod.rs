@@ -21,10 +21,8 @@ use gradfuse_ir::{DType, Dim, Index, ReduceOp, Scalar};
 pub(crate) use context::{Buffer, Context, Role};
 pub(crate) use formula::{Expr, ExprId, Formula};
 pub(crate) use from_graph::from_graph;
-use indices::{at_most, reshaped};
-pub(crate) use indices::{
-    joins, length_if, longest, points_of, position_in, row_major_offset, substituted,
-};
+use indices::reshaped;
+pub(crate) use indices::{joins, longest, points_of, position_in, row_major_offset, substituted};
 pub(crate) use product::{Form, Product};
 
 /// One element of a buffer.
@@ -263,7 +261,7 @@ impl Step {
 
     /// The points of the largest stage, if every scan runs to its end.
     pub fn points(&self, context: &Context) -> Dim {
-        let own: Dim = self.loops.iter().map(|index| at_most(&index.extent)).product();
+        let own: Dim = self.loops.iter().map(|index| index.extent.at_last_indices()).product();
         match &self.work {
             Work::Stage(_) => own,
             Work::Product(product) => product.points(),

@@ -112,7 +112,7 @@ impl Product {
             self.terms.splice(position..=position, parts);
         }
         let offset = context.offset(&self.left);
-        let stride = |term: &Index| offset.stride_along(term).map(|it| context.typical(&it) as i64);
+        let stride = |term: &Index| offset.stride_along(term).map(|it| context.hint(&it) as i64);
         self.terms.sort_by_cached_key(|term| stride(term).map(std::cmp::Reverse));
         self.join(|product| &mut product.rows, context);
         self.join(|product| &mut product.columns, context);

@@ -61,9 +61,9 @@ pub(super) fn divided_loop(
 fn contiguous_loop(stage: &Stage, loops: &[Index], context: &Context) -> Option<usize> {
     let Sink::Reduce { .. } = stage.sink else { return None };
     let size =
-        |access: &&super::Access| context.typical(&context.buffer(access.buffer).elements()) as i64;
+        |access: &&super::Access| context.hint(&context.buffer(access.buffer).elements()) as i64;
     let offset = context.offset(stage.formula.loads().max_by_key(size)?);
     // A window's taps and its positions both do.
     let walks = |&at: &usize| offset.stride_along(&loops[at]).is_some_and(|stride| stride.is(1));
-    (0..loops.len()).filter(walks).max_by_key(|&at| context.typical(&loops[at].extent) as i64)
+    (0..loops.len()).filter(walks).max_by_key(|&at| context.hint(&loops[at].extent) as i64)
 }

@@ -84,14 +84,14 @@ fn joinable_from(stage: &Stage, loops: &[Index], context: &Context) -> Option<us
     let is_share =
         matches!(run.as_atom(), Some(Atom::Div(whole, _)) if whole.as_symbol().is_some());
     let is_plain = (is_share || run.as_constant().is_some_and(|run| run > 0))
-        && context.typical(&run) <= LONGEST_SHORT_RUN
+        && context.hint(&run) <= LONGEST_SHORT_RUN
         && matches!(stage.sink, Sink::Store(_) | Sink::Reduce { .. })
         && stage.formula.bound_indices().next().is_none()
         && stage.formula.positions().all(|dim| is_linear(dim, &loops[first..]));
     let is_free = |access: &Access| {
         let offset = context.offset(access);
         let reused = loops[..first].iter().filter(|index| !offset.depends_on(index));
-        let reuse: f64 = reused.map(|index| context.typical(&index.extent)).product();
+        let reuse: f64 = reused.map(|index| context.hint(&index.extent)).product();
         access.guards.is_empty() && (is_linear(&offset, &loops[first..]) || reuse >= LEAST_REUSE)
     };
     (is_plain && stage.formula.loads().chain(stage.sink.target()).all(is_free)).then_some(first)

@@ -1,6 +1,6 @@
 //! Finds the reductions over windows that are small enough to write out.
 
-use gradfuse_ir::{Dim, Graph, Op, Value};
+use gradfuse_ir::{Dim, Graph, Op, OpKind, Value};
 use itertools::Itertools;
 
 /// A 5x5 window.
@@ -10,7 +10,7 @@ const MOST_TAPS: i64 = 25;
 /// Written out, a reduction over them stays in registers.
 pub(super) fn few_taps(graph: &Graph, windows: Value, lengths: &[Dim]) -> Option<Vec<Vec<Dim>>> {
     let mut source = windows;
-    while matches!(graph.op(source.node), Op::Reshape(_) | Op::Transpose(_)) {
+    while graph.op(source.node).kind() == OpKind::Permutation {
         source = graph.operands(source.node)[0];
     }
     let count = lengths.iter().product::<Dim>().as_constant()?;

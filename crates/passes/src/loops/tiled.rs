@@ -7,7 +7,7 @@ use itertools::{Itertools, izip};
 
 use super::materialize::needs_own_step;
 use super::product::Form;
-use crate::constants::constant_nodes;
+use crate::graph::constants::constant_nodes;
 
 /// A contraction that becomes a product.
 pub(super) struct Tiled {
@@ -111,14 +111,11 @@ fn source(graph: &Graph, mut value: Value, is_bare: bool) -> Value {
         let operands = graph.operands(value.node);
         let is_zero = |fill: Value| matches!(graph.op(fill.node), Op::Scalar(it, _) if *it == Scalar::Float(0.0));
         let passes = match graph.op(value.node) {
-            Op::Reshape(_) | Op::Transpose(_) | Op::Broadcast(_) | Op::Slice(_) | Op::Unfold(_) => {
-                true
-            }
             Op::Pad(_) => !is_bare && is_zero(operands[1]),
             Op::Cast(DType::F32) => {
                 !is_bare && graph.ty(operands[0]).dtype.arithmetic() == DType::F32
             }
-            _ => false,
+            op => op.is_view(),
         };
         if !passes {
             return value;

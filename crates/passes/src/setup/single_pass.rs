@@ -26,10 +26,10 @@ pub(super) fn inline_maps(steps: Vec<Step>, context: &Context) -> Vec<Step> {
     let mut maps = HashMap::new();
     let mut done: Vec<Option<Step>> = Vec::new();
     for mut step in steps {
-        let points = context.typical(&points_of(&step.loops));
+        let points = context.hint(&points_of(&step.loops));
         if let Work::Stage(stage) = &mut step.work {
             let is_reused =
-                |buffer| points > MOST_GROWTH * context.typical(&context.buffer(buffer).elements());
+                |buffer| points > MOST_GROWTH * context.hint(&context.buffer(buffer).elements());
             *stage = inlined(stage, |load| {
                 let position: usize =
                     maps.remove(&load.buffer).filter(|_| !is_reused(load.buffer))?;

@@ -45,11 +45,11 @@ pub(super) fn width_down(
         let shared = varying.filter(|&(along, down)| along && !down).count();
         shared + if reduces(stage, rows) { UPDATE_COST } else { 0 }
     };
-    let is_short = context.typical(&columns.extent) <= LONGEST_SHORT_ROW;
+    let is_short = context.hint(&columns.extent) <= LONGEST_SHORT_ROW;
     let least_saving = if is_short { UPDATE_COST } else { LONG_ROW_COST };
     let pays = (width.lanes > 1 && width.period == 1)
         && !columns.extent.depends_on(rows)
-        && context.typical(&rows.extent) >= LEAST_ROWS
+        && context.hint(&rows.extent) >= LEAST_ROWS
         && nest.stages.iter().all(suits)
         && nest.stages.iter().any(|stage| saving(stage) >= least_saving);
     pays.then_some(width)

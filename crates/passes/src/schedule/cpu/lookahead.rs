@@ -107,7 +107,7 @@ impl Request {
     fn of(buffer: BufferId, offset: &Dim, nest: &Nest, context: &Context) -> Option<Self> {
         let size = context.buffer(buffer).dtype.size() as i64;
         let stride = offset.stride_along(nest.loops.last()?)?.as_constant()?;
-        let bytes = context.typical(&context.buffer(buffer).elements()) * size as f64;
+        let bytes = context.hint(&context.buffer(buffer).elements()) * size as f64;
         let mut bound = nest.stages.iter().flat_map(|stage| stage.formula.bound_indices());
         let is_regular = (1..=ALIGNMENT as i64 / size).contains(&stride.abs())
             && !bound.any(|index| offset.depends_on(index));
@@ -161,7 +161,7 @@ impl Request {
         let buffer = context.buffer(self.buffer);
         let size = buffer.dtype.size() as i64;
         let offset = &self.offset + OWN_BYTES_AHEAD / size * self.stride.signum();
-        let bytes = context.typical(&buffer.elements()) * size as f64;
+        let bytes = context.hint(&buffer.elements()) * size as f64;
         (bytes >= UNCACHED_BYTES as f64).then_some(Self { offset, ..*self })
     }
 
@@ -182,7 +182,7 @@ impl Request {
 
     fn bytes(&self, points: &Dim, context: &Context) -> f64 {
         let size = context.buffer(self.buffer).dtype.size() as i64;
-        context.typical(points) * (self.stride.abs() * size) as f64
+        context.hint(points) * (self.stride.abs() * size) as f64
     }
 
     pub fn emit(&self, frame: &mut Frame, strip: Strip) {

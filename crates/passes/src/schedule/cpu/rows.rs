@@ -25,7 +25,7 @@ pub(super) struct Block {
 /// An open length is cut into tiles, but most often into one. As the last axis, that would end a
 /// run at every row.
 pub(super) fn order_axes(fused: &mut Fused, context: &Context) {
-    fused.rows.sort_by_key(|axis| context.typical(&axis.extent) > 1.0);
+    fused.rows.sort_by_key(|axis| context.hint(&axis.extent) > 1.0);
 }
 
 /// Where blocks pay, gives each nest a loop over the rows of one, and each of those its scratch.

@@ -128,7 +128,7 @@ pub(super) fn is_lost_by_columns(
     let buffer = context.buffer(to.buffer);
     let size = buffer.dtype.size() as i64;
     let line = ALIGNMENT as i64 / size;
-    let has_bytes = |points: &Dim, least: i64| context.typical(&(points * size)) >= least as f64;
+    let has_bytes = |points: &Dim, least: i64| context.hint(&(points * size)) >= least as f64;
     let needs_heads =
         !columns.extent.modulo(line).is(0) && has_bytes(&columns.extent, LEAST_RUN_BYTES);
     is_whole(buffer)

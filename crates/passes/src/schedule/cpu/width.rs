@@ -92,7 +92,7 @@ impl Width {
 
     fn paired_from(least_points: f64, nest: &Nest, context: &Context, level: CpuLevel) -> Self {
         let plain = Self::of(nest);
-        let is_long = |index: &Index| context.typical(&index.extent) >= least_points;
+        let is_long = |index: &Index| context.hint(&index.extent) >= least_points;
         let pays = level == CpuLevel::Avx512
             && (plain.period, i64::from(plain.lanes)) == (1, LANES)
             && nest.loops.last().is_some_and(is_long)

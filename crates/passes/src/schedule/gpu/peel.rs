@@ -48,7 +48,7 @@ impl Peel {
     pub fn of(nest: &Nest, lanes: u32, frame: &Frame) -> Option<Self> {
         let index = nest.loops.last().filter(|it| it.extent.range().1 >= SHORTEST_LOOP)?;
         let buffer = |access: &Access| frame.context.buffer(access.buffer);
-        let length = |access: &&Access| frame.context.typical(&buffer(access).elements()) as i64;
+        let length = |access: &&Access| frame.context.hint(&buffer(access).elements()) as i64;
         let streams = global_streams(nest, index, frame);
         let anchor = streams.iter().copied().max_by_key(length);
         let start = anchor.map_or(0.into(), |it| it.index[0].with_index(index, &0.into()));

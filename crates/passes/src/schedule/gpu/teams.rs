@@ -28,9 +28,6 @@ const VERY_LONG: i128 = 16;
 /// Above this, a bound on a nest's points comes from open dims and says nothing.
 const TELLING_BOUND: i128 = 1 << 24;
 
-/// The fewest points that a nest with open dims is taken to have.
-const OPEN_POINTS: i128 = 1024;
-
 /// `count` teams of `size` consecutive threads. Both are powers of two, and they fill whole warps.
 #[derive(Clone, Copy)]
 pub(super) struct Teams {
@@ -127,6 +124,6 @@ fn likely_points(nest: &Nest, context: &Context) -> Points {
     let points = points_of(&nest.loops);
     match points.range().1 {
         bound @ ..=TELLING_BOUND => Points::Known(bound),
-        _ => Points::Guessed((context.typical(&points) as i128).max(OPEN_POINTS)),
+        _ => Points::Guessed(context.hints.generous(&points) as i128),
     }
 }

@@ -68,7 +68,7 @@ pub(super) fn schedule(
 impl Channelwise {
     fn new(mut product: Product, context: &mut Context, level: CpuLevel) -> Self {
         let tile = Tile::of(&product, level);
-        let has_many_terms = context.typical(&points_of(&product.terms)) > MANY_TERMS;
+        let has_many_terms = context.hint(&points_of(&product.terms)) > MANY_TERMS;
         let [row, channel, term] = [&mut product.rows, &mut product.batch, &mut product.terms]
             .map(|loops| loops.pop().expect("a channelwise product has each of these loops"));
         let tile = tile.within(&row);

@@ -68,7 +68,7 @@ fn is_usable(product: &Product, width: i64, context: &Context) -> bool {
     // The last panel is read whole, and only the workspace has margins for that.
     let stays_inside = buffer.role == Role::Temporary || lane.extent.modulo(width).is(0);
     let may_conflict = may_conflict(product, right, context)
-        && context.typical(&points_of(&product.rows)) >= LEAST_ROWS;
+        && context.hint(&points_of(&product.rows)) >= LEAST_ROWS;
     is_consecutive
         && stays_inside
         && right.guards.is_empty()
@@ -82,7 +82,7 @@ fn may_conflict(product: &Product, factor: &Access, context: &Context) -> bool {
     let stride = product.terms.last().and_then(|term| offset.stride_along(term)?.as_constant());
     stride.is_none_or(|stride| {
         let alignment = (stride * size as i64).gcd(&CRITICAL_STRIDE);
-        let spread = context.typical(&points_of(&product.terms)) * alignment as f64;
+        let spread = context.hint(&points_of(&product.terms)) * alignment as f64;
         alignment == CRITICAL_STRIDE || alignment > LINE && spread > CACHED_BYTES as f64
     })
 }
@@ -93,7 +93,7 @@ fn pack_left(product: &mut Product, context: &mut Context) -> Option<(Vec<Index>
     let pays = product.form == Form::Dense
         && context.offset(&product.left).stride_along(row)?.is(1)
         && !product.right_is_constant
-        && context.typical(&points_of(&product.columns)) >= LEAST_COLUMNS
+        && context.hint(&points_of(&product.columns)) >= LEAST_COLUMNS
         && may_conflict(product, &product.left, context);
     let swap = |product: &mut Product| {
         std::mem::swap(&mut product.left, &mut product.right);

@@ -87,7 +87,7 @@ fn suits(product: &Product, context: &Context) -> bool {
         && offset.stride_along(channel).is_some_and(|stride| stride.is(1))
         && is_wide(channel)
         && is_wide(column)
-        && context.typical(&(patches * (PATCH * PATCH))) <= MOST_WORK * context.typical(&plain)
+        && context.hint(&(patches * (PATCH * PATCH))) <= MOST_WORK * context.hint(&plain)
 }
 
 /// Element `at` of `[g0, (g0 + g1 + g2) / 2, (g0 - g1 + g2) / 2, g2]`.

@@ -36,7 +36,7 @@ impl Block<'_> {
         let grid = self.lengths.grid(self.tile).map(|count| context.index(count));
         // Blocks that run together then share the panels of the larger factor, in the cache.
         let mut order = grid.clone();
-        order.sort_by(|a, b| context.typical(&b.extent).total_cmp(&context.typical(&a.extent)));
+        order.sort_by(|a, b| context.hint(&b.extent).total_cmp(&context.hint(&a.extent)));
         let tasks = chain!([self.part], self.batch, &order).cloned().collect_vec();
 
         launch(&tasks, &self.threads, &self.epilogue, context, |frame| {

@@ -96,6 +96,6 @@ fn coalescing(access: &Access, digit: &Index, context: &Context) -> (f64, u32) {
     let lanes = (1..=MAX_LANES.ilog2()).rev().map(|bits| 1 << bits).find(suits).unwrap_or(1);
     let stride = offset.stride_along(digit).and_then(|stride| stride.as_constant());
     let density = stride.map_or(0.0, |stride| 1.0 / (stride as f64).abs().max(1.0));
-    let run = context.typical(&digit.extent).min(WARP.into());
+    let run = context.hint(&digit.extent).min(WARP.into());
     (run * density + f64::from(lanes), lanes)
 }

@@ -36,12 +36,12 @@ impl Lengths {
         let sides = SIDES.into_iter().skip(usize::from(dtype.size() > 4));
         let cost = |&tile: &Tile| {
             let [rows, columns] = [tile.rows, tile.columns].map(f64::from);
-            let parts = context.typical(&self.parts(tile));
-            let blocks = context.typical(&self.tiles(tile)) * parts;
+            let parts = context.hint(&self.parts(tile));
+            let blocks = context.hint(&self.tiles(tile)) * parts;
             let each_term = rows * columns + move_cost * (rows + columns);
             // The sums of a part are written, and read again.
             let results = move_cost * rows * columns * if parts > 1.0 { 3.0 } else { 1.0 };
-            blocks.max(BUSY_BLOCKS) * (context.typical(&self.terms) / parts * each_term + results)
+            blocks.max(BUSY_BLOCKS) * (context.hint(&self.terms) / parts * each_term + results)
         };
         let tiles = iproduct!(sides.clone(), sides).map(|(rows, columns)| Tile { rows, columns });
         tiles.min_by(|a, b| cost(a).total_cmp(&cost(b))).expect("there are sides")

@@ -1,0 +1,130 @@
+//! A graph and its gradient as two graphs, for a caller that has work to do between them.
+
+use std::collections::{HashMap, HashSet};
+
+use gradfuse_ir::{Builder, DType, Dim, Graph, Op, OpKind, Result, SizeHints, Tracer, Type, Value};
+use itertools::{Itertools, chain};
+
+use super::cut::{Cut, NEVER, arithmetic};
+use super::names::Names;
+use super::with_cotangents;
+use crate::target::costs::{Cost, LOAD_BYTE, STORE_BYTE};
+use crate::{prune, rewrite, widen};
+
+/// Gives the forward and the backward graph.
+///
+/// The first has the inputs and outputs of `graph`, and then an output for each saved value. The
+/// second takes some of those inputs and the saved values, by their names, and last a cotangent
+/// for each of `of`. It gives the gradient of each of `wrt`. Only the first has checks.
+pub fn split(graph: &Graph, of: &[&str], wrt: &[&str]) -> Result<(Graph, Graph)> {
+    // The rewrites need to see what a saved value is, and a saved 16-bit float must not be rounded.
+    let joint = prune(&rewrite(&prune(&widen(&with_cotangents(graph, of, wrt)?)?)?)?)?;
+    let halves = Halves::of(graph, &joint);
+    Ok((halves.forward()?, halves.backward()?))
+}
+
+struct Halves<'g> {
+    model: &'g Graph,
+    /// The model, with the cotangents after its inputs and the gradients after its outputs.
+    joint: &'g Graph,
+    read_inputs: HashSet<Value>,
+    saved: Vec<(String, Value)>,
+    /// Empty tensors, which carry the open dims that the backward graph would not know.
+    witnesses: Vec<(String, Type)>,
+}
+
+impl<'g> Halves<'g> {
+    fn of(model: &'g Graph, joint: &'g Graph) -> Self {
+        let inputs = joint.inputs().map(|(_, input)| input).collect_vec();
+        let (inputs, cotangents) = inputs.split_at(model.inputs().len());
+        let gradients = joint.outputs().skip(model.outputs().len()).map(|(_, output)| output);
+        let hints = SizeHints::of(model);
+        let cost_to_compute = |id| match joint.op(id) {
+            Op::Contract(_) | Op::Scan(_) => NEVER,
+            _ => arithmetic(joint, id, &hints),
+        };
+        let cost_to_keep = |value| cost_to_keep(joint, value, &hints);
+        let cut =
+            Cut { graph: joint, cost_to_compute: &cost_to_compute, cost_to_keep: &cost_to_keep };
+        let kept = cut.kept(inputs, cotangents, &gradients.collect_vec());
+
+        let mut names = Names::of(joint);
+        let axes = |value: &Value| &joint.ty(*value).shape;
+        let known: HashSet<_> = chain!(&kept, cotangents).flat_map(axes).collect();
+        let is_unknown = |dim: &&Dim| dim.as_symbol().is_some() && !known.contains(dim);
+        let witness = |dim: &Dim| {
+            (names.fresh(format!("saved_{dim}")), Type::new(DType::F32, [0.into(), dim.clone()]))
+        };
+        let witnesses =
+            inputs.iter().flat_map(axes).filter(is_unknown).unique().map(witness).collect();
+        let (read_inputs, saved): (Vec<_>, Vec<_>) =
+            kept.into_iter().partition(|value| matches!(joint.op(value.node), Op::Input { .. }));
+        let named = |(number, value)| (names.fresh(format!("saved_{number}")), value);
+        let saved = saved.into_iter().enumerate().map(named).collect();
+        Self { model, joint, read_inputs: read_inputs.into_iter().collect(), saved, witnesses }
+    }
+
+    fn forward(&self) -> Result<Graph> {
+        let (joint, builder) = (self.joint, self.builder()?);
+        let cotangents = joint.inputs().skip(self.model.inputs().len());
+        let unread = cotangents.map(|(_, cotangent)| builder.full(0.0, joint.ty(cotangent)));
+        let arguments = chain(builder.inputs_of(self.model), unread).collect_vec();
+        let copy = |id, operands: &[Tracer]| builder.add(joint.op(id).clone(), operands);
+        let copies = builder.replay(joint, &arguments, copy)?;
+        // An output is saved apart from itself, since the caller may change it in place.
+        let saved = self.saved.iter().map(|(name, value)| (name.as_str(), *value));
+        for (name, value) in chain(joint.outputs().take(self.model.outputs().len()), saved) {
+            builder.output(name, copies[&value]);
+        }
+        self.witnesses.iter().for_each(|(name, ty)| builder.output(name, builder.full(0.0, ty)));
+        prune(&builder.finish()?)
+    }
+
+    fn backward(&self) -> Result<Graph> {
+        let (joint, builder) = (self.joint, self.builder()?);
+        let declare = |(name, value): (&str, Value)| builder.input(name, joint.ty(value).clone());
+        let own = joint.inputs().take(self.model.inputs().len());
+        let mut arguments =
+            Vec::from_iter(own.map(|(name, input)| match self.read_inputs.contains(&input) {
+                true => declare((name, input)),
+                false => builder.full(0.0, joint.ty(input)),
+            }));
+        let saved: HashMap<_, _> =
+            self.saved.iter().map(|(name, value)| (*value, declare((name, *value)))).collect();
+        self.witnesses.iter().for_each(|(name, ty)| _ = builder.input(name, ty.clone()));
+        arguments.extend(joint.inputs().skip(arguments.len()).map(declare));
+
+        let copies = builder.replay(joint, &arguments, |id, operands| {
+            if matches!(joint.op(id), Op::Check(_)) {
+                return Ok(Vec::new());
+            }
+            let results = joint.results(id).zip(builder.add(joint.op(id).clone(), operands)?);
+            Ok(results.map(|(value, again)| saved.get(&value).copied().unwrap_or(again)).collect())
+        })?;
+        for (name, gradient) in joint.outputs().skip(self.model.outputs().len()) {
+            builder.output(name, copies[&gradient]);
+        }
+        prune(&builder.finish()?)
+    }
+
+    /// Begins a graph that requires all that the model does, whichever of its ops it keeps.
+    fn builder(&self) -> Result<Builder> {
+        let builder = Builder::new();
+        for requirement in self.model.all_requirements()? {
+            builder.require(&requirement.left, &requirement.right, &requirement.reason)?;
+        }
+        Ok(builder)
+    }
+}
+
+fn cost_to_keep(graph: &Graph, value: Value, hints: &SizeHints) -> Cost {
+    let bytes = hints.elements(graph.ty(value)) * graph.ty(value).dtype.size() as Cost;
+    match graph.op(value.node) {
+        Op::Input { .. } => bytes * Cost::from(LOAD_BYTE),
+        // A view loses a tie with its source, which is stored in the order that it was made in.
+        op => {
+            bytes * Cost::from(STORE_BYTE + LOAD_BYTE)
+                + Cost::from(op.kind() == OpKind::Permutation)
+        }
+    }
+}

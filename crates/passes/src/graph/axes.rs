@@ -1,0 +1,31 @@
+//! Moves the axes of the values around a contraction.
+
+use gradfuse_ir::{Dim, OpKind, Tracer};
+use itertools::Itertools;
+
+/// `x` with the axes `to`: of length 1 where it lacks them. Any others that it has are of length 1.
+pub(crate) fn aligned<'b>(x: Tracer<'b>, from: &[u8], to: &[u8]) -> Tracer<'b> {
+    let axis_in = |letters: &[u8], letter: u8| letters.iter().position(|&own| own == letter);
+    let order = (0..from.len()).sorted_by_key(|&axis| axis_in(to, from[axis])).collect_vec();
+    let shape = x.shape();
+    let length = |&letter: &u8| axis_in(from, letter).map_or(Dim::from(1), |it| shape[it].clone());
+    rearranged(x, &order).reshape(&to.iter().map(length).collect_vec())
+}
+
+/// A transposition, written as a reshape if it moves no element.
+pub(crate) fn rearranged<'b>(x: Tracer<'b>, order: &[usize]) -> Tracer<'b> {
+    let shape = x.shape();
+    if order.iter().filter(|&&axis| !shape[axis].is(1)).is_sorted() {
+        x.reshape(&order.iter().map(|&axis| shape[axis].clone()).collect_vec())
+    } else {
+        x.transpose(order)
+    }
+}
+
+/// The value that reshapes and transposes have made `x` from.
+pub(crate) fn unshuffled(mut x: Tracer) -> Tracer {
+    while x.op().kind() == OpKind::Permutation {
+        x = x.operands()[0];
+    }
+    x
+}

@@ -1,0 +1,40 @@
+//! Finds the values that are the same in every run.
+
+use gradfuse_ir::{Dim, Graph, Op, Value};
+
+/// For each node, whether it depends on no input and no open dim.
+pub(crate) fn constant_nodes(graph: &Graph) -> Vec<bool> {
+    let mut constant: Vec<bool> = Vec::with_capacity(graph.node_count());
+    for id in graph.node_ids() {
+        let lengths = graph.node(id).types.iter().flat_map(|ty| &ty.shape);
+        let is_constant = !matches!(graph.op(id), Op::Input { .. } | Op::Dim(..))
+            && lengths.map(Dim::as_constant).all(|length| length.is_some())
+            && graph.operands(id).iter().all(|operand| constant[operand.node.index()]);
+        constant.push(is_constant);
+    }
+    constant
+}
+
+/// The number in every element of `value`, if that is a literal or a weight of one element.
+pub(crate) fn literal(graph: &Graph, mut value: Value) -> Option<f64> {
+    loop {
+        match graph.op(value.node) {
+            Op::Scalar(number, _) => return Some(number.as_f64()),
+            Op::Constant { tensor, .. } if tensor.len() == 1 => {
+                return tensor.values().next().map(|number| number.as_f64());
+            }
+            op if op.is_view() => {
+                value = graph.operands(value.node)[0];
+            }
+            _ => return None,
+        }
+    }
+}
+
+/// The value that views and casts have made `value` from.
+pub(crate) fn viewed(graph: &Graph, mut value: Value) -> Value {
+    while graph.op(value.node).is_view() || matches!(graph.op(value.node), Op::Cast(_)) {
+        value = graph.operands(value.node)[0];
+    }
+    value
+}

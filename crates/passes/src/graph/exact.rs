@@ -1,0 +1,173 @@
+//! Finds the values that must be rounded just as they are written.
+//!
+//! A last bit becomes a whole step in `floor`, `fmod`, a comparison and a cast to an integer: with
+//! `n / 24000 * 100` as `n * 0.0041666`, its `ceil` is one too high. It becomes a NaN under a root
+//! or a logarithm: with an FMA, `a * a - b * b` may be negative where `a` equals `b`.
+
+use std::collections::HashMap;
+
+use gradfuse_ir::{BinaryOp, Comparison, Graph, NodeId, Op, Scan, UnaryOp, Value};
+use itertools::{Itertools, izip};
+
+use crate::graph::constants::{literal, viewed};
+
+/// Deeper than this, a length is more likely the count of a mean than part of a mask.
+const POSITION_DEPTH: usize = 3;
+
+/// How far a demand for the written rounding goes back from a value. None passes a transcendental
+/// function, whose result is not exact anyway.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Reach {
+    /// Up to the nearest sum.
+    Elementwise,
+    /// Up to the nearest contraction.
+    Reductions,
+    /// Through one contraction, which may count or select. One `argmax` would otherwise cost a
+    /// whole network its FMAs.
+    Contraction,
+}
+
+#[derive(Default)]
+pub(crate) struct Exact {
+    values: HashMap<Value, Reach>,
+    bodies: HashMap<NodeId, Exact>,
+}
+
+impl Exact {
+    pub fn of(graph: &Graph) -> Self {
+        let mut exact = Self::default();
+        exact.propagate(graph);
+        exact
+    }
+
+    pub fn contains(&self, value: Value) -> bool {
+        self.values.contains_key(&value)
+    }
+
+    pub fn in_body(&self, scan: NodeId) -> &Self {
+        &self.bodies[&scan]
+    }
+
+    fn propagate(&mut self, graph: &Graph) {
+        for id in graph.node_ids().rev() {
+            if let Op::Scan(scan) = graph.op(id) {
+                self.propagate_through(graph, id, scan);
+                continue;
+            }
+            let (op, operands) = (graph.op(id), graph.operands(id));
+            // Unlike a sum of squares, one of differences can be rounded below 0.
+            let may_cancel = matches!(op, Op::Reduce { .. })
+                && *graph.op(operands[0].node) == Op::Binary(BinaryOp::Sub);
+            let own = self.reach(Value { node: id, result: 0 });
+            let inherited = if may_cancel { own } else { own.and_then(|it| passed(op, it)) };
+            let reach = inherited.max(demanded(graph, id, &operands));
+            for operand in operands.into_iter().filter(|&it| graph.ty(it).dtype.is_float()) {
+                self.raise(operand, reach);
+            }
+        }
+    }
+
+    fn propagate_through(&mut self, graph: &Graph, id: NodeId, scan: &Scan) {
+        let mut body = self.bodies.remove(&id).unwrap_or_default();
+        let inputs = scan.body.inputs().map(|(_, input)| input).collect_vec();
+        let outputs = scan.body.outputs().map(|(_, output)| output).collect_vec();
+        for (result, &output) in izip!(graph.results(id), &outputs) {
+            body.raise(output, self.reach(result));
+            if result.result < scan.carries {
+                body.raise(inputs[result.result], self.reach(result));
+            }
+        }
+        let mut has_changed = true;
+        while std::mem::take(&mut has_changed) {
+            body.propagate(&scan.body);
+            for (&carry, &next) in izip!(&inputs, &outputs).take(scan.carries) {
+                has_changed |= body.raise(next, body.reach(carry));
+            }
+        }
+        for (&operand, input) in izip!(&graph.operands(id)[1..], inputs) {
+            self.raise(operand, body.reach(input));
+        }
+        self.bodies.insert(id, body);
+    }
+
+    fn reach(&self, value: Value) -> Option<Reach> {
+        self.values.get(&value).copied()
+    }
+
+    /// Tells whether that is news.
+    fn raise(&mut self, value: Value, reach: Option<Reach>) -> bool {
+        let further = reach.filter(|_| reach > self.reach(value));
+        further.map(|reach| self.values.insert(value, reach)).is_some()
+    }
+}
+
+/// What a node asks of its float operands for its own sake.
+fn demanded(graph: &Graph, id: NodeId, operands: &[Value]) -> Option<Reach> {
+    match graph.op(id) {
+        Op::Unary(UnaryOp::Floor) | Op::Binary(BinaryOp::Fmod) => Some(Reach::Contraction),
+        Op::Cast(dtype) if !dtype.is_float() => Some(Reach::Contraction),
+        Op::Compare(Comparison::Eq | Comparison::Ne) => {
+            let is_special = |&it: &Value| literal(graph, it).is_some_and(|it| !it.is_finite());
+            let tests_finiteness = operands[0] == operands[1] || operands.iter().any(is_special);
+            (!tests_finiteness).then_some(Reach::Contraction)
+        }
+        Op::Compare(_) => {
+            let has_threshold = operands.iter().any(|&it| is_threshold(graph, it));
+            (has_threshold && !is_clamp(graph, operands)).then_some(Reach::Contraction)
+        }
+        Op::Unary(UnaryOp::Sqrt | UnaryOp::Log | UnaryOp::Log1p) => Some(Reach::Elementwise),
+        Op::Binary(BinaryOp::Pow) => {
+            let is_root = literal(graph, operands[1]).is_some_and(|power| power.fract() != 0.0);
+            is_root.then_some(Reach::Elementwise)
+        }
+        _ => None,
+    }
+}
+
+/// Whether `value` is a bound or a position, as in a mask of lengths. A test of the sign is neither.
+fn is_threshold(graph: &Graph, value: Value) -> bool {
+    if let Some(number) = literal(graph, value) {
+        return number.is_finite() && number.abs() > f32::MIN_POSITIVE.into();
+    }
+    let source = viewed(graph, value);
+    matches!(graph.op(source.node), Op::Input { .. } | Op::Constant { .. })
+        || has_position(graph, value, POSITION_DEPTH)
+}
+
+/// Whether `value` is a position, a length or an integer, or at most `depth` sums and products of one.
+fn has_position(graph: &Graph, value: Value, depth: usize) -> bool {
+    let source = viewed(graph, value);
+    match graph.op(source.node) {
+        Op::Iota(..) | Op::Dim(..) => true,
+        _ if !graph.ty(source).dtype.is_float() => true,
+        Op::Binary(BinaryOp::Add | BinaryOp::Sub | BinaryOp::Mul | BinaryOp::Div) if depth > 0 => {
+            graph.operands(source.node).into_iter().any(|it| has_position(graph, it, depth - 1))
+        }
+        _ => false,
+    }
+}
+
+/// Whether a `max` or a `min` has these operands too. The comparison is then its gradient's mask.
+fn is_clamp(graph: &Graph, operands: &[Value]) -> bool {
+    // A literal may have as many users as the graph has layers.
+    let Some(&varying) = operands.iter().find(|&&it| literal(graph, it).is_none()) else {
+        return false;
+    };
+    graph.users(varying).any(|user| {
+        matches!(graph.op(user), Op::Binary(BinaryOp::Max | BinaryOp::Min))
+            && graph.operands(user).iter().all(|it| operands.contains(it))
+    })
+}
+
+/// What is left for the operands of `op` of a demand on its result.
+fn passed(op: &Op, reach: Reach) -> Option<Reach> {
+    use UnaryOp::{Cos, Erf, Exp, Log, Log1p, Sigmoid, Sin, Tanh};
+    match op {
+        Op::Unary(Exp | Log | Log1p | Sigmoid | Tanh | Erf | Sin | Cos) => None,
+        Op::Contract(_) => (reach == Reach::Contraction).then_some(Reach::Reductions),
+        Op::Reduce { .. } | Op::Scatter { .. } | Op::OverlapAdd(_) => {
+            (reach > Reach::Elementwise).then_some(reach)
+        }
+        _ => Some(reach),
+    }
+}

@@ -1,0 +1,96 @@
+//! Chooses the order of every value's axes in memory.
+//!
+//! A contraction puts last the axis that its vectors want, which for a convolution is the channel.
+//! The transposition that restores the order as written then sinks through the ops that follow,
+//! until another contraction absorbs it or it reaches an output.
+
+mod channels;
+mod contract;
+mod laid;
+mod reshape;
+
+use gradfuse_ir::{Builder, Graph, Op, Result, Slide, Tracer, Value};
+use itertools::{Itertools, chain};
+
+use crate::graph::constants::constant_nodes;
+use contract::Factor;
+use gradfuse_ir::SizeHints;
+use laid::Laid;
+
+/// Leaves a graph with no contraction as it is. `graph` must be decomposed.
+pub fn choose_layouts(graph: &Graph) -> Result<Graph> {
+    if !graph.node_ids().any(|id| matches!(graph.op(id), Op::Contract(_))) {
+        return Ok(graph.clone());
+    }
+    let (hints, constant) = (SizeHints::of(graph), constant_nodes(graph));
+    let laid_out = graph.rebuild(|builder, id, operands| {
+        let laid = match graph.op(id) {
+            Op::Contract(contraction) => {
+                let factors = [0, 1].map(|k| {
+                    let is_constant = constant[graph.operands(id)[k].node.index()];
+                    Factor::new(Laid::of(operands[k]), contraction.operands()[k], is_constant)
+                });
+                Some(contract::contract(factors, &contraction.result, &hints))
+            }
+            Op::Pad(windows) if let Some(last) = channels::summed_axis(graph, id) => {
+                let x = Laid::of(operands[0]).with_last(Some(last));
+                Some(Laid { stored: x.stored.pad(x.permuted(windows), operands[1]), ..x })
+            }
+            op => following_operands(builder, op, operands),
+        };
+        let Some(laid) = laid else { return builder.add(graph.op(id).clone(), operands) };
+        if let Some(label) = graph.label(Value { node: id, result: 0 }) {
+            laid.stored.labelled(label);
+        }
+        Ok(vec![laid.as_written()])
+    });
+    laid_out?.without_dead_nodes()
+}
+
+/// Applies an op in the order that its operands have. `None` if it needs them as written.
+fn following_operands<'b>(
+    builder: &'b Builder,
+    op: &Op,
+    operands: &[Tracer<'b>],
+) -> Option<Laid<'b>> {
+    let all = operands.iter().map(|&operand| Laid::of(operand)).collect_vec();
+    let lead = all.iter().filter(|it| it.stored.rank() > 0).max_by_key(|it| it.influence())?;
+    let moved = match op {
+        Op::Transpose(order) => return Some(lead.transposed(order)),
+        Op::Reshape(shape) => return Some(reshape::reshape(lead, shape)),
+        Op::Unfold(slides) => return Some(unfold(lead, slides)),
+        Op::OverlapAdd(slides) => return Some(overlap_add(lead, slides)),
+        Op::Broadcast(shape) => Op::Broadcast(lead.permuted(shape)),
+        Op::Slice(windows) => Op::Slice(lead.permuted(windows)),
+        Op::Pad(windows) => Op::Pad(lead.permuted(windows)),
+        Op::Concat { axis } => Op::Concat { axis: lead.place_of(*axis) },
+        Op::Gather { axis } => Op::Gather { axis: lead.place_of(*axis) },
+        Op::Scatter { op, axis, length } => {
+            Op::Scatter { op: *op, axis: lead.place_of(*axis), length: length.clone() }
+        }
+        Op::Reduce { op, axes } => Op::Reduce {
+            op: *op,
+            axes: axes.iter().map(|&it| lead.place_of(it)).sorted().collect(),
+        },
+        op if op.is_elementwise() => op.clone(),
+        _ => return None,
+    };
+    let operands = all.iter().map(|operand| operand.in_order(&lead.order)).collect_vec();
+    Some(Laid { stored: builder.apply(moved, &operands), order: lead.order.clone() })
+}
+
+/// The taps go before a last axis that does not slide, which so stays the last.
+fn unfold<'b>(x: &Laid<'b>, slides: &[Slide]) -> Laid<'b> {
+    let rank = x.order.len();
+    let order = chain(x.order.clone(), rank..rank + slides.len()).collect_vec();
+    let windows = Laid { stored: x.stored.unfold(x.placed(slides)), order };
+    let last = x.innermost().filter(|&axis| slides.iter().all(|slide| slide.axis != axis));
+    windows.with_last(last)
+}
+
+fn overlap_add<'b>(windows: &Laid<'b>, slides: &[Slide]) -> Laid<'b> {
+    let taps = windows.order.len() - slides.len()..windows.order.len();
+    let order = windows.order.iter().copied().filter(|axis| !taps.contains(axis)).collect_vec();
+    let x = Laid { stored: windows.in_order(&chain(order.clone(), taps).collect_vec()), order };
+    Laid { stored: x.stored.overlap_add(x.placed(slides)), ..x }
+}

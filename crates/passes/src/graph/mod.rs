@@ -1,0 +1,17 @@
+//! Passes from a graph to a graph, and the analyses that they share with the lowering.
+
+pub(crate) mod autodiff;
+mod axes;
+pub(crate) mod constants;
+pub(crate) mod decompose;
+pub(crate) mod dims;
+pub(crate) mod exact;
+pub(crate) mod finite_filters;
+mod flow;
+pub(crate) mod layouts;
+pub(crate) mod parameters;
+pub(crate) mod polyphase;
+pub(crate) mod prune;
+pub(crate) mod rewrite;
+pub(crate) mod subnormals;
+pub(crate) mod widen;

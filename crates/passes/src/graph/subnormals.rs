@@ -1,0 +1,151 @@
+//! Finds the values that need gradual underflow.
+//!
+//! Arithmetic on subnormals can be a hundred times slower, and exponentials, scans and matrix
+//! products make them in bulk, so kernels flush them to zero. That is wrong where one is then
+//! magnified, as in `log(x + 1e-38)`. A forward pass finds where subnormals can come from, and a
+//! backward pass follows them from the ops that can tell them from 0.
+
+use std::collections::{HashMap, HashSet};
+
+use gradfuse_ir::limits::LARGEST_SETTING;
+use gradfuse_ir::{BinaryOp, Graph, NodeId, Op, ReduceOp, UnaryOp, Value};
+use itertools::Itertools;
+
+use crate::graph::constants::{literal, viewed};
+
+/// Where a subnormal in a value would come from. A use minds those from some source upwards.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Source {
+    /// An exponential or a contraction may underflow.
+    Underflow,
+    /// An input or a weight may hold one.
+    Data,
+    /// A constant does hold one.
+    Literal,
+}
+
+type Sources = HashMap<Value, Source>;
+
+/// The values that no kernel may flush as it reads or computes them.
+pub(crate) fn gradual_values(graph: &Graph) -> HashSet<Value> {
+    let sources = sources(graph);
+    let mut minded = Sources::new();
+    let mind = |minded: &mut Sources, value: Value, least: Source| {
+        if sources.get(&value).is_some_and(|&source| source >= least) {
+            minded.entry(value).and_modify(|known| *known = least.min(*known)).or_insert(least);
+        }
+    };
+    // Subnormals pile up from layer to layer, which one contraction alone cannot do.
+    let underflowing = graph.node_ids().map(|id| graph.op(id)).filter(|op| underflows(op));
+    let gains_by_flushing = !matches!(underflowing.collect_vec()[..], [] | [Op::Contract(_)]);
+    let at_outputs = if gains_by_flushing { Source::Literal } else { Source::Underflow };
+    for (_, output) in graph.outputs() {
+        mind(&mut minded, output, at_outputs);
+    }
+    for id in graph.node_ids().rev() {
+        let (op, operands) = (graph.op(id), graph.operands(id));
+        // These are marked by their results, since they read their operands in loops of their own.
+        if matches!(op, Op::Scan(_) | Op::Contract(_)) {
+            graph.results(id).for_each(|result| mind(&mut minded, result, Source::Literal));
+        }
+        let inherited = graph.results(id).filter_map(|result| minded.get(&result).copied()).min();
+        for (position, &operand) in operands.iter().enumerate() {
+            let passed = match op {
+                Op::Unary(UnaryOp::Exp | UnaryOp::Sigmoid) => None,
+                Op::Contract(_) => inherited.map(|least| least.max(Source::Data)),
+                _ => inherited,
+            };
+            for least in passed.into_iter().chain(magnified(graph, op, &operands, position)) {
+                mind(&mut minded, operand, least);
+            }
+        }
+    }
+    minded.into_keys().collect()
+}
+
+/// The least source that `op` minds in its operand at `position`.
+fn magnified(graph: &Graph, op: &Op, operands: &[Value], position: usize) -> Option<Source> {
+    match op {
+        Op::Unary(UnaryOp::Log | UnaryOp::Sqrt) => Some(Source::Underflow),
+        Op::Binary(BinaryOp::Div | BinaryOp::Fmod) if position == 1 => Some(Source::Underflow),
+        Op::Binary(BinaryOp::Pow) if position == 0 => Some(Source::Underflow),
+        Op::Binary(BinaryOp::Mul | BinaryOp::Div) => Some(Source::Literal),
+        Op::Unary(UnaryOp::Floor) => Some(Source::Data),
+        Op::Cast(dtype) if !dtype.is_float() => Some(Source::Data),
+        Op::Compare(_) if !has_normal_literal(graph, operands) => Some(Source::Data),
+        _ => None,
+    }
+}
+
+fn sources(graph: &Graph) -> Sources {
+    let mut sources = Sources::new();
+    for id in graph.node_ids() {
+        if let Some(source) = source_of(graph, id, &sources) {
+            let floats = graph.results(id).filter(|&result| graph.ty(result).dtype.is_float());
+            sources.extend(floats.map(|result| (result, source)));
+        }
+    }
+    sources
+}
+
+fn source_of(graph: &Graph, id: NodeId, sources: &Sources) -> Option<Source> {
+    let operands = graph.operands(id);
+    let given = operands.iter().filter_map(|operand| sources.get(operand).copied()).collect_vec();
+    // A layer's bias is data, but a layer's result is not.
+    let joined = given.iter().copied().find(|&it| it == Source::Literal);
+    let joined = joined.or(given.iter().copied().min());
+    match graph.op(id) {
+        Op::Input { .. } => Some(Source::Data),
+        Op::Constant { tensor, .. } if tensor.len() > LARGEST_SETTING => Some(Source::Data),
+        op @ (Op::Scalar(..) | Op::Constant { .. }) => holds_tiny(op).then_some(Source::Literal),
+        Op::Scan(_) => has_literal(graph, id, sources).then_some(Source::Literal),
+        Op::Contract(_)
+            if operands.iter().any(|&it| holds_tiny(graph.op(viewed(graph, it).node))) =>
+        {
+            joined
+        }
+        op if underflows(op) => Some(Source::Underflow),
+        Op::Unary(UnaryOp::Log | UnaryOp::Sqrt | UnaryOp::Cos | UnaryOp::Floor) => None,
+        Op::Binary(BinaryOp::Add | BinaryOp::Sub) if has_normal_literal(graph, &operands) => None,
+        Op::Binary(BinaryOp::Max)
+            if operands
+                .iter()
+                .filter_map(|&it| literal(graph, it))
+                .any(|it| it >= LEAST_NORMAL) =>
+        {
+            None
+        }
+        // The sum under a softmax has a term that is 1.
+        Op::Reduce { op: ReduceOp::Sum, .. } => joined.filter(|&it| it > Source::Underflow),
+        _ => joined,
+    }
+}
+
+fn underflows(op: &Op) -> bool {
+    matches!(op, Op::Unary(UnaryOp::Exp | UnaryOp::Sigmoid) | Op::Contract(_) | Op::Scan(_))
+}
+
+/// Whether a subnormal constant is in a node's operands, or anywhere in its body.
+fn has_literal(graph: &Graph, id: NodeId, sources: &Sources) -> bool {
+    holds_tiny(graph.op(id))
+        || graph.operands(id).iter().any(|it| sources.get(it) == Some(&Source::Literal))
+}
+
+/// That of f32, which an f64 may be cast to.
+const LEAST_NORMAL: f64 = f32::MIN_POSITIVE as f64;
+
+fn holds_tiny(op: &Op) -> bool {
+    let is_tiny = |number: f64| number != 0.0 && number.abs() < LEAST_NORMAL;
+    match op {
+        Op::Scalar(value, _) => is_tiny(value.as_f64()),
+        Op::Constant { tensor, .. } if tensor.len() <= LARGEST_SETTING => {
+            tensor.values().any(|value| is_tiny(value.as_f64()))
+        }
+        Op::Scan(scan) => scan.body.node_ids().any(|id| holds_tiny(scan.body.op(id))),
+        _ => false,
+    }
+}
+
+fn has_normal_literal(graph: &Graph, operands: &[Value]) -> bool {
+    operands.iter().filter_map(|&it| literal(graph, it)).any(|it| it.abs() >= LEAST_NORMAL)
+}

@@ -1,0 +1,3 @@
+//! What the passes know of machines, as data.
+
+pub(crate) mod costs;
