@@ -6,7 +6,7 @@ use petgraph::Direction;
 use petgraph::graph::{DiGraph, NodeIndex};
 use petgraph::visit::EdgeRef;
 
-use crate::{Op, Requirement, Tensor, Tensors, Type};
+use crate::{Location, Op, Requirement, Tensor, Tensors, Type};
 
 /// Nodes are numbered in an order in which they can run.
 pub type NodeId = NodeIndex;
@@ -24,6 +24,7 @@ pub struct Node {
     pub types: Vec<Type>,
     /// What the user called each result. These are for messages; they need not be unique.
     pub labels: Vec<Option<String>>,
+    pub location: Location,
 }
 
 /// Two graphs are equal if they have the same nodes in the same order, whatever their labels.
@@ -34,6 +35,7 @@ pub struct Graph {
     pub(crate) inputs: Vec<Value>,
     pub(crate) outputs: Vec<(String, Value)>,
     pub(crate) requirements: Vec<Requirement>,
+    pub(crate) aliases: Vec<(usize, usize)>,
     /// What the typing of each node needs of the open dims.
     pub(crate) implied: Vec<(NodeId, Requirement)>,
     /// Former inputs, with the values that the graph was made for. They pass only between the text
@@ -115,6 +117,13 @@ impl Graph {
         self.outputs.iter().map(|(name, value)| (name.as_str(), *value))
     }
 
+    /// The positions of each input and of an output that is declared to succeed it, and so may take
+    /// its memory.
+    #[doc(hidden)]
+    pub fn aliases(&self) -> &[(usize, usize)] {
+        &self.aliases
+    }
+
     /// The requirements that were stated. [`crate::Signature`] adds those that the ops imply.
     #[doc(hidden)]
     pub fn requirements(&self) -> &[Requirement] {
@@ -150,7 +159,12 @@ impl Graph {
     }
 
     pub(crate) fn push(&mut self, op: Op, operands: &[Value], types: Vec<Type>) -> NodeId {
-        let id = self.dag.add_node(Node { op, labels: vec![None; types.len()], types });
+        let id = self.dag.add_node(Node {
+            op,
+            labels: vec![None; types.len()],
+            types,
+            location: Location::default(),
+        });
         for operand in operands {
             self.dag.add_edge(operand.node, id, operand.result);
         }

@@ -78,6 +78,17 @@ pub struct Launch {
     pub tasks: Dim,
     /// Threads in a GPU block; 1 on the host.
     pub threads: u32,
+    /// `None` in a program of a release that did not count it.
+    pub work: Option<Work>,
+}
+
+/// The least that a launch must do, from which its rates follow.
+#[derive(Clone, Debug)]
+pub struct Work {
+    /// Arithmetic on floats. A fused multiply-add counts as two, and any function as one.
+    pub flops: Dim,
+    /// What it reads and writes of inputs, outputs, constants and the workspace, each element once.
+    pub bytes: Dim,
 }
 
 #[derive(Clone, Debug)]

@@ -56,6 +56,7 @@ impl Planner {
                 sizes,
                 tasks,
                 threads: kernel.threads,
+                work: None,
                 kernel: self.kernels.insert_full(kernel).0,
             });
         }

@@ -55,7 +55,15 @@ impl Planner {
     ) {
         let (buffers, sizes, tasks) = (buffers.to_vec(), sizes.to_vec(), tasks.into());
         let label = String::new();
-        self.plan.launches.push(Launch { kernel, label, buffers, sizes, tasks, threads: 1 });
+        self.plan.launches.push(Launch {
+            kernel,
+            label,
+            buffers,
+            sizes,
+            tasks,
+            threads: 1,
+            work: None,
+        });
     }
 }
 

@@ -54,6 +54,7 @@ fn a_plan_lists_its_buffers_and_launches() {
     let signature = Signature::of(&graph("input x: f32[T]\noutput `y/0` = exp(x)")).unwrap();
     let buffer = |storage| Buffer { dtype: DType::F32, elements: "T".into(), storage };
     let launch = Launch {
+        work: None,
         kernel: 0,
         label: "exp".into(),
         buffers: vec![BufferId(0), BufferId(1)],

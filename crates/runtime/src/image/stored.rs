@@ -184,7 +184,7 @@ impl<'i> Writer<'i> {
     }
 
     fn launch(&mut self, launch: &plan::Launch) -> Launch {
-        let plan::Launch { kernel, label, buffers, sizes, tasks, threads } = launch;
+        let plan::Launch { kernel, label, buffers, sizes, tasks, threads, work: _ } = launch;
         Launch {
             kernel: *kernel,
             label: label.clone(),
@@ -253,7 +253,7 @@ impl Reader {
         let Launch { kernel, label, buffers, sizes, tasks, threads } = launch;
         let buffers = buffers.into_iter().map(BufferId).collect();
         let (sizes, tasks) = (self.dims.dims(&sizes)?, self.dims.dim(tasks)?);
-        Ok(plan::Launch { kernel, label, buffers, sizes, tasks, threads })
+        Ok(plan::Launch { kernel, label, buffers, sizes, tasks, threads, work: None })
     }
 
     fn check(&self, Check { message, limit, shape }: Check) -> Result<PlannedCheck> {
