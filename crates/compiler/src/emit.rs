@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use gradfuse_ir::{CpuLevel, Result, Target, invalid, text};
-use gradfuse_passes::{decompose, lower, optimize};
+use gradfuse_passes::{decompose, dump_loops, dump_schedule, lower, optimize};
 use strum::{Display, EnumString, VariantNames};
 
 use crate::{Model, files};
@@ -20,6 +20,10 @@ pub enum Stage {
     Primitives,
     /// The graph after the rewrites and the choice of layouts.
     Optimized,
+    /// The fused kernels in the loop IR.
+    Loops,
+    /// What is chosen for each of those: tiles, vectors, packing and threads.
+    Schedule,
     /// The launches and their kernels.
     Kernels,
     Llvm,
@@ -46,7 +50,9 @@ impl Model {
         Ok(match stage {
             Stage::Graph => text::print(graph),
             Stage::Primitives => text::print(&decompose(graph)?),
-            Stage::Optimized => text::print(&optimize(graph)?),
+            Stage::Optimized => text::print(&optimize(graph, target()?)?),
+            Stage::Loops => dump_loops(graph, target()?)?,
+            Stage::Schedule => dump_schedule(graph, target()?)?,
             Stage::Kernels => lowered()?.to_string(),
             Stage::Llvm => gradfuse_codegen::llvm_ir(&lowered()?.kernels, target()?)?,
             Stage::Asm | Stage::Ptx => gradfuse_codegen::assembly(&lowered()?.kernels, target()?)?,
@@ -71,7 +77,7 @@ impl Model {
             }
             (Stage::Asm, _) => &["s", "asm", "txt"],
             (Stage::Dot, _) => &["dot", "gv", "txt"],
-            (Stage::Kernels, _) => &["txt"],
+            (Stage::Loops | Stage::Schedule | Stage::Kernels, _) => &["txt"],
         };
         files::ensure_extension(path.as_ref(), &format!("the stage `{stage}`"), extensions)?;
         files::Draft::new(path.as_ref(), text.into_bytes())?.publish()

@@ -1,11 +1,28 @@
-//! The passes from a graph to kernels, which [`lower`] lists in order.
+//! Everything from a graph to kernels and the plan that launches them.
+//!
+//! `pipeline.rs` lists the passes. The folders, in the order in which a program meets them:
+//!
+//! | Folder | Takes | Gives |
+//! |---|---|---|
+//! | `graph/` | a graph | a graph: autodiff, decomposition, rewrites, layouts |
+//! | `lower/` | a graph of primitives | the loop IR of `loop_ir/`, with a kernel for each stored value |
+//! | `normalize/`, `setup/`, `fuse/` | loop IR | loop IR |
+//! | `host/choose/`, `gpu/choose/` | a fused kernel | its schedule |
+//! | `host/emit/`, `gpu/emit/` | both | kernel IR, built with `emit/` |
+//! | `plan/` | the kernels | launches, and buffers with their live ranges |
+//!
+//! `target/` has the figures that they read.
 
+mod emit;
 mod fuse;
+mod gpu;
 mod graph;
-mod in_place;
-mod loops;
+mod host;
+mod loop_ir;
+mod lower;
+mod normalize;
 mod pipeline;
-mod planner;
+mod plan;
 mod schedule;
 mod setup;
 mod target;
@@ -17,4 +34,7 @@ pub use graph::parameters::weights_as_inputs;
 pub use graph::prune::prune;
 pub use graph::rewrite::rewrite;
 pub use graph::widen::widen;
-pub use pipeline::{Lowered, lower, lower_in_miniature, optimize};
+pub use pipeline::{
+    dump_after, dump_loops, dump_schedule, lower, lower_in_miniature, optimize, pass_names,
+};
+pub use plan::Lowered;

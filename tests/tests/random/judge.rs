@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 use std::iter;
 
 use fastrand::Rng;
-use gradfuse::{CpuLevel, Graph, Model, Result, Tensors};
+use gradfuse::{CpuLevel, Graph, Model, Result, Target, Tensors};
 use gradfuse_ir::{ensure, interpret};
 use gradfuse_passes::optimize;
 use gradfuse_tests::{Case, Line, OnHost, compile_for_simulator};
@@ -76,7 +76,7 @@ impl Judge {
 
     fn prepare(&self) -> Result<Subject> {
         let model = self.case.fullest()?;
-        let mut optimized = optimize(model.graph())?;
+        let mut optimized = optimize(model.graph(), Target::Cpu(CpuLevel::Avx2))?;
         if let Some(plant) = self.plant {
             optimized = plant.in_graph(optimized)?;
         }

@@ -5,13 +5,27 @@ use std::fmt;
 use super::{Atom, Dim};
 use crate::text::spelling::Name;
 
-impl fmt::Display for Dim {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.is(0) {
-            return f.write_str("0");
+/// Given an atom and its text, gives a name to write in its place, if it is to have one.
+type Namer<'n> = dyn FnMut(&Atom, &str) -> Option<String> + 'n;
+
+struct Spelled {
+    text: String,
+    /// Whether it can be a dividend or a divisor with no brackets.
+    is_tight: bool,
+}
+
+impl Dim {
+    pub(crate) fn spelled(&self, namer: &mut Namer) -> String {
+        self.spell(namer).text
+    }
+
+    fn spell(&self, namer: &mut Namer) -> Spelled {
+        if let Some(atom) = self.as_atom() {
+            return atom.spell(namer);
         }
         let mut terms: Vec<_> = self.terms().iter().collect();
         terms.sort_by_key(|term| (term.coefficient < 0, term.atoms.is_empty()));
+        let mut text = String::from(if self.is(0) { "0" } else { "" });
         for (position, term) in terms.iter().enumerate() {
             let sign = match (position, term.coefficient < 0) {
                 (0, false) => "",
@@ -22,13 +36,41 @@ impl fmt::Display for Dim {
             let size = term.coefficient.unsigned_abs();
             let number = (size != 1 || term.atoms.is_empty()).then(|| size.to_string());
             let stands_alone = number.is_none() && term.atoms.len() == 1 && sign != "-";
-            let factors = term.atoms.iter().map(|atom| match atom {
-                Atom::Div(..) if !stands_alone => format!("({atom})"),
-                _ => atom.to_string(),
-            });
-            write!(f, "{sign}{}", itertools::join(number.into_iter().chain(factors), " * "))?;
+            let factors = term.atoms.iter().map(|atom| atom.spell(namer));
+            let factors = factors.map(|it| if stands_alone { it.text } else { it.bracketed() });
+            text.extend([sign, &itertools::join(number.into_iter().chain(factors), " * ")]);
         }
-        Ok(())
+        Spelled { text, is_tight: matches!(self.as_constant(), Some(0..)) }
+    }
+}
+
+impl Atom {
+    fn spell(&self, namer: &mut Namer) -> Spelled {
+        let text = match self {
+            Self::Symbol(name) => Name(name).to_string(),
+            Self::Index(index) => format!("i{}", index.id),
+            Self::Div(a, b) => {
+                format!("{} / {}", a.spell(namer).bracketed(), b.spell(namer).bracketed())
+            }
+            Self::Min(a, b) => format!("min({}, {})", a.spelled(namer), b.spelled(namer)),
+            Self::Max(a, b) => format!("max({}, {})", a.spelled(namer), b.spelled(namer)),
+        };
+        match namer(self, &text) {
+            Some(text) => Spelled { text, is_tight: true },
+            None => Spelled { text, is_tight: !matches!(self, Self::Div(..)) },
+        }
+    }
+}
+
+impl Spelled {
+    fn bracketed(self) -> String {
+        if self.is_tight { self.text } else { format!("({})", self.text) }
+    }
+}
+
+impl fmt::Display for Dim {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.spelled(&mut |_, _| None))
     }
 }
 
@@ -40,16 +82,6 @@ impl fmt::Debug for Dim {
 
 impl fmt::Display for Atom {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let operand = |dim: &Dim| match (dim.as_atom(), dim.as_constant()) {
-            (Some(Self::Div(..)), _) | (None, None | Some(..0)) => format!("({dim})"),
-            _ => dim.to_string(),
-        };
-        match self {
-            Self::Symbol(name) => Name(name).fmt(f),
-            Self::Index(index) => write!(f, "i{}", index.id),
-            Self::Div(a, b) => write!(f, "{} / {}", operand(a), operand(b)),
-            Self::Min(a, b) => write!(f, "min({a}, {b})"),
-            Self::Max(a, b) => write!(f, "max({a}, {b})"),
-        }
+        f.write_str(&self.spell(&mut |_, _| None).text)
     }
 }

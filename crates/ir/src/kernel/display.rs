@@ -7,6 +7,7 @@ use std::fmt;
 use itertools::{Itertools, chain};
 
 use super::{Expression, Kernel, Register, Space, Statement, StoreMode, VectorType};
+use crate::Listing;
 use crate::text::spelling::{binary_symbol, comparison_symbol, number};
 
 /// An expression longer than this gets a line of its own.
@@ -33,29 +34,31 @@ impl fmt::Display for Kernel {
             }
         }
         let sizes = (0..self.sizes).map(|at| format!("n{at}"));
-        write!(f, "kernel({})", chain!(arguments, sizes).format(", "))?;
+        let mut head = format!("kernel({})", chain!(arguments, sizes).format(", "));
         if self.threads != 1 {
-            write!(f, " threads={}", self.threads)?;
+            head += &format!(" threads={}", self.threads);
         }
         if self.keeps_subnormals {
-            write!(f, " keeps_subnormals")?;
+            head += " keeps_subnormals";
         }
-        writeln!(f, " {{")?;
+        let mut listing = Listing::default();
+        listing.open(&head);
         let variables = self.variables.iter().enumerate().map(|(at, ty)| format!("v{at}: {ty}"));
         for (keyword, declared) in [("local", locals), ("var", variables.collect())] {
             if !declared.is_empty() {
-                writeln!(f, "  {keyword} {}", declared.join(", "))?;
+                listing.line(&format!("{keyword} {}", declared.join(", ")));
             }
         }
-        let mut listing =
-            Listing { kernel: self, uses: HashMap::new(), spelled: HashMap::new(), named: 0 };
-        listing.count_uses(&self.body, 1);
-        listing.block(f, &self.body, 1)?;
-        writeln!(f, "}}")
+        let mut printer =
+            Printer { kernel: self, uses: HashMap::new(), spelled: HashMap::new(), named: 0 };
+        printer.count_uses(&self.body, 1);
+        printer.block(&mut listing, &self.body, 1);
+        listing.close();
+        f.write_str(&listing.finish())
     }
 }
 
-struct Listing<'k> {
+struct Printer<'k> {
     kernel: &'k Kernel,
     /// The depth of each use of each register.
     uses: HashMap<Register, Vec<usize>>,
@@ -69,7 +72,7 @@ struct Spelled {
     is_infix: bool,
 }
 
-impl Listing<'_> {
+impl Printer<'_> {
     fn count_uses(&mut self, body: &[Statement], depth: usize) {
         for statement in body {
             let (used, inner) = match statement {
@@ -91,19 +94,17 @@ impl Listing<'_> {
         }
     }
 
-    fn block(&mut self, f: &mut fmt::Formatter, body: &[Statement], depth: usize) -> fmt::Result {
-        let indent = "  ".repeat(depth);
+    fn block(&mut self, listing: &mut Listing, body: &[Statement], depth: usize) {
         for statement in body {
             let Some(line) = self.line(statement, depth) else { continue };
             if let Statement::For { body, .. } | Statement::If { body, .. } = statement {
-                writeln!(f, "{indent}{line} {{")?;
-                self.block(f, body, depth + 1)?;
-                writeln!(f, "{indent}}}")?;
+                listing.open(&line);
+                self.block(listing, body, depth + 1);
+                listing.close();
             } else {
-                writeln!(f, "{indent}{line}")?;
+                listing.line(&line);
             }
         }
-        Ok(())
     }
 
     /// `None` for a value that is shown where it is used.

@@ -2,47 +2,59 @@
 
 use std::fmt;
 
-use itertools::Itertools;
+use itertools::{Itertools, chain};
 
 use super::{Buffer, Plan, PlannedCheck, Storage};
+use crate::Listing;
 use crate::text::spelling::{Name, Text};
 
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let Some(setup) = &self.setup {
-            setup.to_string().lines().try_for_each(|line| writeln!(f, "setup {line}"))?;
-        }
+        let mut listing = Listing::default();
+        self.setup.iter().for_each(|setup| setup.list(&mut listing, "setup "));
+        self.list(&mut listing, "");
+        f.write_str(&listing.finish())
+    }
+}
+
+impl Plan {
+    fn list(&self, listing: &mut Listing, prefix: &str) {
         for each in &self.signature.requirements {
-            writeln!(f, "require {} == {}", each.left, each.right)?;
+            let [left, right] = [&each.left, &each.right].map(|side| listing.dim(side));
+            listing.line(&format!("require {left} == {right}"));
         }
         for (position, Buffer { dtype, elements, storage }) in self.buffers.iter().enumerate() {
-            write!(f, "b{position}: {dtype}[{elements}] = ")?;
-            match storage {
-                Storage::Input(at) => writeln!(f, "input {}", Name(&self.signature.inputs[*at].0)),
-                Storage::Output(at) => {
-                    writeln!(f, "output {}", Name(&self.signature.outputs[*at].0))
-                }
-                Storage::Constant(_) => writeln!(f, "constant"),
-                Storage::Kept(at) => writeln!(f, "output {at} of the setup"),
+            let storage = match storage {
+                Storage::Input(at) => format!("input {}", Name(&self.signature.inputs[*at].0)),
+                Storage::Output(at) => format!("output {}", Name(&self.signature.outputs[*at].0)),
+                Storage::Constant(_) => "constant".into(),
+                Storage::Kept(at) => format!("output {at} of the setup"),
                 Storage::Workspace { launches } => {
-                    writeln!(f, "workspace of launches {} to {}", launches.start(), launches.end())
+                    format!("workspace of launches {} to {}", launches.start(), launches.end())
                 }
-                Storage::Scratch { launch } => writeln!(f, "scratch of launch {launch}"),
-                Storage::Failures => writeln!(f, "failures"),
-            }?;
+                Storage::Scratch { launch } => format!("scratch of launch {launch}"),
+                Storage::Failures => "failures".into(),
+            };
+            let elements = listing.dim(elements);
+            listing.line(&format!("{prefix}b{position}: {dtype}[{elements}] = {storage}"));
         }
         for (position, launch) in self.launches.iter().enumerate() {
             let buffers = launch.buffers.iter().map(|buffer| format!("b{}", buffer.0));
-            let arguments = buffers.chain(launch.sizes.iter().map(ToString::to_string)).join(", ");
-            write!(f, "launch {position}: kernel_{}({arguments})", launch.kernel)?;
-            write!(f, " tasks={}", launch.tasks)?;
-            if launch.threads != 1 {
-                write!(f, " threads={}", launch.threads)?;
-            }
-            writeln!(f, " {}", Text(&launch.label))?;
+            let arguments =
+                chain(buffers, launch.sizes.iter().map(|it| listing.dim(it))).join(", ");
+            let (kernel, tasks) = (launch.kernel, listing.dim(&launch.tasks));
+            let threads = match launch.threads {
+                1 => String::new(),
+                threads => format!(" threads={threads}"),
+            };
+            listing.line(&format!(
+                "{prefix}launch {position}: kernel_{kernel}({arguments}) tasks={tasks}{threads} {}",
+                Text(&launch.label)
+            ));
         }
-        self.checks.iter().try_for_each(|PlannedCheck { check, shape }| {
-            writeln!(f, "check {shape:?} {}", Text(&check.message))
-        })
+        for PlannedCheck { check, shape } in &self.checks {
+            let shape = shape.iter().map(|length| listing.dim(length)).join(", ");
+            listing.line(&format!("check [{shape}] {}", Text(&check.message)));
+        }
     }
 }

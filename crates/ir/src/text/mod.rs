@@ -7,7 +7,8 @@ mod evaluate;
 mod lexer;
 mod parser;
 mod printer;
-pub(crate) mod spelling;
+#[doc(hidden)]
+pub mod spelling;
 mod syntax;
 
 pub use error::ParseError;

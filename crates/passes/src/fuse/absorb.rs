@@ -1,95 +1,88 @@
-//! Saves the launch of a tiny kernel, such as one that combines partial sums, by having every task
-//! of its first reader repeat its work.
+//! Fusion by recomputation. It saves the launch of a tiny kernel, such as one that combines partial
+//! sums, by having every task of its first reader repeat its work in a prologue.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use gradfuse_ir::plan::BufferId;
 use gradfuse_ir::{Dim, Index};
 
-use super::cost::Machine;
-use super::group::Group;
-use super::partials::divide_rows;
-use crate::loops::{Access, Context, Role, Sequence, Sink, Step, Work};
+use super::tasks::tasks_for;
+use crate::loop_ir::{
+    Access, Context, Footprint, Item, LoopKernel, LoopProgram, Provenance, Role, Serial, Sink, Stmt,
+};
+use crate::target::Machine;
 
-pub(super) fn absorb_tiny(
-    mut groups: Vec<Group<Step>>,
-    context: &mut Context,
-    machine: &Machine,
-) -> Vec<Group<Step>> {
+pub(crate) fn absorb_kernels(program: &mut LoopProgram, machine: &Machine) {
+    let (LoopProgram { kernels, context, .. }, model) = (program, &machine.fusion);
     let mut users: BTreeMap<BufferId, BTreeSet<usize>> = BTreeMap::new();
-    for (number, group) in groups.iter().enumerate() {
-        for (access, _) in group.steps.iter().flat_map(Step::accesses) {
-            users.entry(access.buffer).or_default().insert(number);
+    for (number, kernel) in kernels.iter().enumerate() {
+        for buffer in Footprint::of(&kernel.body).buffers() {
+            users.entry(buffer).or_default().insert(number);
         }
     }
-    for tiny in 0..groups.len() {
-        let is_plain = |step: &Step| step.stage().is_some_and(|it| it.sink.target().is_some());
-        if groups[tiny].tasks.is_some() || !groups[tiny].steps.iter().all(is_plain) {
+    for tiny in 0..kernels.len() {
+        let is_plain = |item: &Item| item.stmt().is_some_and(|it| it.sink.target().is_some());
+        if kernels[tiny].tasks.is_some() || !kernels[tiny].body.iter().all(is_plain) {
             continue;
         }
-        let written = written_by(&groups[tiny]);
+        let written = kernels[tiny].written();
         let others = written.iter().flat_map(|buffer| &users[buffer]).filter(|&&it| it != tiny);
         let others: BTreeSet<usize> = others.copied().collect();
-        let shares_a_result = |other: &usize| !written_by(&groups[*other]).is_disjoint(&written);
-        let can_move = !others.iter().any(shares_a_result);
-        let is_host =
-            |&&reader: &&usize| can_move && !groups[reader].steps.iter().any(Step::is_product);
-        let Some(&reader) = others.first().filter(is_host) else { continue };
+        let can_move = others.iter().all(|&other| kernels[other].written().is_disjoint(&written));
+        let can_absorb = |&&reader: &&usize| can_move && kernels[reader].matmul().is_none();
+        let Some(&reader) = others.first().filter(can_absorb) else { continue };
 
-        let (task, rows_per_task) = groups[reader].tasks.clone().unwrap_or_else(|| {
-            let Group { steps, rows, .. } = &groups[reader];
-            divide_rows(steps, rows, &0.into(), context, machine)
-        });
-        if !machine.repeats_cheaply(
-            &groups[tiny].steps,
-            &groups[reader].steps,
-            &task.extent,
-            context,
-        ) {
-            continue;
+        let tasks = kernels[reader].tasks.clone();
+        let tasks = tasks.unwrap_or_else(|| tasks_for(&kernels[reader], &0.into(), context, model));
+        let (repeated, own) = (&kernels[tiny].body, &kernels[reader].body);
+        if model.repeats_cheaply(repeated, own, &tasks.index.extent, context) {
+            let items = std::mem::take(&mut kernels[tiny].body);
+            let has_other_users = |it| users[&it].iter().any(|user| ![tiny, reader].contains(user));
+            kernels[reader].tasks = Some(tasks);
+            repeat_in(&mut kernels[reader], items, has_other_users, context);
         }
-        let steps = std::mem::take(&mut groups[tiny].steps);
-        let is_wanted = |buffer: BufferId, context: &Context| {
-            context.buffer(buffer).role != Role::Temporary
-                || users[&buffer].iter().any(|user| ![tiny, reader].contains(user))
-        };
-        let group = &mut groups[reader];
-        group.prologue.splice(0..0, steps);
-        let mut copies = HashMap::new();
-        let mut published = Vec::new();
-        for &buffer in &written {
-            let own = context.buffer(buffer).clone();
-            copies.insert(buffer, context.add_buffer(own.dtype, own.shape, Role::Scratch));
-            if is_wanted(buffer, context) {
-                published.push(publish(copies[&buffer], buffer, &task, context));
-            }
-        }
-        for step in group.prologue.iter_mut().chain(&mut group.steps) {
-            step.update_accesses(&mut |it| {
-                it.buffer = *copies.get(&it.buffer).unwrap_or(&it.buffer)
-            });
-        }
-        group.prologue.extend(published);
-        group.tasks = Some((task, rows_per_task));
     }
-    groups.retain(|group| !group.steps.is_empty());
-    groups
+    kernels.retain(|kernel| !kernel.body.is_empty());
 }
 
-fn written_by(group: &Group<Step>) -> BTreeSet<BufferId> {
-    let accesses = group.all_steps().flat_map(Step::accesses);
-    accesses.filter(|(_, writes)| *writes).map(|(to, _)| to.buffer).collect()
+/// Each task computes the results of `items` into scratch memory of its own.
+fn repeat_in(
+    kernel: &mut LoopKernel,
+    items: Vec<Item>,
+    has_other_users: impl Fn(BufferId) -> bool,
+    context: &mut Context,
+) {
+    let stmts = items.iter().filter_map(Item::stmt);
+    let written: BTreeMap<_, _> =
+        stmts.filter_map(|it| Some((it.sink.target()?.buffer, &it.provenance))).collect();
+    let (mut copies, mut published) = (HashMap::new(), Vec::new());
+    for (buffer, provenance) in written {
+        let own = context.buffer(buffer).clone();
+        let copy = context.add_buffer(own.dtype, own.shape, Role::Scratch);
+        copies.insert(buffer, copy);
+        if own.role != Role::Temporary || has_other_users(buffer) {
+            published.push(publish(copy, buffer, &kernel.tasks().index, provenance, context));
+        }
+    }
+    kernel.prologue.splice(0..0, items);
+    kernel.update_accesses(|it| it.buffer = *copies.get(&it.buffer).unwrap_or(&it.buffer));
+    kernel.prologue.extend(published);
 }
 
-/// The step in which the first task alone copies its result to where others expect it.
-fn publish(copy: BufferId, result: BufferId, task: &Index, context: &mut Context) -> Step {
-    let buffer = context.buffer(result).clone();
-    let (loops, position) = context.loops_over(&buffer.shape);
+/// The item in which the first task alone copies its result to where others expect it.
+fn publish(
+    copy: BufferId,
+    result: BufferId,
+    task: &Index,
+    provenance: &Provenance,
+    context: &mut Context,
+) -> Item {
+    let (loops, position) = context.loops_over(&context.buffer(result).shape.clone());
     let sink = Sink::Store(Access::new(result, position.clone()));
-    let steps = vec![Step::moving("", loops, Access::new(copy, position), buffer.dtype, sink)];
-    Step {
-        label: String::new(),
+    let stmt = Stmt::copy(Access::new(copy, position), sink, provenance, context);
+    Item::Serial(Serial {
         loops: vec![context.index(Dim::from(1) - Dim::from(task).least(1))],
-        work: Work::Sequence(Sequence { steps, ..Sequence::default() }),
-    }
+        body: vec![Item::single(loops, stmt)],
+        ..Serial::default()
+    })
 }

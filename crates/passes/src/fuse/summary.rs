@@ -1,4 +1,4 @@
-//! What fusion needs to know of a step, in a form that is quick to compare.
+//! What fusion needs to know of an item, in a form that is quick to compare.
 
 use std::collections::HashMap;
 
@@ -6,9 +6,9 @@ use gradfuse_ir::plan::BufferId;
 use gradfuse_ir::{Dim, Index};
 use itertools::Itertools;
 
-use crate::loops::{Access, Context, Role, Step, Work};
+use crate::loop_ir::{Access, Context, Item, Role};
 
-/// What the loops around a formula add to the compile time, counted in expressions.
+/// What the loops around a statement add to the compile time, counted in expressions.
 const LOOPS_SIZE: usize = 16;
 
 /// A digit of the index along one axis of a buffer. Two accesses in which loops give the same
@@ -31,14 +31,14 @@ pub(super) struct Summary {
     pub touches: Vec<Touch>,
     pub points: f64,
     pub instructions: f64,
-    /// The length of its formulas, which compile time grows with.
+    /// The length of its expressions, which compile time grows with.
     pub size: usize,
     /// Whether values from different points meet in one element.
     pub combines: bool,
     /// For a scan, its points at one time step.
     pub scan_width: Option<f64>,
-    /// A product shares its kernel with no other step.
-    pub is_product: bool,
+    /// A matmul shares its kernel with no other item.
+    pub is_matmul: bool,
 }
 
 pub(super) struct Loop {
@@ -67,10 +67,10 @@ impl DimIds {
 }
 
 impl Summary {
-    pub fn new(step: &Step, context: &Context, ids: &mut DimIds) -> Self {
-        let points = context.hint(&step.points(context));
+    pub fn new(item: &Item, context: &Context, ids: &mut DimIds) -> Self {
+        let points = context.hint(&item.points(context));
         let mut touches: Vec<Touch> = Vec::new();
-        for (access, writes) in step.accesses() {
+        for (access, writes) in item.accesses() {
             let buffer = context.buffer(access.buffer);
             let elements = context.hint(&buffer.elements());
             let touch = Touch {
@@ -81,25 +81,25 @@ impl Summary {
                 bytes: if writes {
                     elements
                 } else {
-                    elements.min(points_read(step, access, context))
+                    elements.min(points_read(item, access, context))
                 } * buffer.dtype.size() as f64,
-                digits: step.loops.iter().map(|index| digit(access, index, ids)).collect(),
+                digits: item.loops().iter().map(|index| digit(access, index, ids)).collect(),
             };
             if !touches.contains(&touch) {
                 touches.push(touch);
             }
         }
-        let loops = step.loops.iter().enumerate().map(|(position, index)| Loop {
+        let loops = item.loops().iter().enumerate().map(|(position, index)| Loop {
             extent: ids.of(&index.extent),
             length: context.hint(&index.extent),
             joins_outer: position > 0
-                && step
-                    .stage()
-                    .is_some_and(|stage| stage.can_join(&step.loops[position - 1], index, context)),
+                && item.stmt().is_some_and(|stmt| {
+                    stmt.can_collapse(&item.loops()[position - 1], index, context)
+                }),
         });
         let loops = loops.collect_vec();
-        let (instructions, size) = effort(step, &|length| context.hint(length));
-        let combines = step.stage().is_some_and(|stage| stage.sink.combiner().is_some());
+        let (instructions, size) = effort(item, &|length| context.hint(length));
+        let combines = item.stmt().is_some_and(|stmt| stmt.sink.combiner().is_some());
         Self {
             loops,
             touches,
@@ -107,8 +107,8 @@ impl Summary {
             instructions,
             size,
             combines,
-            scan_width: scan_width(step, context),
-            is_product: step.is_product(),
+            scan_width: scan_width(item, context),
+            is_matmul: item.is_matmul(),
         }
     }
 
@@ -117,54 +117,41 @@ impl Summary {
     }
 }
 
-/// A stage reads the same element all along a loop that the access does not depend on.
-fn points_read(step: &Step, access: &Access, context: &Context) -> f64 {
-    let is_affine = step.stage().is_some_and(|it| it.formula.bound_indices().next().is_none());
+/// A statement reads the same element all along a loop that the access does not depend on.
+fn points_read(item: &Item, access: &Access, context: &Context) -> f64 {
+    let is_affine = item.stmt().is_some_and(|it| it.is_affine());
     if !is_affine {
-        return context.hint(&step.points(context));
+        return context.hint(&item.points(context));
     }
     let moves = |index: &&Index| access.index.iter().any(|position| position.depends_on(index));
-    context.hint(&step.loops.iter().filter(moves).map(|index| &index.extent).product())
+    context.hint(&item.loops().iter().filter(moves).map(|index| &index.extent).product())
 }
 
 fn digit(access: &Access, index: &Index, ids: &mut DimIds) -> Option<Digit> {
-    let (axis, stride) = axis_of_digit(access, index)?;
+    let (axis, stride) = access.digit(index)?;
     Some(Digit { axis, stride: ids.of(&stride), extent: ids.of(&index.extent) })
 }
 
-/// The axis along which `index` is a digit of the position, and its stride there.
-pub(super) fn axis_of_digit(access: &Access, index: &Index) -> Option<(usize, Dim)> {
-    access.index.iter().enumerate().find_map(|(axis, position)| {
-        let stride =
-            position.stride_along(index).filter(|stride| !stride.is(0) && !stride.has_indices())?;
-        let is_digit =
-            |own: Dim| *position == own || position.floor_div(&stride).modulo(&index.extent) == own;
-        (stride.is_nonnegative() && is_digit(index.into())).then_some((axis, stride))
-    })
-}
-
-/// The instructions that a step executes, given the values of lengths, and the expressions that it
+/// The instructions that an item executes, given the values of lengths, and the expressions that it
 /// holds.
-pub(super) fn effort(step: &Step, value: &impl Fn(&Dim) -> f64) -> (f64, usize) {
-    let points: f64 = step.loops.iter().map(|index| value(&index.extent)).product();
-    let (instructions, size) = match &step.work {
-        Work::Stage(stage) => {
-            (f64::from(stage.formula.cost() + 1), stage.formula.exprs().len() + LOOPS_SIZE)
+pub(super) fn effort(item: &Item, value: &impl Fn(&Dim) -> f64) -> (f64, usize) {
+    let points: f64 = item.loops().iter().map(|index| value(&index.extent)).product();
+    let add = |sum: (f64, usize), part: (f64, usize)| (sum.0 + part.0, sum.1 + part.1);
+    let (instructions, size) = match item {
+        Item::Nest(nest) => {
+            let exprs = nest.stmts.iter().map(|stmt| &stmt.exprs);
+            exprs.map(|it| (f64::from(it.cost() + 1), it.all().len())).fold((0.0, LOOPS_SIZE), add)
         }
-        Work::Product(product) => (value(&product.points()), LOOPS_SIZE),
-        Work::Sequence(sequence) => sequence
-            .steps
-            .iter()
-            .map(|step| effort(step, value))
-            .fold((0.0, 0), |sum, part| (sum.0 + part.0, sum.1 + part.1)),
+        Item::Serial(serial) => serial.body.iter().map(|it| effort(it, value)).fold((0.0, 0), add),
+        Item::Matmul(matmul) => (value(&matmul.points()), LOOPS_SIZE),
     };
     (points * instructions, size)
 }
 
-fn scan_width(step: &Step, context: &Context) -> Option<f64> {
-    let Work::Sequence(scan) = &step.work else { return None };
-    let time_loop = scan.steps.iter().find(|inner| inner.stage().is_none())?;
-    let samples: f64 = step.loops.iter().map(|index| context.hint(&index.extent)).product();
-    let turns = context.hint(&time_loop.loops[0].extent);
-    Some(samples * context.hint(&time_loop.points(context)) / turns)
+fn scan_width(item: &Item, context: &Context) -> Option<f64> {
+    let Item::Serial(scan) = item else { return None };
+    let time_loop = scan.body.iter().find(|inner| inner.nest().is_none())?;
+    let samples: f64 = item.loops().iter().map(|index| context.hint(&index.extent)).product();
+    let steps = context.hint(&time_loop.loops()[0].extent);
+    Some(samples * context.hint(&time_loop.points(context)) / steps)
 }

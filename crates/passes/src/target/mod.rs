@@ -1,3 +1,100 @@
 //! What the passes know of machines, as data.
+//!
+//! `host.rs` and `gpu.rs` each describe their targets once. A new CPU level or GPU generation is a
+//! new description there, and an arm in [`Machine::of`]. The shared passes read the fields of
+//! [`Machine`] and never its `backend`. Lengths of open dims come from [`gradfuse_ir::SizeHints`].
+//!
+//! No figure comes from the machine at hand, so a graph gets the same kernels, and the same bits,
+//! everywhere.
 
 pub(crate) mod costs;
+pub(crate) mod gpu;
+pub(crate) mod host;
+
+use gradfuse_ir::{Error, Result, Target};
+
+pub(crate) use gpu::Gpu;
+pub(crate) use host::Host;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Machine {
+    /// The consecutive f32 elements that an innermost loop needs to be efficient.
+    pub vector_lanes: i64,
+    pub fusion: FusionModel,
+    pub matmul: MatmulSupport,
+    pub transpose: TransposeTile,
+    pub backend: Backend,
+}
+
+/// The figures that only a target's own passes and schedules read.
+#[derive(Clone, Copy)]
+pub(crate) enum Backend {
+    Host(Host),
+    Gpu(Gpu),
+}
+
+/// The figures of fusion's cost model, which counts time in bytes of memory traffic.
+#[derive(Clone, Copy)]
+pub(crate) struct FusionModel {
+    pub launch_bytes: f64,
+    pub bytes_per_instruction: f64,
+    /// What an instruction costs when every task repeats it, with its share of the loads.
+    pub bytes_per_repeat: f64,
+    /// The size of a row of which half is still cached when the next nest comes to it.
+    pub cache_bytes: f64,
+    /// The number of tasks below which the machine is noticeably idle.
+    pub workers: f64,
+    pub max_tasks: i64,
+    /// The fewest points that are worth a task.
+    pub grain: i64,
+    /// The points in a tile of a long innermost loop. The steps of most strided pads divide it.
+    pub tile: i64,
+    /// Tiles that each take long, because of the loops around them, shrink to this at most.
+    pub least_tile: i64,
+    /// Tasks with less work than this may be few so that their partial results are, at no charge.
+    /// A small tensor is then read once, as a large one is.
+    pub brief_task_bytes: f64,
+    /// Whether each row may leave a partial result of its own.
+    pub has_row_partials: bool,
+    /// Whether one thread runs a sample's scan. Other work of its size then at most doubles its time.
+    pub scans_on_one_thread: bool,
+}
+
+/// The contractions that a target has matmul schedules for. The others are plain reductions.
+#[derive(Clone, Copy)]
+pub(crate) struct MatmulSupport {
+    pub depthwise: bool,
+    /// One row times a constant matrix.
+    pub gemv: bool,
+    /// Whether a GEMM can pad and widen its left operand as it loads it.
+    pub converts_lhs: bool,
+}
+
+/// The square tile of scratch memory through which a transposition passes.
+#[derive(Clone, Copy)]
+pub(crate) struct TransposeTile {
+    pub side: i64,
+    /// Unused elements after each row.
+    pub padding: i64,
+    /// The ways of the deinterleaving passes that transpose it, whose product is the side. With
+    /// none, it is read down its columns.
+    pub deinterleaves: &'static [i64],
+}
+
+impl Machine {
+    pub fn of(target: Target) -> Result<Self> {
+        match target {
+            Target::Cpu(level) => host::described(level).map(host::machine),
+            Target::Cuda { sm } => Some(gpu::machine(gpu::described(sm))),
+        }
+        .ok_or_else(|| Error::Unsupported(format!("the target {target} has no description")))
+    }
+
+    /// Cuts tensors of a few hundred elements as the real machine cuts those of millions.
+    pub fn in_miniature(self) -> Self {
+        let (launch_bytes, cache_bytes, grain, tile) = (64.0, 1e3, 4, 96);
+        let fusion =
+            FusionModel { launch_bytes, cache_bytes, grain, tile, least_tile: tile, ..self.fusion };
+        Self { fusion, ..self }
+    }
+}

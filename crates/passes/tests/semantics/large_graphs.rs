@@ -1,6 +1,6 @@
 //! Graphs that are long or wide go through every pass on a small stack.
 
-use gradfuse_ir::{DType, Tracer};
+use gradfuse_ir::{CpuLevel, DType, Target, Tracer};
 use gradfuse_passes::optimize;
 use itertools::Itertools;
 
@@ -15,7 +15,7 @@ fn derived(build: for<'b> fn(Tracer<'b>) -> Tracer<'b>) -> (Case, Vec<f64>) {
     let work = move || {
         let case = Case::new(&[floats(&[1], &[0.5])], |x| vec![build(x[0])]);
         let case = case.differentiated(&["x0"]);
-        let case = case.with_graph(optimize(&case.graph).unwrap());
+        let case = case.with_graph(optimize(&case.graph, Target::Cpu(CpuLevel::Avx2)).unwrap());
         let gradient = case.output(1);
         (case, gradient)
     };

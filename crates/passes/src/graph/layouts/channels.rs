@@ -3,12 +3,11 @@
 use gradfuse_ir::{Graph, NodeId, Op, Value, Window};
 use itertools::Itertools;
 
-/// Fewer channels would not fill a vector.
-const LEAST_CHANNELS: i64 = 16;
+use crate::target::Machine;
 
-/// If a pad feeds the windows of a contraction, the long axis that this sums. The padded copy
-/// can have that axis last at little cost.
-pub(super) fn summed_axis(graph: &Graph, pad: NodeId) -> Option<usize> {
+/// If a pad feeds the windows of a contraction, the axis that this sums, if that fills a vector.
+/// The padded copy can have that axis last at little cost.
+pub(super) fn summed_axis(graph: &Graph, pad: NodeId, machine: &Machine) -> Option<usize> {
     let first_user = |node| graph.users(Value { node, result: 0 }).min();
     let unfold = first_user(pad)?;
     let contract = first_user(unfold)?;
@@ -19,7 +18,7 @@ pub(super) fn summed_axis(graph: &Graph, pad: NodeId) -> Option<usize> {
     };
     let side = graph.operands(contract).iter().position(|operand| operand.node == unfold)?;
     let is_channel = |(window, letter): (&Window, &u8)| {
-        window.length.as_constant().is_some_and(|length| length >= LEAST_CHANNELS)
+        window.length.as_constant().is_some_and(|length| length >= machine.vector_lanes)
             && !contraction.result.contains(letter)
     };
 

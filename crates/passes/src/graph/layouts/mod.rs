@@ -13,12 +13,13 @@ use gradfuse_ir::{Builder, Graph, Op, Result, Slide, Tracer, Value};
 use itertools::{Itertools, chain};
 
 use crate::graph::constants::constant_nodes;
+use crate::target::Machine;
 use contract::Factor;
 use gradfuse_ir::SizeHints;
 use laid::Laid;
 
 /// Leaves a graph with no contraction as it is. `graph` must be decomposed.
-pub fn choose_layouts(graph: &Graph) -> Result<Graph> {
+pub(crate) fn choose_layouts(graph: &Graph, machine: &Machine) -> Result<Graph> {
     if !graph.node_ids().any(|id| matches!(graph.op(id), Op::Contract(_))) {
         return Ok(graph.clone());
     }
@@ -32,7 +33,7 @@ pub fn choose_layouts(graph: &Graph) -> Result<Graph> {
                 });
                 Some(contract::contract(factors, &contraction.result, &hints))
             }
-            Op::Pad(windows) if let Some(last) = channels::summed_axis(graph, id) => {
+            Op::Pad(windows) if let Some(last) = channels::summed_axis(graph, id, machine) => {
                 let x = Laid::of(operands[0]).with_last(Some(last));
                 Some(Laid { stored: x.stored.pad(x.permuted(windows), operands[1]), ..x })
             }

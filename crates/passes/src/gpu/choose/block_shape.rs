@@ -1,0 +1,119 @@
+//! The block's shape: how many threads work on a row, and how many rows run side by side.
+//!
+//! ```text
+//! a row of 8 f32: 2 threads, 64 rows      of 768: 64 threads, 2 rows      of 8,192: 512 threads
+//! ```
+
+use super::privatize::Partial;
+use super::shared_memory::SharedAllocator;
+use super::vectorize::widest_lanes;
+use crate::gpu::schedule::BlockShape;
+use crate::loop_ir::{Context, Item, LoopKernel, Nest, Role, nests_of, points_of};
+use crate::target::Gpu;
+use crate::target::gpu::WARP;
+
+/// Short rows share a block until it has this many threads.
+const SMALL_BLOCK: u32 = 128;
+
+/// A block with a prologue has more rows, which share its cost. A still larger one is for rows that
+/// then stay in registers, and for very long ones, which tend to be few.
+const LARGE_BLOCK: u32 = 256;
+
+/// Fewer threads wait less at barriers, and load each of a row's scalars less often. So a thread
+/// takes up to this many vectors of a row, with up to this many points in all.
+pub(super) const VECTORS_PER_THREAD: u32 = 4;
+const POINTS_PER_THREAD: u32 = 24;
+
+/// The vectors for each thread at which the largest block pays.
+const VERY_LONG: i128 = 16;
+
+/// Above this, a bound on a nest's points comes from open dims and says nothing.
+const TELLING_BOUND: i128 = 1 << 24;
+
+/// The threads that a row can use.
+pub(super) fn threads_per_row(
+    kernel: &LoopKernel,
+    partials: &[Partial],
+    context: &Context,
+    gpu: &Gpu,
+) -> u32 {
+    let is_on_chip = |buffer| {
+        matches!(context.buffer(buffer).role, Role::Scratch | Role::Forwarded)
+            || partials.iter().any(|partial| partial.buffer == buffer)
+    };
+    let wanted = kernel.body.iter().map(|item| match item {
+        Item::Nest(nest) => {
+            for_throughput(nest, widest_lanes(nest, context, is_on_chip), context, gpu)
+        }
+        Item::Serial(scan) => for_scan(&scan.body, context, gpu),
+        Item::Matmul(_) => unreachable!("fusion leaves a matmul alone in its kernel"),
+    });
+    wanted.max().unwrap_or(1)
+}
+
+/// As many rows as fill a block, and as have room for their scratch.
+pub(super) fn with_rows(
+    threads_per_row: u32,
+    kernel: &LoopKernel,
+    allocator: &SharedAllocator,
+) -> BlockShape {
+    let threads = if kernel.prologue.is_empty() { SMALL_BLOCK } else { LARGE_BLOCK };
+    let most = threads_for(kernel.tasks().rows_each.range().1, (threads / threads_per_row).max(1));
+    std::iter::successors(Some(most.max(WARP / threads_per_row)), |rows| Some(rows / 2))
+        .map(|rows| BlockShape { threads_per_row, rows })
+        .take_while(|shape| shape.rows > 1 && shape.threads() >= WARP)
+        .find(|shape| can_share(kernel, threads_per_row) && allocator.has_room_for(shape.rows))
+        .unwrap_or(BlockShape { threads_per_row: threads_per_row.max(WARP), rows: 1 })
+}
+
+/// The least power of two that reaches `count`, but at most `limit`, which is one too.
+pub(super) fn threads_for(count: i128, limit: u32) -> u32 {
+    (count.clamp(1, limit.into()) as u32).next_power_of_two()
+}
+
+/// The rows of a block come to barriers together, so loops that hold any must be equally long,
+/// unless each row is one thread that needs none.
+fn can_share(kernel: &LoopKernel, threads_per_row: u32) -> bool {
+    let is_even = |nest: &Nest| {
+        nest.loops.iter().all(|index| !index.extent.has_indices())
+            || nest.stmts.iter().all(|stmt| stmt.sink.combiner().is_none())
+    };
+    threads_per_row == 1 || kernel.body.iter().all(|item| item.nest().is_some_and(is_even))
+}
+
+/// Each time step waits for the one before, so each of its points gets a thread. The copies into
+/// and out of a scan, which are the nests among its own `items`, take little time beside them.
+fn for_scan(items: &[Item], context: &Context, gpu: &Gpu) -> u32 {
+    let time_loops = items.iter().filter(|item| item.nest().is_none());
+    let nests = time_loops.flat_map(|item| nests_of(std::slice::from_ref(item)));
+    let wanted = |nest| match likely_points(nest, context) {
+        Points::Known(points) => threads_for(points, gpu.max_threads),
+        Points::Guessed(points) => threads_for(points, LARGE_BLOCK),
+    };
+    nests.map(wanted).max().unwrap_or(1)
+}
+
+fn for_throughput(nest: &Nest, lanes: u32, context: &Context, gpu: &Gpu) -> u32 {
+    let (Points::Known(points) | Points::Guessed(points)) = likely_points(nest, context);
+    let vectors = (points + i128::from(lanes) - 1) / i128::from(lanes);
+    let each = i128::from(VECTORS_PER_THREAD.min(POINTS_PER_THREAD / lanes));
+    let iterations = (vectors - 1) / i128::from(gpu.max_threads) + 1;
+    let stays_in_registers =
+        iterations <= each && nest.loops.iter().all(|it| it.extent.range().1 <= TELLING_BOUND);
+    let limit =
+        if stays_in_registers || iterations >= VERY_LONG { gpu.max_threads } else { LARGE_BLOCK };
+    threads_for(vectors, WARP).max(threads_for((vectors + each - 1) / each, limit))
+}
+
+enum Points {
+    Known(i128),
+    Guessed(i128),
+}
+
+fn likely_points(nest: &Nest, context: &Context) -> Points {
+    let points = points_of(&nest.loops);
+    match points.range().1 {
+        bound @ ..=TELLING_BOUND => Points::Known(bound),
+        _ => Points::Guessed(context.hints.generous(&points) as i128),
+    }
+}

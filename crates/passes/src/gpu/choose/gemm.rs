@@ -1,0 +1,126 @@
+//! A block-tiled GEMM with double buffering, for matmul, convolution and their gradients.
+//!
+//! ```text
+//! for m, n, k { c[m, n] += a[m, k] * b[k, n] }
+//!
+//! a block for each tile of M x N {
+//!   for K by 8, 16 or 32 {
+//!     load the next tiles of `a` and `b` from global memory into registers
+//!     sums += the product of the present tiles in shared memory      // the MMA atom
+//!     store the next tiles beside those; barrier
+//!   }
+//!   pass the sums through shared memory to the epilogue
+//! }
+//! ```
+//!
+//! A convolution differs from a matmul only in the offsets and guards of those loads.
+
+use gradfuse_ir::{DType, Dim, Index};
+use itertools::{Itertools, chain, iproduct};
+
+use super::operand::{self, fused_axis};
+use super::vectorize::{proved_lanes, widest_lanes};
+use super::{mma_atom, split_k};
+use crate::gpu::alignment::vector_lanes;
+use crate::gpu::schedule::{BlockTile, Epilogue, Gemm, Grid};
+use crate::loop_ir::{Context, Matmul, Nest, Stmt, points_of};
+use crate::target::Gpu;
+
+const SIDES: [u32; 3] = [128, 64, 32];
+
+/// The lengths of a matmul's axes.
+pub(super) struct Problem {
+    batch: Dim,
+    m: Dim,
+    n: Dim,
+    pub k: Dim,
+}
+
+pub(super) fn choose(matmul: &Matmul, context: &mut Context, gpu: &Gpu) -> Gemm {
+    let [batch, m, n, k] = [&matmul.batch, &matmul.m, &matmul.n, &matmul.k].map(|it| points_of(it));
+    let (problem, dtype) = (Problem { batch, m, n, k }, matmul.dtype);
+    let half = mma_atom::tensor_core_dtype(matmul, context, gpu);
+    let load_cost = if half.is_some() { gpu.mma_per_load } else { gpu.fma_per_load };
+    let tile = problem.best_tile(dtype, load_cost, context, gpu);
+    let atom = mma_atom::choose(tile, dtype, half);
+
+    let part = context.index(split_k::parts(&problem, tile, gpu));
+    let partial = (!part.extent.is(1)).then(|| split_k::partial(matmul, &part, context));
+    let thread = context.index(i64::from(atom.threads()).into());
+    let operands = operand::choose_both(matmul, context);
+    let stmts = partial.as_ref().map_or_else(|| matmul.epilogue.clone(), |it| vec![it.clone()]);
+    let epilogue = epilogue(matmul, stmts, context);
+    let shared_tiles = mma_atom::shared_tiles(&atom, tile, &operands);
+    let copy_lanes = [0, 1].map(|side| {
+        let share = shared_tiles[side].lines * shared_tiles[side].k / atom.threads();
+        operands[side].lanes.min(vector_lanes(atom.dtype())).min(share)
+    });
+
+    let tiles = problem.tile_counts(tile).map(|count| context.index(count));
+    // Blocks that run together then share the tiles of the larger operand, in the cache.
+    let by_count =
+        |a: &&Index, b: &&Index| context.hint(&b.extent).total_cmp(&context.hint(&a.extent));
+    let digits =
+        chain!([&part], &matmul.batch, tiles.iter().sorted_by(by_count)).cloned().collect();
+    let grid = grid(digits, thread, context);
+    let split_k = partial.map(|partial| split_k::second_launch(matmul, &part, &partial, context));
+    let k = problem.k;
+    Gemm {
+        grid,
+        tile,
+        tiles,
+        k,
+        part,
+        dtype,
+        atom,
+        operands,
+        shared_tiles,
+        copy_lanes,
+        epilogue,
+        split_k,
+    }
+}
+
+pub(super) fn grid(digits: Vec<Index>, thread: Index, context: &mut Context) -> Grid {
+    let threads = thread.extent.as_constant().expect("a block has a fixed size") as u32;
+    Grid { task: context.index(points_of(&digits).greatest(1)), digits, threads, thread }
+}
+
+pub(super) fn epilogue(matmul: &Matmul, stmts: Vec<Stmt>, context: &mut Context) -> Epilogue {
+    let dims = stmts.iter().flat_map(|stmt| stmt.dims(context)).collect_vec();
+    let mut values = Vec::new();
+    let [m, n] = [&matmul.m, &matmul.n].map(|loops| fused_axis(loops, &dims, &mut values, context));
+    let mut nest = Nest { loops: vec![n.last().clone()], stmts };
+    nest.substitute(&values);
+    let widest = widest_lanes(&nest, context, |_| false).min(vector_lanes(matmul.dtype));
+    Epilogue { m, n, lanes: proved_lanes(&nest, widest), nest, sum: matmul.sum.buffer }
+}
+
+impl Problem {
+    /// The cheapest tile for sums of `dtype`. A load takes `load_cost` multiplications.
+    fn best_tile(&self, dtype: DType, load_cost: f64, context: &Context, gpu: &Gpu) -> BlockTile {
+        // A thread's sums must fit in 64 registers.
+        let sides = SIDES.into_iter().skip(usize::from(dtype.size() > 4));
+        let cost = |&tile: &BlockTile| {
+            let [m, n] = tile.sides().map(f64::from);
+            let parts = context.hint(&split_k::parts(self, tile, gpu));
+            let blocks = context.hint(&self.tiles(tile)) * parts;
+            let each_k = m * n + load_cost * (m + n);
+            // The sums of a part are written, and read again.
+            let results = load_cost * m * n * if parts > 1.0 { 3.0 } else { 1.0 };
+            blocks.max(gpu.multiprocessors.into())
+                * (context.hint(&self.k) / parts * each_k + results)
+        };
+        let tiles = iproduct!(sides.clone(), sides).map(|(m, n)| BlockTile { m, n });
+        tiles.min_by(|a, b| cost(a).total_cmp(&cost(b))).expect("there are sides")
+    }
+
+    /// The tiles along M, and along N.
+    fn tile_counts(&self, tile: BlockTile) -> [Dim; 2] {
+        [self.m.ceil_div(i64::from(tile.m)), self.n.ceil_div(i64::from(tile.n))]
+    }
+
+    pub fn tiles(&self, tile: BlockTile) -> Dim {
+        self.tile_counts(tile).iter().product::<Dim>() * &self.batch
+    }
+}

@@ -1,0 +1,65 @@
+//! Split-K, for long sums with few results, such as a weight's gradient. Several blocks each sum a
+//! part of K, and a second launch adds those up in order.
+//!
+//! ```text
+//! y[m, n] = f(sum over k)      partial[p, m, n] = sum over part p of k
+//!                              y[m, n] = f(sum over p of partial[p, m, n])
+//! ```
+
+use gradfuse_ir::plan::Work;
+use gradfuse_ir::{Dim, Index};
+use itertools::{Itertools, chain};
+
+use super::gemm::{self, Problem};
+use crate::gpu::schedule::{BlockTile, SplitKSum};
+use crate::loop_ir::{Access, Context, Matmul, Role, Sink, Stmt, points_of, position_in};
+use crate::target::Gpu;
+
+/// K is cut into parts that are no shorter, and into no more parts.
+const SHORTEST_PART: i64 = 256;
+const MOST_PARTS: i64 = 128;
+
+/// In a block of the second launch.
+const THREADS: i64 = 128;
+
+/// It is 1 unless the tiles are known to be few, so that the partial sums take little memory.
+pub(super) fn parts(problem: &Problem, tile: BlockTile, gpu: &Gpu) -> Dim {
+    let full = i64::from(gpu.multiprocessors);
+    match problem.tiles(tile).as_constant().filter(|tiles| (1..full).contains(tiles)) {
+        Some(tiles) => {
+            problem.k.floor_div(SHORTEST_PART).least((2 * full / tiles).min(MOST_PARTS)).greatest(1)
+        }
+        None => 1.into(),
+    }
+}
+
+/// What takes the place of the epilogue in the first launch: the store of one part's sum.
+pub(super) fn partial(matmul: &Matmul, part: &Index, context: &mut Context) -> Stmt {
+    let loops = chain!([part], &matmul.batch, &matmul.m, &matmul.n).cloned().collect_vec();
+    let buffer = context.add_buffer(matmul.dtype, vec![points_of(&loops)], Role::Temporary);
+    let sink = Sink::Store(Access::new(buffer, vec![position_in(&loops)]));
+    Stmt::copy(matmul.sum.clone(), sink, &matmul.provenance, context)
+}
+
+pub(super) fn second_launch(
+    matmul: &Matmul,
+    part: &Index,
+    partial: &Stmt,
+    context: &mut Context,
+) -> SplitKSum {
+    let epilogue = gemm::epilogue(matmul, matmul.epilogue.clone(), context);
+    let digits = [&matmul.batch[..], &epilogue.m.digits, &epilogue.n.digits].concat();
+    let (results, lanes) = (points_of(&digits), i64::from(epilogue.lanes));
+    let thread = context.index(THREADS.into());
+    let block = context.index(results.ceil_div(THREADS * lanes));
+    let first = (Dim::from(&block) * THREADS + &thread) * lanes;
+    let bytes = (&part.extent + 1) * &results * matmul.dtype.size() as i64;
+    SplitKSum {
+        grid: gemm::grid(vec![block], thread, context),
+        partials: partial.sink.target().expect("it is a store").buffer,
+        digits,
+        first,
+        epilogue,
+        work: Work { flops: results * &part.extent, bytes },
+    }
+}

@@ -1,0 +1,19 @@
+//! The choices that are made for a kernel on a GPU, as data.
+
+mod gemm;
+mod loops;
+mod print;
+mod shared_tile;
+
+pub(super) use gemm::{
+    BlockTile, Epilogue, Fma, FusedAxis, Gemm, Grid, MmaAtom, Operand, SplitKSum, TensorCore,
+};
+pub(super) use loops::{
+    BlockShape, LoopGroup, LoopSchedule, Owner, Peel, SharedBuffer, Subgroup, ThreadMapping,
+};
+pub(super) use shared_tile::{SharedLayout, SharedTile};
+
+pub(crate) enum Schedule {
+    Loops(LoopSchedule),
+    Gemm(Box<Gemm>),
+}

@@ -1,0 +1,98 @@
+//! A schedule as text, for people.
+
+use itertools::{Itertools, izip};
+
+use super::{Gemm, LoopSchedule, MmaAtom, Owner, Schedule, SharedLayout, ThreadMapping};
+use crate::loop_ir::{LoopKernel, Nest, Printer};
+use crate::target::gpu::WARP;
+
+impl Schedule {
+    pub fn print(&self, kernel: &LoopKernel, printer: &mut Printer) {
+        kernel.matmul().iter().for_each(|matmul| printer.matmul_summary(matmul));
+        match self {
+            Self::Loops(schedule) => schedule.print(kernel, printer),
+            Self::Gemm(gemm) => gemm.print(printer),
+        }
+    }
+}
+
+impl LoopSchedule {
+    fn print(&self, kernel: &LoopKernel, printer: &mut Printer) {
+        let (threads, rows) = (self.shape.threads_per_row, self.shape.rows);
+        printer.line(format!("{threads} threads for a row, {rows} rows at once"));
+        for (owner, whose) in [(Owner::Block, "the block"), (Owner::Row, "each row")] {
+            let owned = self.shared.iter().filter(|shared| shared.owner == owner);
+            let names = owned.map(|shared| printer.buffer(shared.buffer)).join(", ");
+            if !names.is_empty() {
+                printer.line(format!("shared memory of {whose}: {names}"));
+            }
+        }
+        let mut nests = self.nests.iter();
+        printer.kernel_with(kernel, &mut |printer, nest| {
+            let choices = nests.next().expect("each nest has a schedule").choices(nest, printer);
+            printer.nest_summary(nest, &choices);
+        });
+    }
+}
+
+impl ThreadMapping {
+    fn choices(&self, nest: &Nest, printer: &mut Printer) -> Vec<String> {
+        let groups = self.groups.iter().map(|group| {
+            let loops = group.loops.iter().map(|index| printer.name(index)).join(" ");
+            format!("{loops} on {} threads", group.subgroup.width)
+        });
+        let mut choices = groups.collect_vec();
+        choices.push(if self.lanes > 1 {
+            format!("vectors of {}", self.lanes)
+        } else {
+            "scalar".into()
+        });
+        choices.extend(self.peel.as_ref().map(|_| "peeled".into()));
+        choices.extend(self.unrolled.filter(|&it| it > 1).map(|count| format!("unroll {count}")));
+        let reduced =
+            (0..nest.stmts.len()).flat_map(|it| self.subgroups_from(self.reduced_from(it)));
+        choices.extend(reduced.map(|it| it.stride * it.width).max().map(|span| {
+            match span > WARP {
+                true => "block reduction".into(),
+                false => "warp reduction".into(),
+            }
+        }));
+        choices
+    }
+}
+
+impl Gemm {
+    fn print(&self, printer: &mut Printer) {
+        let (blocks, threads) = (printer.dim(&self.grid.task.extent), self.grid.threads);
+        let (m, n, k) = (self.tile.m, self.tile.n, self.shared_tiles[0].k);
+        printer.line(format!(
+            "GEMM in {blocks} blocks of {threads} threads: tiles of {m} x {n} x {k}"
+        ));
+        printer.line(match &self.atom {
+            MmaAtom::Fma(fma) => format!("FMA, on {} threads", fma.thread_grid.iter().join(" x ")),
+            MmaAtom::TensorCore(core) => {
+                format!("tensor cores, on {} warps", core.warp_grid.iter().join(" x "))
+            }
+        });
+        for (operand, tile, lanes, side) in
+            izip!(&self.operands, &self.shared_tiles, self.copy_lanes, ["M", "N"])
+        {
+            let along = if operand.is_k_major { "K" } else { side };
+            let layout = match tile.layout {
+                SharedLayout::Padded(0) => "plain",
+                SharedLayout::Padded(_) => "padded",
+                SharedLayout::Swizzled { .. } => "swizzled",
+            };
+            let name = printer.buffer(operand.buffer);
+            printer
+                .line(format!("copy {name} along {along}, {lanes} at a time, to a {layout} tile"));
+        }
+        if self.split_k.is_some() {
+            let parts = printer.dim(&self.part.extent);
+            printer.line(format!("split-K in {parts} parts, which a second launch adds"));
+        }
+        let epilogue = self.split_k.as_ref().map_or(&self.epilogue, |sum| &sum.epilogue);
+        let choices = [format!("vectors of {}", epilogue.lanes)];
+        printer.block("epilogue", |printer| printer.nest_summary(&epilogue.nest, &choices));
+    }
+}

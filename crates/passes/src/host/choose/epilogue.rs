@@ -1,0 +1,43 @@
+//! Epilogue fusion: the elementwise work after a matmul runs on each tile of sums, while that is on
+//! the stack.
+//!
+//! ```text
+//! y[m, n] = relu(sum + b[n])      for r < MR, c < NR { y[M + r, N + c] = relu(sums[r, c] + b[N + c]) }
+//! ```
+
+use gradfuse_ir::{Dim, Index};
+use itertools::Itertools;
+
+use super::vectorize;
+use crate::host::schedule::{Epilogue, NestSchedule, Tiling};
+use crate::loop_ir::{Access, Context, Matmul, Nest, Role};
+
+/// Takes the matmul's statements, for the current tiles of its tiled loop and of its vector loop.
+pub(super) fn take(
+    matmul: &mut Matmul,
+    axes: [(&Index, &Tiling); 2],
+    context: &mut Context,
+) -> Epilogue {
+    let loops = axes.map(|(_, tiles)| context.index(tiles.length()));
+    let [rows, width] = axes.map(|(_, it)| it.size.as_constant().expect("tiles have a fixed size"));
+    let elements = rows * width;
+    let sums = context.add_buffer(matmul.dtype, vec![elements.into()], Role::Scratch);
+    let sum = Access::new(sums, vec![Dim::from(&loops[0]) * width + &loops[1]]);
+
+    let mut nest = Nest { loops: loops.to_vec(), stmts: std::mem::take(&mut matmul.epilogue) };
+    for ((whole, tiles), own) in axes.into_iter().zip(&loops) {
+        nest.substitute(&[(whole.clone(), tiles.start() + own)]);
+    }
+    nest.loads_mut().filter(|it| it.buffer == matmul.sum.buffer).for_each(|it| *it = sum.clone());
+
+    let is_streamed = |access: &&Access| {
+        access.flat().depends_on(&loops[0])
+            && access.flat().stride_along(&loops[1]).is_some_and(|stride| stride.is(1))
+            && access.buffer != sums
+    };
+    let accesses = nest.stmts.iter().filter(|it| it.is_affine()).flat_map(|it| it.accesses());
+    let accesses = accesses.map(|(access, _)| access).unique_by(|access| access.buffer);
+    let prefetched = accesses.filter(is_streamed).cloned().collect();
+    let schedule = NestSchedule::plain(vectorize::interleaved(&nest));
+    Epilogue { nest, schedule, sums, rows, elements, prefetched }
+}

@@ -1,0 +1,137 @@
+//! A blocked GEMM, after Goto and BLIS, for matrix products and convolutions.
+//!
+//! ```text
+//! for m, n, k { c[m, n] += a[m, k] * b[k, n] }
+//!
+//! parallel M by MC, N by NC {              // a task; its KC x NC of `b` stay in the L2 cache
+//!   for K by KC {
+//!     for m in the task's MC by MR {       // MR x KC of `a` stay in the L1 cache
+//!       for n in the task's NC by NR {
+//!         sums[MR, NR] += a[m.., K..] * b[K.., n..]      // the micro-kernel, in registers
+//!         after the last K: the epilogue on `sums`
+//! } } } }
+//! ```
+//!
+//! `pack/` has copied `b` into panels of NR columns, unless it could be read as it was. Unlike in
+//! BLIS, `a` is read where it lies, so a convolution copies no windows.
+
+use gradfuse_ir::{Dim, Index};
+use itertools::{Itertools, chain};
+
+use super::{epilogue, micro_tile};
+use crate::host::pack::PANELS;
+use crate::host::schedule::{Gemm, MicroKernel, PanelPrefetch, Tiling};
+use crate::loop_ir::{Context, Matmul, points_of, position_in, substituted};
+use crate::target::Host;
+
+/// The most terms that registers sum in one go. Rounding errors grow with this, and so does the
+/// part of a panel that has to stay in cache.
+const MAX_KC: i64 = 1280;
+
+/// The bounds of MC, in tiles. With fewer, a task would end before the next panels have arrived.
+const LEAST_TILES: i64 = 9;
+const MOST_TILES: i64 = 48;
+
+/// The bound of NC where K has several blocks, between which the sums wait on the stack.
+const WAITING_COLUMNS: i64 = 128;
+
+/// Tiles run on from one line of an image to the next if lines are shorter than this.
+const SHORT_LINE: i64 = 64;
+
+pub(super) fn choose(mut matmul: Matmul, context: &mut Context, host: &Host) -> Gemm {
+    let mut tile = micro_tile(&matmul, host);
+    matmul.collapse(|matmul| &mut matmul.k, context);
+    if collapse_short_lines(&mut matmul, context) {
+        tile.mr = tile.mr.min(host.address_registers);
+    }
+    let [m, n, k] = [&mut matmul.m, &mut matmul.n, &mut matmul.k]
+        .map(|loops| loops.pop().unwrap_or_else(|| context.index(1.into())));
+    let tile = tile.within(&m);
+    let tiles = Tiling::of_size(&m.extent, tile.mr, context);
+    let panels = Tiling::of_size(&n.extent, tile.nr(), context);
+
+    // KC: as much of K as the bound allows, from its innermost loop outwards.
+    let inner = Tiling::even(&k.extent, MAX_KC, context);
+    let room = Dim::from(MAX_KC).floor_div(inner.size.greatest(1)).greatest(1);
+    let outer = Tiling::even(&points_of(&matmul.k), room, context);
+    let has_k_blocks = !(inner.count() * outer.count()).is(1);
+
+    // NC: the panels that fill half of the L2 cache, while a task fetches as many more.
+    let panel_bytes = &inner.size * &outer.size * (tile.nr() * matmul.dtype.size() as i64);
+    let cached = Dim::from(host.l2_bytes / 2).floor_div(panel_bytes.greatest(1)).greatest(1);
+    let most_waiting = WAITING_COLUMNS / tile.nr();
+    let cached = if has_k_blocks { cached.least(most_waiting) } else { cached };
+    let nc = Tiling::even(panels.count(), cached, context);
+
+    // MC: M is divided until each core has two tasks.
+    let batch = [&matmul.batch[..], &matmul.n].concat();
+    let other_tasks = points_of(&batch) * nc.count();
+    let all_tiles = points_of(&matmul.m) * tiles.count();
+    let parts = Dim::from(2 * host.cores).ceil_div(other_tasks.greatest(1)).greatest(1);
+    let share = all_tiles.ceil_div(parts).least(MOST_TILES).greatest(LEAST_TILES);
+    let mc = Tiling::even(&all_tiles, share, context);
+
+    let epilogue = epilogue::take(&mut matmul, [(&m, &tiles), (&n, &panels)], context);
+    let Matmul { m: outer_m, k: outer_k, lhs, mut rhs, dtype, .. } = matmul;
+    rhs.substitute(&[(n, panels.start())]);
+    let is_packed = context.buffer(rhs.buffer).encoding == Some(PANELS);
+    let micro_kernel =
+        MicroKernel { dtype, tile, lhs, rhs, m, tiles, outer_k, k, kc: [outer, inner] };
+    let has_next_panel = is_packed && !(micro_kernel.k_blocks() * nc.count()).is(1);
+    Gemm {
+        task: context.index((points_of(&batch) * mc.count() * nc.count()).greatest(1)),
+        waiting: has_k_blocks.then(|| [MOST_TILES, nc.size.as_constant().unwrap_or(most_waiting)]),
+        rhs_prefetch: has_next_panel.then(|| next_panel(&micro_kernel, &batch, &panels, &mc, &nc)),
+        lhs_prefetch: next_rows(&micro_kernel, &nc),
+        batch,
+        outer_m,
+        panels,
+        mc,
+        nc,
+        micro_kernel,
+        epilogue,
+    }
+}
+
+/// Runs short lines of M as one loop, so that tiles are not cut short. Tells whether it did. The
+/// rows of a tile then each need an address register.
+fn collapse_short_lines(matmul: &mut Matmul, context: &mut Context) -> bool {
+    let before = matmul.m.len();
+    while let [_, .., inner] = &matmul.m[..]
+        && inner.extent.as_constant().is_some_and(|length| length < SHORT_LINE)
+    {
+        matmul.collapse_last(|matmul| &mut matmul.m, context);
+    }
+    matmul.m.len() < before
+}
+
+fn next_panel(
+    MicroKernel { tile, kc: [outer, inner], .. }: &MicroKernel,
+    batch: &[Index],
+    panels: &Tiling,
+    mc: &Tiling,
+    nc: &Tiling,
+) -> PanelPrefetch {
+    let (all_k, kc) = (&inner.points * &outer.points, outer.length() * inner.length());
+    let panel = position_in(batch) * panels.count() + &panels.index;
+    let next_block = &panel * &all_k + outer.start() * &inner.points + inner.start() + &kc;
+    let pace = Dim::from(tile.nr()).ceil_div(mc.size.greatest(1));
+    PanelPrefetch {
+        next_block: next_block * tile.nr(),
+        next_task: (panel + nc.length()) * all_k * tile.nr(),
+        share: kc * &pace,
+        pace,
+    }
+}
+
+/// What the next tile reads of the left operand and this one does not, if its rows leave no gaps.
+fn next_rows(micro_kernel: &MicroKernel, nc: &Tiling) -> Option<(Dim, Dim)> {
+    let MicroKernel { tile, lhs, m, tiles, outer_k, k, .. } = micro_kernel;
+    let stride = lhs.flat().stride_along(m)?.as_constant()?;
+    let all_k = (points_of(outer_k) * &k.extent).as_constant()?;
+    let last_line = outer_k.iter().map(|it| (it.clone(), &it.extent - 1));
+    let next = [(m.clone(), tiles.start() + tile.mr), (k.clone(), 0.into())];
+    let start = substituted(lhs.flat(), &chain(last_line, next).collect_vec());
+    let pace = Dim::from(tile.mr * stride).ceil_div(nc.size.greatest(1) * all_k);
+    (micro_kernel.k_blocks().is(1) && (1..=all_k).contains(&stride)).then_some((start, pace))
+}

@@ -1,0 +1,24 @@
+//! Register blocking: chooses MR and NR, the shape of the sums that a matmul holds in registers.
+//! With AVX2, 96 columns of f32 get 6 x 16, and 24 columns get 4 x 24, which wastes none.
+
+use num_integer::Integer;
+
+use crate::host::schedule::MicroTile;
+use crate::loop_ir::{Form, Matmul};
+use crate::target::Host;
+use crate::target::host::GemmTile;
+
+pub(in crate::host) fn micro_tile(matmul: &Matmul, host: &Host) -> MicroTile {
+    let lanes = host.register_bytes / matmul.dtype.size() as i64;
+    if matmul.form == Form::Depthwise {
+        return MicroTile { mr: host.fma_chains, vectors: 1, lanes };
+    }
+    let columns = matmul.vector_loop().extent.as_constant();
+    let time = |tile: &GemmTile| {
+        let padded = columns.map(|it| Integer::next_multiple_of(&it, &(tile.vectors * lanes)));
+        tile.time * padded.unwrap_or(1) as f64
+    };
+    let best = host.gemm_tiles.iter().min_by(|a, b| time(a).total_cmp(&time(b)));
+    let &GemmTile { mr, vectors, .. } = best.expect("each level has tiles");
+    MicroTile { mr, vectors, lanes }
+}

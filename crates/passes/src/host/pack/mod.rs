@@ -1,0 +1,138 @@
+//! Operand packing: copies the right operand of a matmul into panels of NR columns, in the order in
+//! which the micro-kernel reads them. For a weight, the copy becomes part of the setup.
+//!
+//! ```text
+//! .. a[m, k] * b[k, n]      for p, k, j < NR { packed[p, k, j] = b[k, NR * p + j] }
+//!                           .. a[m, k] * packed[n / NR, k, n % NR]
+//! ```
+
+mod panels;
+mod winograd;
+
+use itertools::chain;
+use num_integer::Integer;
+
+pub(super) use winograd::{WINOGRAD, channel_block};
+
+use super::choose::micro_tile;
+use crate::loop_ir::{
+    Access, Context, Encoding, Form, Item, LoopProgram, Matmul, Role, Sink, Stmt, points_of,
+};
+use crate::target::Host;
+use crate::target::host::LINE_BYTES;
+use panels::Panels;
+
+pub(super) const PANELS: Encoding = Encoding("panels");
+
+/// With fewer rows or columns to use it, a copy costs more than conflicts in the cache do.
+const LEAST_ROWS: f64 = 64.0;
+const LEAST_COLUMNS: f64 = 256.0;
+
+/// Fewer columns would leave much of a tile idle.
+const NARROW: i64 = 48;
+
+/// Puts the nests that pack before each matmul that needs any.
+pub(crate) fn pack_operands(program: &mut LoopProgram, host: &Host) {
+    let mut spare_bytes = winograd::MOST_GROWTH;
+    program.rewrite_items(|items, context| {
+        let mut all = Vec::new();
+        for mut item in items {
+            if let Item::Matmul(matmul) = &mut item {
+                collapse_narrow_columns(matmul, context);
+                let nr = micro_tile(matmul, host).nr();
+                let packing =
+                    (!is_usable(matmul, nr, context, host)).then(|| pack(matmul, nr, context));
+                let transform = winograd::transform_filters(matmul, nr, &mut spare_bytes, context);
+                all.extend(chain!(packing, transform, pack_lhs(matmul, context, host)));
+            }
+            all.push(item);
+        }
+        all
+    });
+}
+
+/// Packing lines up columns that lie apart, such as the few channels of each phase of a transposed
+/// convolution, so that they can fill a tile together.
+fn collapse_narrow_columns(matmul: &mut Matmul, context: &mut Context) {
+    while let [.., outer, inner] = &matmul.n[..]
+        && matmul.form == Form::Gemm
+        && inner.extent.as_constant().is_some_and(|length| length < NARROW)
+        && matmul.epilogue.iter().all(|stmt| stmt.can_collapse(outer, inner, context))
+    {
+        matmul.collapse_last(|matmul| &mut matmul.n, context);
+    }
+}
+
+/// Whether the right operand can be read where it lies.
+fn is_usable(matmul: &Matmul, nr: i64, context: &Context, host: &Host) -> bool {
+    let (rhs, lane) = (&matmul.rhs, matmul.vector_loop());
+    let (buffer, offset) = (context.buffer(rhs.buffer), context.offset(rhs));
+    let is_consecutive = offset.stride_along(lane).is_some_and(|stride| stride.is(1));
+    if matmul.form == Form::Depthwise {
+        return is_consecutive;
+    }
+    // The last panel is read whole, and only the workspace has margins for that.
+    let stays_inside = buffer.role == Role::Temporary || lane.extent.modulo(nr).is(0);
+    let may_conflict = may_conflict(matmul, rhs, context, host)
+        && context.hint(&points_of(&matmul.m)) >= LEAST_ROWS;
+    is_consecutive
+        && stays_inside
+        && rhs.guards.is_empty()
+        && buffer.dtype == matmul.dtype
+        && !(may_conflict || matmul.rhs_is_constant)
+}
+
+/// Whether the cache lines that a tile reads of an operand, one for each k, push each other out.
+/// They do at the critical stride, and if there are many at a multiple of several lines.
+fn may_conflict(matmul: &Matmul, operand: &Access, context: &Context, host: &Host) -> bool {
+    let (offset, size) = (context.offset(operand), context.buffer(operand.buffer).dtype.size());
+    let stride = matmul.k.last().and_then(|k| offset.stride_along(k)?.as_constant());
+    stride.is_none_or(|stride| {
+        let alignment = (stride * size as i64).gcd(&host.critical_stride);
+        let span = context.hint(&points_of(&matmul.k)) * alignment as f64;
+        alignment == host.critical_stride
+            || alignment > LINE_BYTES && span > (host.l2_bytes / 2) as f64
+    })
+}
+
+/// A transposed left operand, as in a weight's gradient, is read across its rows as the right one is.
+fn pack_lhs(matmul: &mut Matmul, context: &mut Context, host: &Host) -> Option<Item> {
+    let [m] = &matmul.m[..] else { return None };
+    let pays = matmul.form == Form::Gemm
+        && context.offset(&matmul.lhs).stride_along(m)?.is(1)
+        && !matmul.rhs_is_constant
+        && context.hint(&points_of(&matmul.n)) >= LEAST_COLUMNS
+        && may_conflict(matmul, &matmul.lhs, context, host);
+    let swap = |matmul: &mut Matmul| {
+        std::mem::swap(&mut matmul.lhs, &mut matmul.rhs);
+        std::mem::swap(&mut matmul.m, &mut matmul.n);
+    };
+    pays.then(|| {
+        swap(matmul);
+        let packing = pack(matmul, LINE_BYTES / matmul.dtype.size() as i64, context);
+        swap(matmul);
+        packing
+    })
+}
+
+fn pack(matmul: &mut Matmul, width: i64, context: &mut Context) -> Item {
+    // Weights stay in 16 bits if that is how they came.
+    let stored = context.buffer(matmul.rhs.buffer).dtype;
+    let dtype = if matmul.rhs_is_constant { stored } else { matmul.dtype };
+    let panels = Panels::new(matmul, &matmul.k, width, (dtype, PANELS), context);
+    let mut from = std::mem::replace(&mut matmul.rhs, panels.at_column());
+    from.substitute(&[(panels.column.clone(), panels.position.clone())]);
+    let room = &panels.column.extent - &panels.position - 1;
+    from.guards.extend(Some(room).filter(|room| !room.is_nonnegative()));
+    // A source whose rows are consecutive is read a whole row at a time.
+    let mut loops = panels.loops;
+    if context.offset(&from).stride_along(&loops[loops.len() - 1]).is_some_and(|it| it.is(1)) {
+        let panel = loops.len() - matmul.k.len() - 2;
+        loops[panel..=panel + matmul.k.len()].rotate_left(1);
+    }
+    let guards = from.guards.clone();
+    let mut stmt = Stmt::copy(from, Sink::Store(panels.element), &panels.provenance, context);
+    stmt.cast(dtype);
+    stmt.zero_unless(guards);
+    Item::single(loops, stmt)
+}

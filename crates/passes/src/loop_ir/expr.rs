@@ -1,0 +1,149 @@
+//! Scalar expressions: the computation of one element.
+
+use gradfuse_ir::{BinaryOp, Comparison, DType, Dim, Index, Scalar, UnaryOp};
+
+use super::Access;
+use crate::target::costs;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct ExprId(pub usize);
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Expr {
+    Constant(Scalar),
+    /// The value of a dim.
+    Position(Dim),
+    /// Whether a dim is at least 0.
+    Holds(Dim),
+    Load(Access),
+    /// Gives an index, for the dims that follow, the value of an integer within its extent.
+    Bind(Index, ExprId),
+    Unary(UnaryOp, ExprId),
+    Binary(BinaryOp, ExprId, ExprId),
+    MulAdd(ExprId, ExprId, ExprId),
+    Compare(Comparison, ExprId, ExprId),
+    Select(ExprId, ExprId, ExprId),
+    Cast(ExprId),
+    /// A term of an f32 sum that is kept in f64. Some terms may be added up before this cast.
+    Widen(ExprId),
+}
+
+/// Expressions, each after its operands.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct ExprDag {
+    exprs: Vec<(Expr, DType)>,
+    /// Whether its kernel must not flush subnormals.
+    pub keeps_subnormals: bool,
+}
+
+impl Expr {
+    pub fn operands(&self) -> Vec<ExprId> {
+        match *self {
+            Self::Constant(_) | Self::Position(_) | Self::Holds(_) | Self::Load(_) => Vec::new(),
+            Self::Bind(_, a) | Self::Unary(_, a) | Self::Cast(a) | Self::Widen(a) => vec![a],
+            Self::Binary(_, a, b) | Self::Compare(_, a, b) => vec![a, b],
+            Self::MulAdd(a, b, c) | Self::Select(a, b, c) => vec![a, b, c],
+        }
+    }
+
+    /// The same expression, given the new id of each old one.
+    pub fn with_operands(&self, ids: &[ExprId]) -> Self {
+        let new = |id: &ExprId| ids[id.0];
+        match self {
+            Self::Constant(_) | Self::Position(_) | Self::Holds(_) | Self::Load(_) => self.clone(),
+            Self::Bind(index, a) => Self::Bind(index.clone(), new(a)),
+            Self::Unary(op, a) => Self::Unary(*op, new(a)),
+            Self::Binary(op, a, b) => Self::Binary(*op, new(a), new(b)),
+            Self::MulAdd(a, b, c) => Self::MulAdd(new(a), new(b), new(c)),
+            Self::Compare(op, a, b) => Self::Compare(*op, new(a), new(b)),
+            Self::Select(a, b, c) => Self::Select(new(a), new(b), new(c)),
+            Self::Cast(a) => Self::Cast(new(a)),
+            Self::Widen(a) => Self::Widen(new(a)),
+        }
+    }
+}
+
+impl ExprDag {
+    pub fn push(&mut self, expr: Expr, dtype: DType) -> ExprId {
+        self.exprs.push((expr, dtype));
+        ExprId(self.exprs.len() - 1)
+    }
+
+    pub fn all(&self) -> &[(Expr, DType)] {
+        &self.exprs
+    }
+
+    pub fn dtype(&self, id: ExprId) -> DType {
+        self.exprs[id.0].1
+    }
+
+    pub fn loads(&self) -> impl Iterator<Item = &Access> {
+        self.exprs.iter().filter_map(|(expr, _)| match expr {
+            Expr::Load(access) => Some(access),
+            _ => None,
+        })
+    }
+
+    pub fn loads_mut(&mut self) -> impl Iterator<Item = &mut Access> {
+        self.exprs.iter_mut().filter_map(|(expr, _)| match expr {
+            Expr::Load(access) => Some(access),
+            _ => None,
+        })
+    }
+
+    /// The dims that are used as values, not as addresses.
+    pub fn positions(&self) -> impl Iterator<Item = &Dim> {
+        self.exprs.iter().filter_map(|(expr, _)| match expr {
+            Expr::Position(dim) | Expr::Holds(dim) => Some(dim),
+            _ => None,
+        })
+    }
+
+    /// The indices whose values come from the data.
+    pub fn bound_indices(&self) -> impl Iterator<Item = &Index> {
+        self.exprs.iter().filter_map(|(expr, _)| match expr {
+            Expr::Bind(index, _) => Some(index),
+            _ => None,
+        })
+    }
+
+    /// Whether each expression changes with `index`, and the bound indices that do.
+    pub fn varying(&self, index: &Index) -> (Vec<bool>, Vec<&Index>) {
+        let (mut varies, mut bound): (Vec<bool>, Vec<&Index>) = (Vec::new(), Vec::new());
+        for (expr, _) in &self.exprs {
+            let moves =
+                |dim: &Dim| dim.depends_on(index) || bound.iter().any(|own| dim.depends_on(own));
+            let own = match expr {
+                Expr::Position(dim) | Expr::Holds(dim) => moves(dim),
+                Expr::Load(access) => access.index.iter().any(moves),
+                _ => expr.operands().iter().any(|operand| varies[operand.0]),
+            };
+            if let (Expr::Bind(chosen, _), true) = (expr, own) {
+                bound.push(chosen);
+            }
+            varies.push(own);
+        }
+        (varies, bound)
+    }
+
+    pub fn map_dims(&mut self, map: &impl Fn(&Dim) -> Dim) {
+        for (expr, _) in &mut self.exprs {
+            match expr {
+                Expr::Position(dim) | Expr::Holds(dim) => *dim = map(dim),
+                Expr::Load(access) => access.map_dims(map),
+                _ => {}
+            }
+        }
+    }
+
+    /// Roughly how many instructions this takes.
+    pub fn cost(&self) -> u32 {
+        let cost = |(expr, _): &(Expr, DType)| match expr {
+            Expr::Constant(_) => 0,
+            Expr::Unary(op, _) => costs::unary(*op),
+            Expr::Binary(op, ..) => costs::binary(*op),
+            _ => 1,
+        };
+        self.exprs.iter().map(cost).sum()
+    }
+}

@@ -1,0 +1,123 @@
+//! A kernel: what one launch does.
+
+use std::collections::BTreeSet;
+
+use gradfuse_ir::plan::{BufferId, Work};
+use gradfuse_ir::{Dim, Index};
+use itertools::chain;
+
+use super::{Access, Item, Matmul, Nest, nests_of, points_of};
+
+/// Each task runs the prologue, then the body on each of its rows, and then the epilogue.
+#[derive(Clone, Default)]
+pub(crate) struct LoopKernel {
+    /// The parallel loops. No row reads what another writes, and only a task's own partial results
+    /// are written by several.
+    pub rows: Vec<Index>,
+    /// The loops of the body that are to become rows, from fusion until they have.
+    pub partition: Option<Partition>,
+    /// `None` until some index depends on the task, or fusion ends.
+    pub tasks: Option<Tasks>,
+    pub prologue: Vec<Item>,
+    pub body: Vec<Item>,
+    pub epilogue: Vec<Item>,
+    /// Indices to which a target's schedule gives values.
+    pub implicit: Vec<Index>,
+    /// Inputs, each with an output of this kernel that may have the same memory.
+    pub in_place: Vec<(BufferId, BufferId)>,
+    pub work: Option<Work>,
+}
+
+/// Task `index` takes the `rows_each` consecutive rows from `index * rows_each` on.
+#[derive(Clone)]
+pub(crate) struct Tasks {
+    pub index: Index,
+    pub rows_each: Dim,
+}
+
+/// How the items of a body fall apart into independent rows.
+#[derive(Clone, Default)]
+pub(crate) struct Partition {
+    /// Outermost first. Each has the position of one loop in every item, all of the same extent.
+    pub axes: Vec<Vec<usize>>,
+    /// How many innermost loops of every item run as one, and may be cut into tiles.
+    pub tiled_loops: usize,
+    /// The points in one tile.
+    pub tile: i64,
+    /// The loop over the tiles, once partial results depend on it.
+    pub tiles: Option<Index>,
+    /// The items that reduce across rows, and are yet to be given partial results.
+    pub crossing: Vec<usize>,
+    /// The kernel's time by the cost model.
+    pub cost: f64,
+}
+
+impl From<Item> for LoopKernel {
+    fn from(item: Item) -> Self {
+        Self { body: vec![item], ..Self::default() }
+    }
+}
+
+impl LoopKernel {
+    pub fn tasks(&self) -> &Tasks {
+        self.tasks.as_ref().expect("`assign_tasks` has run")
+    }
+
+    pub fn partition(&self) -> &Partition {
+        self.partition.as_ref().expect("fusion has run, and `tile_rows` has not")
+    }
+
+    /// The matmul that is its whole body, if one is.
+    pub fn matmul(&self) -> Option<&Matmul> {
+        match &self.body[..] {
+            [Item::Matmul(matmul)] => Some(matmul),
+            _ => None,
+        }
+    }
+
+    pub fn parts_mut(&mut self) -> [&mut Vec<Item>; 3] {
+        [&mut self.prologue, &mut self.body, &mut self.epilogue]
+    }
+
+    pub fn items(&self) -> impl Iterator<Item = &Item> {
+        chain!(&self.prologue, &self.body, &self.epilogue)
+    }
+
+    /// Every nest at any depth, in order.
+    pub fn nests(&self) -> Vec<&Nest> {
+        [&self.prologue, &self.body, &self.epilogue].map(|items| nests_of(items)).concat()
+    }
+
+    /// Each with whether it writes.
+    pub fn accesses(&self) -> impl Iterator<Item = (&Access, bool)> {
+        self.items().flat_map(Item::accesses)
+    }
+
+    pub fn update_accesses(&mut self, mut update: impl FnMut(&mut Access)) {
+        self.parts_mut().into_iter().flatten().for_each(|item| item.update_accesses(&mut update));
+    }
+
+    /// The buffers whose memory may change while it runs.
+    pub fn written(&self) -> BTreeSet<BufferId> {
+        let targets = self.accesses().filter(|(_, writes)| *writes).map(|(to, _)| to.buffer);
+        targets.chain(self.in_place.iter().map(|&(input, _)| input)).collect()
+    }
+}
+
+impl Partition {
+    /// `first` is the body's first item, here and below.
+    pub fn row_count(&self, first: &Item) -> Dim {
+        let whole: Dim = self.axes.iter().map(|axis| &first.loops()[axis[0]].extent).product();
+        whole * self.tile_count(first).unwrap_or(1.into())
+    }
+
+    pub fn tiled_length(&self, first: &Item) -> Dim {
+        points_of(&first.loops()[first.loops().len() - self.tiled_loops..])
+    }
+
+    /// `None` if one tile would always do.
+    pub fn tile_count(&self, first: &Item) -> Option<Dim> {
+        let length = self.tiled_length(first);
+        (length.range().1 > self.tile.into()).then(|| length.ceil_div(self.tile))
+    }
+}

@@ -1,0 +1,120 @@
+//! Looks for an access outside its buffer. Bounds cannot always be proved, so this tries instead:
+//! for one choice of the open dims, it takes every loop to its first point and to its last.
+
+use std::collections::HashMap;
+
+use gradfuse_ir::{Atom, Dim, Index};
+use itertools::{chain, izip};
+
+use super::{Verdict, require};
+use crate::loop_ir::{Access, Context, ExprDag, Item, LoopKernel, LoopProgram, Printer, Stmt};
+
+type Values = HashMap<Atom, i64>;
+
+/// The size hints of the open dims, unless a run would refuse those.
+pub(super) fn sample_sizes(program: &LoopProgram) -> Option<Values> {
+    let (signature, hints) = (&program.signature, &program.context.hints);
+    let symbols = signature.inputs.iter().flat_map(|(_, ty)| &ty.shape).filter_map(Dim::as_atom);
+    let sizes: Values = symbols.map(|atom| (atom.clone(), hints.of_symbol(atom))).collect();
+    let value = |dim: &Dim| dim.evaluate_with(&|atom| sizes.get(atom).copied());
+    let mut lengths = program.context.buffers.iter().flat_map(|buffer| &buffer.shape);
+    let is_run = signature.requirements.iter().all(|it| value(&it.left) == value(&it.right))
+        && lengths.all(|length| value(length) >= Some(0));
+    is_run.then_some(sizes)
+}
+
+pub(super) fn check(
+    kernel: &LoopKernel,
+    context: &Context,
+    sizes: Option<&Values>,
+    names: &Printer,
+) -> Verdict {
+    // Such indices depend on the rows in ways that only their schedule knows.
+    let Some(sizes) = sizes.filter(|_| kernel.implicit.is_empty()) else { return Ok(()) };
+    for is_last in [false, true] {
+        let mut corner = Corner { context, names, sizes, is_last, indices: HashMap::new() };
+        if corner.enter(kernel.tasks.iter().map(|tasks| &tasks.index)) {
+            corner.items(&kernel.prologue)?;
+            corner.items(&kernel.epilogue)?;
+            if corner.enter(chain(&kernel.rows, kernel.partition.iter().flat_map(|it| &it.tiles))) {
+                corner.items(&kernel.body)?;
+            }
+        }
+    }
+    Ok(())
+}
+
+struct Corner<'a> {
+    context: &'a Context,
+    names: &'a Printer<'a>,
+    sizes: &'a Values,
+    is_last: bool,
+    indices: HashMap<u32, i64>,
+}
+
+impl Corner<'_> {
+    fn value(&self, dim: &Dim) -> Option<i64> {
+        dim.evaluate_with(&|atom| match atom {
+            Atom::Index(index) => self.indices.get(&index.id).copied(),
+            _ => self.sizes.get(atom).copied(),
+        })
+    }
+
+    /// Tells whether the loops have a point here.
+    fn enter<'i>(&mut self, loops: impl IntoIterator<Item = &'i Index>) -> bool {
+        loops.into_iter().all(|index| {
+            let Some(extent @ 1..) = self.value(&index.extent) else { return false };
+            self.indices.insert(index.id, if self.is_last { extent - 1 } else { 0 });
+            true
+        })
+    }
+
+    fn items(&mut self, items: &[Item]) -> Verdict {
+        for item in items {
+            match item {
+                Item::Nest(nest) if self.enter(&nest.loops) => self.stmts(&nest.stmts)?,
+                Item::Serial(serial) if self.enter(&serial.loops) && self.bind(&serial.header) => {
+                    serial.header.loads().try_for_each(|load| self.access(load))?;
+                    self.items(&serial.body)?;
+                }
+                Item::Matmul(matmul) if self.enter(matmul.loops()) => {
+                    [&matmul.lhs, &matmul.rhs].into_iter().try_for_each(|it| self.access(it))?;
+                    self.stmts(&matmul.epilogue)?;
+                }
+                Item::Nest(_) | Item::Serial(_) | Item::Matmul(_) => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn stmts(&mut self, stmts: &[Stmt]) -> Verdict {
+        for stmt in stmts {
+            if self.bind(&stmt.exprs) {
+                stmt.accesses().try_for_each(|(access, _)| self.access(access))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn bind(&mut self, exprs: &ExprDag) -> bool {
+        self.enter(exprs.bound_indices())
+    }
+
+    fn access(&self, access: &Access) -> Verdict {
+        if access.guards.iter().any(|guard| self.value(guard) < Some(0)) {
+            return Ok(());
+        }
+        let (mut offset, mut elements) = (0i128, 1i128);
+        for (position, length) in izip!(&access.index, &self.context.buffer(access.buffer).shape) {
+            let Some((position, length)) = self.value(position).zip(self.value(length)) else {
+                return Ok(());
+            };
+            offset = offset.saturating_mul(length.into()).saturating_add(position.into());
+            elements = elements.saturating_mul(length.into());
+        }
+        let name = || self.names.buffer(access.buffer);
+        let is_inside = (0..elements).contains(&offset);
+        require!(is_inside, "{} has {elements} elements, and is used at {offset}", name());
+        Ok(())
+    }
+}

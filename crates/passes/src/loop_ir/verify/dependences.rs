@@ -1,0 +1,81 @@
+//! The dependences that would forbid running a nest in vectors, or rows in parallel.
+
+use gradfuse_ir::plan::BufferId;
+use itertools::{Itertools, izip};
+
+use super::{Verdict, require};
+use crate::loop_ir::{Context, Item, LoopKernel, Partition, Printer, Role, Sink, Stmt};
+
+pub(super) fn check(kernel: &LoopKernel, context: &Context, names: &Printer) -> Verdict {
+    kernel.items().try_for_each(|item| within_nests(item, &[], names))?;
+    if let Some(partition) = &kernel.partition {
+        between_future_rows(&kernel.body, partition, names)?;
+    }
+    between_rows(kernel, context, names)
+}
+
+fn within_nests(item: &Item, double_buffers: &[BufferId], names: &Printer) -> Verdict {
+    match item {
+        Item::Nest(nest) => between_stmts(&nest.stmts, double_buffers, names),
+        Item::Matmul(matmul) => between_stmts(&matmul.epilogue, double_buffers, names),
+        Item::Serial(serial) => {
+            serial.body.iter().try_for_each(|it| within_nests(it, &serial.double_buffers, names))
+        }
+    }
+}
+
+fn between_stmts(stmts: &[Stmt], double_buffers: &[BufferId], names: &Printer) -> Verdict {
+    for (position, writer) in stmts.iter().enumerate() {
+        let Some(to) = writer.sink.target() else { continue };
+        if double_buffers.contains(&to.buffer) {
+            continue;
+        }
+        for (later, reader) in stmts.iter().enumerate() {
+            let is_ready = later > position && matches!(writer.sink, Sink::Store(_));
+            let mut reads = reader.exprs.loads().filter(|read| read.buffer == to.buffer);
+            require!(
+                reads.all(|read| is_ready && read == to),
+                "a nest writes {}, and reads an element of it that is not ready",
+                names.buffer(to.buffer)
+            );
+        }
+    }
+    Ok(())
+}
+
+/// An item must read what another writes in the row that it is at itself.
+fn between_future_rows(body: &[Item], partition: &Partition, names: &Printer) -> Verdict {
+    let accesses = body.iter().map(Item::accesses).collect_vec();
+    let touches = accesses.iter().enumerate().flat_map(|(item, accesses)| {
+        accesses.iter().map(move |&(access, writes)| (access.buffer, (item, access, writes)))
+    });
+    let touches = touches.into_group_map().into_iter().sorted_by_key(|it| it.0).collect_vec();
+    for axis in &partition.axes {
+        let loops = izip!(body, axis).filter_map(|(item, &at)| item.loops().get(at)).collect_vec();
+        let is_axis = loops.len() == body.len() && loops.iter().map(|it| &it.extent).all_equal();
+        require!(is_axis, "the loops of an axis of the rows differ");
+        for (buffer, touches) in &touches {
+            let is_read_apart = |writer| touches.iter().any(|&(item, _, w)| !w && item != writer);
+            if touches.iter().any(|&(item, _, writes)| writes && is_read_apart(item)) {
+                let digits = touches.iter().map(|&(item, access, _)| access.digit(loops[item]));
+                let agree = matches!(digits.dedup().exactly_one(), Ok(Some(_)));
+                require!(agree, "a row reads what another writes of {}", names.buffer(*buffer));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Each row, or else each task, must write elements of its own.
+fn between_rows(kernel: &LoopKernel, context: &Context, names: &Printer) -> Verdict {
+    let task = kernel.tasks.as_ref().map(|tasks| &tasks.index);
+    let long_rows = kernel.rows.iter().filter(|row| row.extent.range().1 > 1).collect_vec();
+    for (to, _) in kernel.body.iter().flat_map(Item::accesses).filter(|(_, writes)| *writes) {
+        let ids = to.index_ids();
+        let is_apart = matches!(context.buffer(to.buffer).role, Role::Scratch | Role::Forwarded)
+            || task.is_some_and(|task| ids.contains(&task.id) || task.extent.is(1))
+            || long_rows.iter().all(|row| ids.contains(&row.id));
+        require!(is_apart, "several rows write one element of {}", names.buffer(to.buffer));
+    }
+    Ok(())
+}

@@ -1,0 +1,50 @@
+//! The verifier of the loop IR. After every pass, all of this holds:
+//!
+//! - `structure.rs`: each index is bound where it is used; each access has its buffer's rank and
+//!   dtype; each expression follows its operands and has the type that they give.
+//! - `dataflow.rs`: a buffer is written before it is read; inputs and constants are never written;
+//!   each output and each check has a statement; scratch memory belongs to one kernel; a buffer with
+//!   no memory is read only where it has just been stored.
+//! - `dependences.rs`: the statements of a nest meet only at the same element; rows are independent.
+//! - `bounds.rs`: the accesses at the corners of the loops lie inside their buffers.
+
+mod bounds;
+mod dataflow;
+mod dependences;
+mod structure;
+
+use super::{LoopProgram, Printer};
+
+/// The first invariant that is broken, in words.
+type Verdict = Result<(), String>;
+
+/// An error shows the kernel that it is about.
+pub(crate) fn verify(program: &LoopProgram) -> Verdict {
+    if let Some(setup) = &program.setup {
+        verify(setup).map_err(|error| format!("setup: {error}"))?;
+    }
+    let (names, mut dataflow) = (Printer::new(program), dataflow::Dataflow::new(program));
+    let sizes = bounds::sample_sizes(program);
+    for (position, kernel) in program.kernels.iter().enumerate() {
+        let verdict = structure::check(kernel, &program.context, &names)
+            .and_then(|()| dataflow.check(position, kernel, &names))
+            .and_then(|()| dependences::check(kernel, &program.context, &names))
+            .and_then(|()| bounds::check(kernel, &program.context, sizes.as_ref(), &names));
+        verdict.map_err(|error| {
+            let mut printer = Printer::new(program);
+            printer.kernel(kernel);
+            format!("kernel {position}: {error}\n{}", printer.finish())
+        })?;
+    }
+    dataflow.finish(&names)
+}
+
+macro_rules! require {
+    ($condition:expr, $($message:tt)*) => {
+        let holds: bool = $condition;
+        if !holds {
+            return Err(format!($($message)*));
+        }
+    };
+}
+use require;

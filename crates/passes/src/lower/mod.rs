@@ -1,0 +1,84 @@
+//! From a graph of primitives to the loop IR.
+//!
+//! `materialize.rs` chooses the values that are stored, and each of those gets a loop nest in a
+//! kernel of its own. All other values are inlined into the nests that use them:
+//!
+//! ```text
+//! e = exp(x)                    for i0 < N, i1 < C { s[i0, 0] = reduce_sum(exp(x[i0, i1])) }
+//! y = e / reduce_sum(e, [1])    for i0 < N, i1 < C { y[i0, i1] = exp(x[i0, i1]) / s[i0, 0] }
+//! ```
+
+mod contractions;
+mod inline;
+mod materialize;
+mod matmul;
+mod nests;
+mod scan;
+mod taps;
+
+use std::collections::HashMap;
+
+use gradfuse_ir::{DType, Graph, Op, Signature, SizeHints, Type, Value};
+
+use crate::graph::exact::Exact;
+use crate::graph::subnormals::gradual_values;
+use crate::loop_ir::{Context, LoopProgram, Provenance, Role};
+use crate::target::{Machine, costs};
+use inline::{Scope, ValueStorage};
+use materialize::stored_nodes;
+use nests::{Decisions, Lowering};
+
+pub(crate) fn lower(graph: &Graph, signature: Signature, machine: &Machine) -> LoopProgram {
+    let mut context = Context::new(SizeHints::of(graph));
+    let mut scope = Scope {
+        graph,
+        parent: None,
+        batch_shape: Vec::new(),
+        sample: Vec::new(),
+        storage: HashMap::new(),
+        exact: &Exact::of(graph),
+        gradual: gradual_values(graph),
+    };
+    let mut buffer_for = |value: Value, role: Role| {
+        let Type { dtype, shape } = graph.ty(value).clone();
+        context.add_buffer(dtype, shape, role)
+    };
+    for (position, (_, input)) in graph.inputs().enumerate() {
+        let buffer = buffer_for(input, Role::Input(position));
+        scope.storage.insert(input, ValueStorage::Buffer { buffer, prefix: Vec::new() });
+    }
+
+    // A stored value is written straight to the first output that it is; the others are copied.
+    let (matmuls, required) = contractions::choose_matmuls(graph, &machine.matmul);
+    let stored = stored_nodes(graph, costs::ROUND_TRIP, &required);
+    let (mut outputs, mut copied) = (HashMap::new(), Vec::new());
+    for (position, (name, output)) in graph.outputs().enumerate() {
+        let value = before_reshapes(graph, output, &stored);
+        let buffer = buffer_for(value, Role::Output(position));
+        if stored[value.node.index()] && !outputs.contains_key(&value) {
+            outputs.insert(value, buffer);
+        } else {
+            let provenance = Provenance::new(name, [graph.node(value.node).location.clone()]);
+            copied.push((provenance, value, buffer));
+        }
+    }
+
+    let mut lowering = Lowering { context: &mut context, items: Vec::new() };
+    lowering.stored_values(&mut scope, &Decisions { stored, outputs, matmuls }, graph.node_ids());
+    for (provenance, value, buffer) in copied {
+        lowering.copy(&provenance, &scope, value, &[], buffer, &[]);
+    }
+    let items = lowering.items;
+    if !context.checks.is_empty() {
+        let words = vec![(2 * context.checks.len()).into()];
+        context.failures = Some(context.add_buffer(DType::I64, words, Role::Failures));
+    }
+    LoopProgram::unfused(signature, context, items)
+}
+
+fn before_reshapes(graph: &Graph, mut value: Value, stored: &[bool]) -> Value {
+    while matches!(graph.op(value.node), Op::Reshape(_)) && !stored[value.node.index()] {
+        value = graph.operands(value.node)[0];
+    }
+    value
+}

@@ -1,0 +1,109 @@
+//! Emits the scheduled kernels, lists their launches, and finds each buffer's live range.
+
+mod aliases;
+mod work;
+
+use std::fmt;
+
+use gradfuse_ir::kernel::Kernel;
+use gradfuse_ir::plan::{Buffer, BufferId, Launch, Plan, Storage};
+use indexmap::{IndexMap, IndexSet};
+use itertools::{Itertools, izip};
+
+pub(crate) use aliases::alias_outputs;
+pub(crate) use work::count_work;
+
+use crate::emit::{Emitted, scratch_stride};
+use crate::loop_ir::{self, LoopProgram, Role};
+use crate::schedule::{Schedule, ScheduledProgram};
+
+/// A program before its kernels become machine code.
+#[derive(Clone, Debug)]
+pub struct Lowered {
+    pub plan: Plan,
+    pub kernels: Vec<Kernel>,
+}
+
+pub(crate) fn emit(scheduled: ScheduledProgram) -> Lowered {
+    let ScheduledProgram { mut program, schedules, setup_schedules } = scheduled;
+    let (setup, mut kernels) = (program.setup.take(), IndexSet::new());
+    let mut plan = plan_of(program, &schedules, false, &mut kernels);
+    // The setup runs once, so flushing subnormals would gain it nothing.
+    plan.setup = setup.map(|setup| plan_of(*setup, &setup_schedules, true, &mut kernels).into());
+    Lowered { plan, kernels: kernels.into_iter().collect() }
+}
+
+/// Launches whose kernels are alike share one of `kernels`.
+fn plan_of(
+    program: LoopProgram,
+    schedules: &[Schedule],
+    keeps_subnormals: bool,
+    kernels: &mut IndexSet<Kernel>,
+) -> Plan {
+    let context = &program.context;
+    // The first and the last launch of each buffer that has any.
+    let mut live_ranges: IndexMap<BufferId, (usize, usize)> = IndexMap::new();
+    let mut launches = Vec::new();
+    for (source, schedule) in izip!(&program.kernels, schedules) {
+        let label = source.label();
+        for Emitted { mut kernel, buffers, sizes, tasks, work } in schedule.emit(source, context) {
+            let now = launches.len();
+            kernel.keeps_subnormals |= keeps_subnormals;
+            let renumbered = buffers.into_iter().map(|buffer| {
+                let entry = live_ranges.entry(buffer);
+                let id = BufferId(entry.index() as u32);
+                entry.or_insert((now, now)).1 = now;
+                id
+            });
+            launches.push(Launch {
+                label: label.clone(),
+                buffers: renumbered.collect(),
+                sizes,
+                tasks,
+                threads: kernel.threads,
+                work: work.or_else(|| source.work.clone()),
+                kernel: kernels.insert_full(kernel).0,
+            });
+        }
+    }
+    let buffers = live_ranges.into_iter().map(|(id, live)| planned(context.buffer(id), live));
+    let positions = |&(input, output): &(BufferId, BufferId)| match [input, output]
+        .map(|it| &context.buffer(it).role)
+    {
+        [&Role::Input(input), &Role::Output(output)] => (input, output),
+        _ => unreachable!("an output takes the place of an input"),
+    };
+    let in_place = program.kernels.iter().flat_map(|kernel| &kernel.in_place).map(positions);
+    Plan {
+        setup: None,
+        buffers: buffers.collect(),
+        launches,
+        in_place: in_place.sorted().collect(),
+        signature: program.signature,
+        checks: program.context.checks,
+    }
+}
+
+fn planned(buffer: &loop_ir::Buffer, (first, last): (usize, usize)) -> Buffer {
+    let storage = match &buffer.role {
+        Role::Input(position) => Storage::Input(*position),
+        Role::Output(position) => Storage::Output(*position),
+        Role::Constant(tensor) => Storage::Constant(tensor.clone()),
+        Role::Kept(position) => Storage::Kept(*position),
+        Role::Temporary => Storage::Workspace { launches: first..=last },
+        Role::Scratch => Storage::Scratch { launch: first },
+        Role::Failures => Storage::Failures,
+        Role::Forwarded => unreachable!("a forwarded value is no argument"),
+    };
+    let elements =
+        if buffer.role == Role::Scratch { scratch_stride(buffer) } else { buffer.elements() };
+    Buffer { dtype: buffer.dtype, elements, storage }
+}
+
+impl fmt::Display for Lowered {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.plan)?;
+        let mut kernels = self.kernels.iter().enumerate();
+        kernels.try_for_each(|(number, kernel)| write!(f, "\n{number}: {kernel}"))
+    }
+}

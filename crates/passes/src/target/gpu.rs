@@ -1,0 +1,71 @@
+//! NVIDIA's GPUs. The constants hold for every generation, and [`Gpu`] has what may differ.
+
+use gradfuse_ir::kernel::{FIRST_MATRIX_SM, GPU_SHARED_BYTES, GPU_VECTOR_BYTES};
+
+use super::{Backend, FusionModel, Machine, MatmulSupport, TransposeTile};
+
+pub(crate) const WARP: u32 = 32;
+
+/// The unit in which global memory is read and written.
+pub(crate) const SECTOR_BYTES: u32 = 32;
+
+/// The bytes that cover each bank of shared memory once.
+pub(crate) const BANKS_BYTES: i64 = 128;
+
+/// The widest load or store, and the most elements in one.
+pub(crate) const VECTOR_BYTES: u32 = GPU_VECTOR_BYTES;
+pub(crate) const MAX_LANES: u32 = 8;
+
+/// The side of the matrices that `ldmatrix` loads, and that `mma` operands are made of.
+pub(crate) const FRAGMENT_SIDE: i64 = 8;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Gpu {
+    /// With fewer blocks than this, part of a large card is idle.
+    pub multiprocessors: u32,
+    /// For one block.
+    pub shared_bytes: usize,
+    /// The most threads in a block, so that each can still have 128 registers.
+    pub max_threads: u32,
+    /// Whether it has `ldmatrix` and `mma.m16n8k16`.
+    pub has_tensor_cores: bool,
+    /// About how many multiplications an element from global memory is worth, by FMA and on
+    /// tensor cores.
+    pub fma_per_load: f64,
+    pub mma_per_load: f64,
+}
+
+pub(super) fn described(sm: u32) -> Gpu {
+    Gpu {
+        multiprocessors: 128,
+        shared_bytes: GPU_SHARED_BYTES,
+        max_threads: 512,
+        has_tensor_cores: sm >= FIRST_MATRIX_SM,
+        fma_per_load: 16.0,
+        mma_per_load: 64.0,
+    }
+}
+
+pub(super) fn machine(gpu: Gpu) -> Machine {
+    Machine {
+        vector_lanes: i64::from(WARP / 2),
+        fusion: FusionModel {
+            launch_bytes: 8e6,
+            bytes_per_instruction: 0.1,
+            bytes_per_repeat: 1.5,
+            cache_bytes: 256e3,
+            workers: f64::from(2 * gpu.multiprocessors),
+            max_tasks: 2048,
+            grain: 256,
+            tile: 4096,
+            least_tile: 16,
+            brief_task_bytes: 1e6,
+            has_row_partials: true,
+            scans_on_one_thread: false,
+        },
+        matmul: MatmulSupport { depthwise: false, gemv: false, converts_lhs: true },
+        // The padding puts a column in different banks.
+        transpose: TransposeTile { side: WARP.into(), padding: 1, deinterleaves: &[] },
+        backend: Backend::Gpu(gpu),
+    }
+}

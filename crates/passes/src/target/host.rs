@@ -1,0 +1,108 @@
+//! The x86-64 levels.
+
+use gradfuse_ir::CpuLevel;
+use gradfuse_ir::plan::ALIGNMENT;
+
+use super::{Backend, FusionModel, Machine, MatmulSupport, TransposeTile};
+
+/// A cache line. The runtime aligns buffers to it.
+pub(crate) const LINE_BYTES: i64 = ALIGNMENT as i64;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Host {
+    pub register_bytes: i64,
+    pub vector_registers: u32,
+    /// The general registers that a micro-kernel can spare for the addresses of its rows.
+    pub address_registers: i64,
+    /// The independent sums that keep the FMA units busy: their count times their latency.
+    pub fma_chains: i64,
+    /// The register tiles of a GEMM. Each leaves registers for one row of the right operand and
+    /// one element of the left.
+    pub gemm_tiles: &'static [GemmTile],
+    pub l1_bytes: i64,
+    pub l2_bytes: i64,
+    /// A program's share of the last level.
+    pub l3_bytes: i64,
+    /// The hardware prefetcher follows a run of this length, and stops at its end.
+    pub page_bytes: i64,
+    /// Rows that lie a multiple of this apart fall into too few of a cache's sets.
+    pub critical_stride: i64,
+    /// The fewest cores that a launch should fill.
+    pub cores: i64,
+}
+
+/// MR rows by NR columns of sums, where NR is `vectors` registers wide.
+pub(crate) struct GemmTile {
+    pub mr: i64,
+    pub vectors: i64,
+    /// The relative time for each sum. Narrow tiles load more.
+    pub time: f64,
+}
+
+const AVX2: Host = Host {
+    register_bytes: 32,
+    vector_registers: 16,
+    address_registers: 8,
+    fma_chains: 8,
+    gemm_tiles: &[
+        GemmTile { mr: 6, vectors: 2, time: 1.0 },
+        GemmTile { mr: 4, vectors: 3, time: 1.05 },
+        GemmTile { mr: 8, vectors: 1, time: 1.25 },
+    ],
+    l1_bytes: 32 << 10,
+    l2_bytes: 512 << 10,
+    l3_bytes: 8 << 20,
+    page_bytes: 4096,
+    critical_stride: 2048,
+    cores: 8,
+};
+
+const AVX512: Host = Host {
+    register_bytes: 64,
+    vector_registers: 32,
+    gemm_tiles: &[
+        GemmTile { mr: 6, vectors: 4, time: 1.0 },
+        GemmTile { mr: 8, vectors: 3, time: 1.01 },
+        GemmTile { mr: 12, vectors: 2, time: 1.06 },
+        GemmTile { mr: 12, vectors: 1, time: 1.25 },
+    ],
+    ..AVX2
+};
+
+/// The lanes of a nest's vectors: one AVX-512 register of f32, or two of AVX2.
+pub(crate) const LANES: i64 = 16;
+
+/// Lanes that lie within this many vectors are loaded whole and shuffled, not gathered.
+pub(crate) const MAX_SHUFFLED_VECTORS: i64 = 4;
+
+/// The longest table of 32-bit elements that is indexed in registers, not gathered from.
+pub(crate) const LONGEST_TABLE: i64 = 3 * LANES;
+
+pub(super) fn described(level: CpuLevel) -> Option<Host> {
+    let levels = [(CpuLevel::Avx2, AVX2), (CpuLevel::Avx512, AVX512)];
+    levels.into_iter().find_map(|(own, host)| (own == level).then_some(host))
+}
+
+pub(super) fn machine(host: Host) -> Machine {
+    Machine {
+        vector_lanes: LANES,
+        fusion: FusionModel {
+            launch_bytes: 256e3,
+            bytes_per_instruction: 0.25,
+            bytes_per_repeat: 0.25,
+            cache_bytes: 4e6,
+            workers: host.cores as f64,
+            max_tasks: 64,
+            grain: 16384,
+            tile: 7680,
+            least_tile: 7680,
+            brief_task_bytes: 0.0,
+            has_row_partials: false,
+            scans_on_one_thread: true,
+        },
+        // The micro-kernel reads its left operand an element at a time, so work on that is slow.
+        matmul: MatmulSupport { depthwise: true, gemv: true, converts_lhs: false },
+        transpose: TransposeTile { side: 32, padding: 0, deinterleaves: &[4, 4, 2] },
+        backend: Backend::Host(host),
+    }
+}
