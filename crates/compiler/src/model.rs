@@ -60,7 +60,7 @@ impl Model {
         model.with_dims(dims)
     }
 
-    /// Parses the text format. All weights must be inline.
+    /// Parses the text format. All weights must be inline. Launches name its lines as `<text>:8`.
     pub fn from_text(source: &str) -> Result<Self> {
         let mut no_files = |name: &str| Err(invalid!("only a file can have `{name}` beside it"));
         Self::from_graph(text::parse(source, &mut no_files).map_err(|error| invalid!("{error}"))?)
@@ -168,8 +168,8 @@ impl Model {
         gradfuse_ir::interpret(&self.for_inputs(inputs)?.graph, inputs)
     }
 
-    /// Writes the text format. Large weights of `model.gf` go to `model.weights.safetensors`.
-    /// A failure leaves existing files as they were.
+    /// Writes the text format, with the source of each op. Large weights of `model.gf` go to
+    /// `model.weights.safetensors`. A failure leaves existing files as they were.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         let mut graph = self.general()?.clone();
         graph.fixed_inputs = self.settled_inputs();

@@ -27,7 +27,8 @@ pub struct Node {
     pub location: Location,
 }
 
-/// Two graphs are equal if they have the same nodes in the same order, whatever their labels.
+/// Two graphs are equal if they have the same nodes in the same order, whatever their labels and
+/// locations.
 #[derive(Clone, Debug, Default)]
 pub struct Graph {
     /// An edge runs from a producer to a user, and holds the number of the producer's result.
@@ -73,6 +74,13 @@ impl Graph {
     #[doc(hidden)]
     pub fn label(&self, value: Value) -> Option<&str> {
         self.dag[value.node].labels[value.result].as_deref()
+    }
+
+    /// The location for the ops that a pass makes of a node. Data has none, and takes its first user's.
+    #[doc(hidden)]
+    pub fn location(&self, id: NodeId) -> &Location {
+        let first_user = self.op(id).is_data().then(|| self.dag.neighbors(id).min());
+        &self.dag[first_user.flatten().unwrap_or(id)].location
     }
 
     #[doc(hidden)]
@@ -158,21 +166,23 @@ impl Graph {
         }
     }
 
-    pub(crate) fn push(&mut self, op: Op, operands: &[Value], types: Vec<Type>) -> NodeId {
-        let id = self.dag.add_node(Node {
-            op,
-            labels: vec![None; types.len()],
-            types,
-            location: Location::default(),
-        });
+    pub(crate) fn push(
+        &mut self,
+        op: Op,
+        operands: &[Value],
+        types: Vec<Type>,
+        location: &Location,
+    ) -> NodeId {
+        let location = if op.is_data() { Location::default() } else { location.clone() };
+        let id = self.dag.add_node(Node { op, labels: vec![None; types.len()], types, location });
         for operand in operands {
             self.dag.add_edge(operand.node, id, operand.result);
         }
         id
     }
 
-    pub(crate) fn label_mut(&mut self, value: Value) -> &mut Option<String> {
-        &mut self.dag[value.node].labels[value.result]
+    pub(crate) fn node_mut(&mut self, id: NodeId) -> &mut Node {
+        &mut self.dag[id]
     }
 }
 

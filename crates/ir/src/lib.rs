@@ -29,7 +29,7 @@ pub mod text;
 mod types;
 mod verify;
 
-pub use builder::{Builder, Operand, ScanOperands, Tracer};
+pub use builder::{Builder, LocationGuard, Operand, ScanOperands, Tracer};
 pub use composite::Attribute;
 pub use contraction::Contraction;
 pub use dim::{Atom, Bindings, Dim, Index, Term};

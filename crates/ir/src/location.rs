@@ -3,11 +3,24 @@
 use std::fmt;
 use std::sync::Arc;
 
+/// Inputs, constants and literals have the default, since any number of lines may use them. Equal
+/// ops on equal operands are one node, which has the location of the first.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Location {
     pub direction: Direction,
     /// `None` for an op that was built in Rust.
     pub source: Option<Source>,
+}
+
+impl Location {
+    pub fn forward(source: Source) -> Self {
+        Self { direction: Direction::Forward, source: Some(source) }
+    }
+
+    #[must_use]
+    pub fn with_direction(&self, direction: Direction) -> Self {
+        Self { direction, source: self.source.clone() }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, strum::Display)]

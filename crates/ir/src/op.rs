@@ -307,6 +307,11 @@ impl Op {
         matches!(self.kind(), OpKind::Permutation | OpKind::Resampling)
     }
 
+    /// Whether it stands for data and does no work: an input, a constant or a literal.
+    pub fn is_data(&self) -> bool {
+        matches!(self, Self::Input { .. } | Self::Constant { .. } | Self::Scalar(..))
+    }
+
     /// The op's name in the text format.
     pub fn name(&self) -> String {
         match self {

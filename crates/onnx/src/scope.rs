@@ -5,7 +5,7 @@ use std::cell::{OnceCell, RefCell};
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
-use gradfuse_ir::{Builder, Dim, Error, Result, Tensor, Tracer, ensure, invalid};
+use gradfuse_ir::{Builder, Dim, Error, Location, Result, Source, Tensor, Tracer, ensure, invalid};
 use itertools::{Itertools, chain};
 
 use crate::decisions::{Asker, Decisions};
@@ -94,6 +94,9 @@ pub(crate) struct Scope<'a, 'b> {
     opsets: &'a [OperatorSetIdProto],
     /// The attributes of the call that this is inside of.
     arguments: &'a [&'a AttributeProto],
+    /// The calls that this is inside of, each with a slash. Locations begin with it, since all the
+    /// calls of a function have the same nodes.
+    calls: &'a str,
     /// The scope whose names a branch can see.
     outer: Option<&'a Scope<'a, 'b>>,
     /// Sets the names of this scope apart in the graph.
@@ -104,7 +107,7 @@ pub(crate) struct Scope<'a, 'b> {
 impl<'a, 'b> Scope<'a, 'b> {
     pub fn new(context: &'a Context<'a, 'b>, opsets: &'a [OperatorSetIdProto]) -> Self {
         let (prefix, names) = Default::default();
-        Self { context, opsets, arguments: &[], outer: None, prefix, names }
+        Self { context, opsets, arguments: &[], calls: "", outer: None, prefix, names }
     }
 
     pub fn define_value(&mut self, name: &str, value: Tracer<'b>) -> Result<()> {
@@ -209,6 +212,8 @@ impl<'a, 'b> Scope<'a, 'b> {
             };
             return self.define_weight(name, self.context.tensors.constant(&node));
         }
+        let source = [self.calls, &node.source_name()].concat();
+        let _at = self.context.builder.at(Location::forward(Source::Node(source.into())));
         let callee = self.context.functions.callee(&node, self.opsets);
         let results = match callee.expect("unsupported ops were refused") {
             Callee::Op(Entry { read: Reader::Tensors(read), .. }) => {
@@ -257,8 +262,10 @@ impl<'a, 'b> Scope<'a, 'b> {
         let (given, most) = (node.input.len(), function.input.len());
         ensure!(given <= most, "expected at most {most} inputs, got {given}");
         let arguments = chain(&node.attribute, &function.attribute_proto).collect_vec();
+        let calls = format!("{}{}/", self.calls, node.source_name());
         let mut inner = Scope {
             arguments: &arguments,
+            calls: &calls,
             prefix: self.prefix_within(node),
             ..Scope::new(self.context, &function.opset_import)
         };

@@ -2,6 +2,7 @@
 
 mod crf;
 mod lean;
+mod locations;
 mod manual;
 mod setup;
 mod stages;

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::hash::{Hash, Hasher};
 
 use gradfuse_ir::limits::LARGEST_SETTING;
-use gradfuse_ir::{Graph, Identity, Op, Scan, Target, Tensor};
+use gradfuse_ir::{Graph, Identity, Node, Op, Scan, Target, Tensor};
 
 pub(super) struct Key<'g> {
     pub digest: blake3::Hash,
@@ -54,8 +54,10 @@ impl<'g> Walk<'g> {
         let outputs: Vec<_> = graph.outputs().collect();
         (graph.node_count(), inputs, outputs, graph.requirements()).hash(&mut self.transcript);
         for id in graph.node_ids() {
-            let (op, labels) = (graph.op(id), &graph.node(id).labels);
-            (std::mem::discriminant(op), graph.operands(id), labels).hash(&mut self.transcript);
+            // The labels of launches are made of names and locations.
+            let Node { op, labels, location, types: _ } = graph.node(id);
+            (std::mem::discriminant(op), graph.operands(id), labels, location)
+                .hash(&mut self.transcript);
             self.adds_windows |= matches!(op, Op::OverlapAdd(_))
                 || matches!(op, Op::Composite(it) if it.name() == "conv_transpose");
             // The hashes of tensors and of graphs are made for tables, and look at a part only.
@@ -153,6 +155,9 @@ output y = softmax(last * w, axis=0)";
             ("B", "4"),
             ("put y", "put z"),
             ("softmax", "log_softmax"),
+            ("output", "\noutput"),
+            ("  return", "\n  return"),
+            ("[B])", "[B]) at gradient"),
         ];
         for (old, new) in changes {
             assert_ne!(usual, digest(&SOURCE.replace(old, new), HOST), "{new}");

@@ -67,7 +67,9 @@ fn parse_graph(path: &Path, mut note: impl FnMut(&Path)) -> Result<Graph> {
     let mut load = |name: &str| {
         read_safetensors(naming(name.as_ref(), || beside(path, name)).inspect(|it| note(it))?)
     };
-    text::parse(source, &mut load).map_err(|error| invalid!("{}:{error}", path.display()))
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    text::parse_file(&name, source, &mut load)
+        .map_err(|error| invalid!("{}:{error}", path.display()))
 }
 
 /// Where the large weights of a saved graph go. Those of `g.gf`, `g.txt` and `g` must all differ.
@@ -82,7 +84,7 @@ pub fn weights_beside(graph: &Path) -> PathBuf {
 pub(crate) fn write_graph(path: &Path, graph: &Graph) -> Result<()> {
     ensure_extension(path, "a graph's text", &["gf", "txt"])?;
     if is_stream(path) {
-        return Draft::new(path, text::print(graph).into_bytes())?.publish();
+        return Draft::new(path, text::print_annotated(graph).into_bytes())?.publish();
     }
     let weights_path = weights_beside(path);
     let weights_name = weights_path.file_name().unwrap_or_default().to_string_lossy();

@@ -8,6 +8,7 @@ mod commands;
 mod failures;
 mod files;
 mod limits;
+mod locations;
 #[allow(dead_code, reason = "the reader's own tests use the rest")]
 #[path = "../../../onnx/tests/reader/models.rs"]
 mod models;

@@ -4,6 +4,7 @@
 //! error, and [`Builder::finish`] returns it.
 
 mod elementwise;
+mod locations;
 mod rebuild;
 mod scan;
 mod shapes;
@@ -18,11 +19,12 @@ use crate::graph::NodeId;
 use crate::infer::infer;
 use crate::limits::MAX_NODES;
 use crate::{
-    Check, DType, Dim, Error, Graph, Op, Requirement, Result, Scalar, Shape, Tensor, Type, Value,
-    ensure,
+    Check, DType, Dim, Error, Graph, Location, Op, Requirement, Result, Scalar, Shape, Tensor,
+    Type, Value, ensure,
 };
 
 pub use elementwise::Operand;
+pub use locations::LocationGuard;
 pub use scan::ScanOperands;
 
 /// A graph under construction. Adding the same op on the same operands twice gives one node.
@@ -31,6 +33,8 @@ pub struct Builder {
     graph: RefCell<Graph>,
     known: RefCell<HashMap<(Op, Vec<Value>), NodeId>>,
     first_error: RefCell<Option<Error>>,
+    /// That of the nodes that are added now.
+    location: RefCell<Location>,
 }
 
 /// A value of a graph under construction.
@@ -159,7 +163,7 @@ impl Builder {
         }
         let operand_types = operands.iter().map(|&value| graph.ty(value)).collect_vec();
         let inferred = infer(&op, &operand_types).map_err(|error| error.context(op.name()))?;
-        let node = graph.push(op.clone(), &operands, inferred.types);
+        let node = graph.push(op.clone(), &operands, inferred.types, &self.location.borrow());
         graph.implied.extend(inferred.requirements.into_iter().map(|each| (node, each)));
         if matches!(op, Op::Input { .. }) {
             graph.inputs.push(Value { node, result: 0 });
@@ -178,7 +182,7 @@ impl Builder {
         result.unwrap_or_else(|error| {
             self.fail(error);
             let (op, ty) = (Op::Scalar(0.0.into(), DType::F32), Type::scalar(DType::F32));
-            let node = self.graph.borrow_mut().push(op, &[], vec![ty]);
+            let node = self.graph.borrow_mut().push(op, &[], vec![ty], &Location::default());
             Tracer { builder: self, value: Value { node, result: 0 } }
         })
     }
@@ -225,7 +229,8 @@ impl<'b> Tracer<'b> {
 
     /// Names this value in messages and in text, unless it has a name already.
     pub fn labelled(self, label: &str) -> Self {
-        self.builder.graph.borrow_mut().label_mut(self.value).get_or_insert_with(|| label.into());
+        let (Value { node, result }, mut graph) = (self.value, self.builder.graph.borrow_mut());
+        graph.node_mut(node).labels[result].get_or_insert_with(|| label.into());
         self
     }
 

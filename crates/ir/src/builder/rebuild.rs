@@ -10,7 +10,7 @@ use crate::{Graph, Op, Result, Value, ensure};
 
 impl Builder {
     /// Copies the live nodes of `graph` through `copy`, with `arguments` for its inputs, and gives
-    /// the copy of each value.
+    /// the copy of each value. What `copy` adds for a node has that node's location.
     #[doc(hidden)]
     pub fn replay<'b>(
         &'b self,
@@ -29,6 +29,7 @@ impl Builder {
                 continue;
             }
             let operands = graph.operands(id).iter().map(|operand| copies[operand]).collect_vec();
+            let _at = self.at(graph.node(id).location.clone());
             let results = copy(id, &operands).and_then(|results| self.status().map(|()| results));
             let results = results.map_err(|error| error.context(graph.describe(id)))?;
             for (value, result) in graph.results(id).zip_eq(results) {

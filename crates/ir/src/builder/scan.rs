@@ -28,7 +28,7 @@ impl Builder {
         let ScanOperands { counts, steps, reverse, carries, sequences, captured } = operands;
         let batch = counts.shape();
         let timed = chain!(&batch, [&steps]).cloned().collect_vec();
-        let body = Self::new();
+        let body = Self { location: self.location.clone(), ..Self::default() };
         let (mut outer, mut inner) = (vec![counts], Vec::new());
         for (role, group, leading) in [
             ("carry", carries, &batch),

@@ -7,7 +7,10 @@ use itertools::{Itertools, chain};
 
 use super::VERSION;
 use super::spelling::{self, Name, Text};
-use crate::{Graph, NodeId, Op, Scan, Slide, Tensor, Tensors, UnaryOp, Value, Window};
+use crate::{
+    Direction, Graph, Location, NodeId, Op, Scan, Slide, Source, Tensor, Tensors, UnaryOp, Value,
+    Window,
+};
 
 /// The most elements that stay in the text when there is a weights file.
 const MAX_INLINE_ELEMENTS: usize = 64;
@@ -15,9 +18,20 @@ const MAX_INLINE_ELEMENTS: usize = 64;
 /// safetensors keeps this key for itself.
 const RESERVED_KEY: &str = "__metadata__";
 
-pub(super) fn file(graph: &Graph, weights_file: Option<&str>) -> (String, Tensors) {
-    let mut printer =
-        Printer { text: String::new(), depth: 0, stored: weights_file.map(|_| Tensors::new()) };
+/// Whether each op's line ends with its location.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Annotations {
+    Omitted,
+    Written,
+}
+
+pub(super) fn file(
+    graph: &Graph,
+    weights_file: Option<&str>,
+    annotations: Annotations,
+) -> (String, Tensors) {
+    let stored = weights_file.map(|_| Tensors::new());
+    let mut printer = Printer { text: String::new(), depth: 0, stored, annotations };
     let names = Names::of(graph);
     for (name, value) in graph.inputs() {
         printer.line(format!("input {}: {}", Name(name), graph.ty(value)));
@@ -220,6 +234,7 @@ struct Printer {
     depth: usize,
     /// The tensors of the weights file, if there may be one.
     stored: Option<Tensors>,
+    annotations: Annotations,
 }
 
 impl Printer {
@@ -246,17 +261,32 @@ impl Printer {
                     let targets = graph.results(node).map(typed).join(", ");
                     let equals = if targets.is_empty() { "" } else { " = " };
                     let line = format!("{targets}{equals}{}", names.expression(node));
-                    match op {
-                        Op::Scan(scan) => self.scan(line, &scan.body),
-                        _ => self.line(line),
+                    let annotation = self.annotation(&graph.node(node).location);
+                    if let Op::Scan(scan) = op {
+                        self.line(line + " {");
+                        self.body(&scan.body);
+                        self.line(format!("}}{annotation}"));
+                    } else {
+                        self.line(line + &annotation);
                     }
                 }
             }
         }
     }
 
-    fn scan(&mut self, header: String, body: &Graph) {
-        self.line(header + " {");
+    fn annotation(&self, location: &Location) -> String {
+        if self.annotations == Annotations::Omitted || *location == Location::default() {
+            return String::new();
+        }
+        let direction = (location.direction == Direction::Gradient).then(|| "gradient".into());
+        let source = location.source.as_ref().map(|source| match source {
+            Source::Line { file, line } => format!("{}:{line}", Text(file)),
+            Source::Node(name) => Text(name).to_string(),
+        });
+        format!("  at {}", chain(direction, source).format(" "))
+    }
+
+    fn body(&mut self, body: &Graph) {
         self.depth += 1;
         let names = Names::of(body);
         self.statements(&names);
@@ -269,7 +299,6 @@ impl Printer {
             self.line(format!("return {}", results.join(", ")));
         }
         self.depth -= 1;
-        self.line("}".into());
     }
 
     /// What follows the type of a weight or a constant.

@@ -1,12 +1,14 @@
 //! The tree of a file. Its depth is bounded by the nesting limit.
 
 use super::error::Span;
-use crate::{Attribute, BinaryOp, Comparison, DType, UnaryOp};
+use crate::{Attribute, BinaryOp, Comparison, DType, Location, UnaryOp};
 
+#[derive(Default)]
 pub(super) struct File {
     pub weights: Option<Spanned<String>>,
     pub functions: Vec<Function>,
     pub statements: Vec<Statement>,
+    pub has_annotations: bool,
 }
 
 pub(super) struct Spanned<T> {
@@ -43,8 +45,13 @@ pub(super) enum Statement {
         reason: String,
     },
     Output(Name, Expression),
-    /// There are no targets for an op without results.
-    Assign(Vec<Target>, Expression),
+    Assign {
+        /// There are none for an op without results.
+        targets: Vec<Target>,
+        value: Expression,
+        /// What follows `at`. Without a source, the statement's own line is meant.
+        annotation: Option<Location>,
+    },
 }
 
 #[derive(Clone, Copy)]

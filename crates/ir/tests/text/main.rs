@@ -4,6 +4,7 @@ mod errors;
 mod examples;
 mod language;
 mod listings;
+mod locations;
 mod round_trip;
 
 use gradfuse_ir::text::{self, ParseError};

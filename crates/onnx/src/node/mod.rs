@@ -34,6 +34,14 @@ impl NodeProto {
         names.find(|name| !name.is_empty()).map_or("", |name| name)
     }
 
+    /// What a location calls the node: its name, or else its op and its first output.
+    pub(crate) fn source_name(&self) -> String {
+        match self.name.is_empty() {
+            true => format!("{} {}", self.op_type, self.label()),
+            false => self.name.clone(),
+        }
+    }
+
     pub(crate) fn describe(&self) -> String {
         format!("{} `{}`", self.qualified_op(), self.label())
     }

@@ -134,3 +134,13 @@ fn branches_nest_up_to_the_limit() {
     assert_close(&run(&nested(64).unwrap()), "f32[2]", &[8.0, -3.0]);
     assert_refused(nested(65), &["nest", "64"]);
 }
+
+#[test]
+fn a_node_of_a_function_is_located_under_its_call() {
+    let twice = function("Twice", &["a"], &[node("Add", "a a", "b", &[])]);
+    let first = NodeProto { name: "first".into(), ..node("own::Twice", "x", "h", &[]) };
+    let file = open(&[first, node("own::Twice", "h", "y", &[])], vec![twice]).unwrap();
+    let graph = file.import(&Tensors::new()).unwrap().graph;
+    let sources = graph.node_ids().filter_map(|id| graph.node(id).location.source.as_ref());
+    assert_eq!(Vec::from_iter(sources.map(ToString::to_string)), ["first/Add b", "Twice y/Add b"]);
+}

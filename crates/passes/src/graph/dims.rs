@@ -117,6 +117,7 @@ impl Substitution {
         let mut copies: HashMap<Value, Tracer> = HashMap::new();
         for id in graph.node_ids() {
             let operands = graph.operands(id).iter().map(|operand| copies[operand]).collect_vec();
+            let _at = builder.at(graph.location(id).clone());
             let results = replace(graph.op(id)).and_then(|op| match op {
                 Op::Reshape(shape) => Ok(vec![operands[0].reshape(&shape)]),
                 Op::Dim(dim, dtype) => Ok(vec![builder.dim(dim, dtype)]),

@@ -48,6 +48,7 @@ fn with_finite_filter<'b>(windows: Tracer<'b>, slides: &[Slide]) -> Option<Trace
         return None;
     }
 
+    let _at = windows.builder().at(windows.location());
     let is_finite = factors[side].abs().lt(f64::INFINITY);
     factors[side] = factors[side].where_true(is_finite, 0.0);
     let sum = factors[0].contract(factors[1], contraction.clone()).overlap_add(slides.to_vec());

@@ -44,6 +44,7 @@ fn in_phases<'b>(sum: Tracer<'b>, kept: &[Window]) -> Option<Tracer<'b>> {
     let Op::OverlapAdd(slides) = sum.op() else { return None };
     let product = sum.operands()[0];
     let Op::Contract(contraction) = product.op() else { return None };
+    let _at = sum.builder().at(product.location());
     let (outer, taps) = contraction.result.split_at(sum.rank());
     let [mut data, mut filter] =
         [0, 1].map(|k| Factor(product.operands()[k], contraction.operands()[k].to_vec()));

@@ -63,6 +63,7 @@ fn extract(
     for id in graph.node_ids() {
         let wanted = graph.results(id).filter(|value| needed.contains(value)).collect_vec();
         let operands = graph.operands(id);
+        let _at = builder.at(graph.node(id).location.clone());
         let results = match graph.op(id) {
             Op::Input { .. } => continue,
             op if wanted.is_empty() && !matches!(op, Op::Check(_)) => continue,

@@ -35,6 +35,7 @@ fn widen_between(graph: &Graph, border: fn(DType) -> DType) -> Result<Graph> {
         Ok(results.into_iter().zip(types).map(|(y, ty)| wrapped(y, op, ty.dtype)).collect())
     })?;
     for (name, value) in graph.outputs() {
+        let _at = builder.at(graph.location(value.node).clone());
         builder.output(name, converted(copies[&value], border(graph.ty(value).dtype)));
     }
     builder.finish()?.without_dead_nodes()

@@ -184,11 +184,11 @@ impl<'s, 'b> Scope<'s, 'b> {
                 .bind(parameter, self.item(slot.ok_or_else(missing).at(span)?, Place::Operand)?)?;
         }
         let results = inner.run(&body.statements).and_then(|()| {
-            body.results
-                .iter()
-                .map(|result| inner.results(&result.value, Place::Operand))
-                .flatten_ok()
-                .collect()
+            let returned = |result: &'s Argument| {
+                let _at = inner.at(&result.value, None);
+                inner.results(&result.value, Place::Operand)
+            };
+            body.results.iter().map(returned).flatten_ok().collect()
         });
         results.map_err(|failure| Box::new(Failure { call: Some(span), ..*failure }))
     }

@@ -4,6 +4,7 @@ mod arguments;
 mod expression;
 mod fixed;
 mod item;
+mod locations;
 mod ops;
 mod scan;
 
@@ -12,19 +13,30 @@ use std::collections::{HashMap, HashSet};
 use itertools::Itertools;
 
 use self::item::Item;
+pub(super) use self::locations::Lines;
 use super::error::{At, Parsed};
 use super::syntax::{
     Data, Expression, File, Form, Function, Name, Role, Statement, Target, TypeExpression,
 };
-use crate::{Builder, Comparison, Graph, Op, Result, Tensor, Tensors, Type, invalid};
+use crate::{
+    Builder, Comparison, Graph, Location, LocationGuard, Op, Result, Tensor, Tensors, Type, invalid,
+};
 
-pub(super) fn graph(file: &File, load: &mut dyn FnMut(&str) -> Result<Tensors>) -> Parsed<Graph> {
+pub(super) fn graph(
+    file: &File,
+    lines: Lines,
+    load: &mut dyn FnMut(&str) -> Result<Tensors>,
+) -> Parsed<Graph> {
     let stored = file.weights.as_ref().map(|name| load(&name.item).at(name.span)).transpose()?;
-    let globals = Globals { functions: &file.functions, dims: open_dims(file), stored };
+    let globals = Globals { functions: &file.functions, dims: open_dims(file), stored, lines };
     check_declared_once(file)?;
     let builder = Builder::new();
     Scope::new(&globals, &builder, Depth::default()).run(&file.statements)?;
-    builder.finish().at(Default::default())
+    let mut graph = builder.finish().at(Default::default())?;
+    if !file.has_annotations {
+        locations::infer_directions(&mut graph, false);
+    }
+    Ok(graph)
 }
 
 /// The names that stand alone as an axis of some input.
@@ -60,6 +72,7 @@ struct Globals<'s> {
     functions: &'s [Function],
     dims: HashSet<&'s str>,
     stored: Option<Tensors>,
+    lines: Lines,
 }
 
 /// The names of the file, of one call of a function, or of one scan body.
@@ -120,10 +133,21 @@ impl<'s, 'b> Scope<'s, 'b> {
                 self.builder.require(&left, &right, reason).at(relation.span)
             }
             Statement::Output(name, value) => {
+                let _at = self.at(value, None);
                 self.tensor(value).map(|value| self.builder.output(&name.item, value))
             }
-            Statement::Assign(targets, value) => self.assign(targets, value),
+            Statement::Assign { targets, value, annotation } => {
+                let _at = self.at(value, annotation.as_ref());
+                self.assign(targets, value)
+            }
         }
+    }
+
+    /// Locates new ops at the line where `value` begins, unless an annotation names another source.
+    fn at(&self, value: &Expression, annotation: Option<&Location>) -> LocationGuard<'b> {
+        let mut location = annotation.cloned().unwrap_or_default();
+        location.source.get_or_insert_with(|| self.globals.lines.source(value.span));
+        self.builder.at(location)
     }
 
     fn assign(&mut self, targets: &'s [Target], value: &'s Expression) -> Parsed<()> {

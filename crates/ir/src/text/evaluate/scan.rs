@@ -73,6 +73,7 @@ impl<'s, 'b> Scope<'s, 'b> {
         scope.run(&block.statements)?;
         let mut positions = 0..;
         for result in &block.results {
+            let _at = scope.at(&result.value, None);
             let items = scope.results(&result.value, Place::Operand)?;
             for (item, position) in items.into_iter().zip(&mut positions) {
                 let key = result.key.as_ref().map(|key| key.item.clone());

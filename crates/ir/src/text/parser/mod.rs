@@ -34,6 +34,7 @@ struct Parser<'s> {
     functions: HashMap<String, KnownFunction>,
     /// Tokens that the calls so far will expand to.
     inlined: usize,
+    has_annotations: bool,
 }
 
 #[derive(Clone, Copy)]

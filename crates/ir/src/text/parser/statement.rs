@@ -8,16 +8,16 @@ use crate::text::lexer::Token;
 use crate::text::syntax::{
     Block, Data, File, Form, Function, Role, Spanned, Statement, Target, TypeExpression,
 };
-use crate::{Comparison, Error, invalid};
+use crate::{Comparison, Direction, Error, Location, Source, invalid};
 
 impl Parser<'_> {
     pub(super) fn file(mut self) -> Parsed<File> {
         self.header()?;
-        let mut file = File { weights: None, functions: Vec::new(), statements: Vec::new() };
+        let mut file = File::default();
         loop {
             self.end_line()?;
             if self.peek() == Token::End {
-                return Ok(file);
+                return Ok(File { has_annotations: self.has_annotations, ..file });
             } else if self.eat_keyword("weights") {
                 if let Some(first) = &file.weights {
                     let error = invalid!("the weights file is already {:?}", first.item);
@@ -128,7 +128,28 @@ impl Parser<'_> {
             _ if self.blocks == 0 => return self.expected("a declaration or `name = value`"),
             _ => return self.expected("`name = value`, `return` or `}`"),
         };
-        Ok(Statement::Assign(targets, self.expression()?))
+        let value = self.expression()?;
+        let annotation = self.eat_keyword("at").then(|| self.annotation()).transpose()?;
+        Ok(Statement::Assign { targets, value, annotation })
+    }
+
+    /// What follows `at`: `gradient`, or a source (`"file":line` or `"node"`), or both.
+    fn annotation(&mut self) -> Parsed<Location> {
+        self.has_annotations = true;
+        let is_gradient = self.eat_keyword("gradient");
+        let direction = if is_gradient { Direction::Gradient } else { Direction::Forward };
+        if is_gradient && self.ends_line() {
+            return Ok(Location { direction, source: None });
+        }
+        let name = self.text()?.item.into();
+        if !self.eat(Token::Mark(':')) {
+            return Ok(Location { direction, source: Some(Source::Node(name)) });
+        }
+        let (Token::Integer, Ok(line @ 1..)) = (self.peek(), self.lexeme().parse()) else {
+            return self.expected("the number of a line");
+        };
+        self.advance();
+        Ok(Location { direction, source: Some(Source::Line { file: name, line }) })
     }
 
     fn target(&mut self) -> Parsed<Target> {

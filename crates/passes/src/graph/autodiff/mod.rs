@@ -12,7 +12,10 @@ mod sweep;
 
 use std::collections::HashMap;
 
-use gradfuse_ir::{Builder, Graph, Result, SizeHints, Tracer, Value, ensure, invalid};
+use gradfuse_ir::{
+    Builder, Direction, Graph, LocationGuard, NodeId, Result, SizeHints, Tracer, Value, ensure,
+    invalid,
+};
 use itertools::{Itertools, chain};
 
 use crate::graph::flow::{ANY, Flow};
@@ -82,6 +85,8 @@ fn add_gradients<'b>(
     let (starts, ends) = (wrt.iter().map(|(name, _)| variables[name]), seeds.iter().map(|it| it.0));
     let active = Flow::of(model, rules::has_gradient).between(starts, ends);
     let sweep = Sweep::forward(builder, model, inputs, active, &SizeHints::of(model))?;
+    // A gradient of zeros comes from no op, and is located at what was differentiated.
+    let _at = seeds.first().map(|(target, _)| at_gradient_of(builder, model, target.node));
     let gradients = sweep.backward(seeds)?;
 
     model.outputs().for_each(|(name, value)| builder.output(name, sweep.copy(value)));
@@ -90,6 +95,11 @@ fn add_gradients<'b>(
         builder.output(name, gradients.get(&variable).copied().unwrap_or_else(zeros));
     }
     Ok(())
+}
+
+/// Marks what is added to `builder` as gradient work that derives from the node `id`.
+fn at_gradient_of<'b>(builder: &'b Builder, graph: &Graph, id: NodeId) -> LocationGuard<'b> {
+    builder.at(graph.location(id).with_direction(Direction::Gradient))
 }
 
 /// `graph` in primitives, if `of` are its float outputs and `wrt` its float inputs or weights.

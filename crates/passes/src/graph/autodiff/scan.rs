@@ -7,7 +7,9 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use gradfuse_ir::{Builder, Graph, Op, Result, Scan, ScanOperands, SizeHints, Tracer, Value};
+use gradfuse_ir::{
+    Builder, Direction, Graph, Location, Op, Result, Scan, ScanOperands, SizeHints, Tracer, Value,
+};
 use itertools::{Itertools, chain};
 
 use super::residuals::residuals;
@@ -36,6 +38,7 @@ impl Step {
         wanted: &[bool],
         given: &[bool],
         hints: &SizeHints,
+        location: &Location,
     ) -> Result<Self> {
         let body = &*scan.body;
         let inputs = body.inputs().map(|(_, input)| input).collect_vec();
@@ -52,6 +55,7 @@ impl Step {
         let seeded = (scan.carries..given.len()).filter(|&at| given[at]).collect_vec();
 
         let builder = Builder::new();
+        let at_scan = builder.at(location.with_direction(Direction::Gradient));
         let arguments = builder.inputs_of(body);
         let declare = |role: &str, values: &[Value], positions: &[usize]| {
             let name = |at| format!("{role}{at}");
@@ -76,16 +80,20 @@ impl Step {
             stepped.iter().map(or_zeros),
         );
         results.enumerate().for_each(|(at, result)| builder.output(&format!("out{at}"), result));
+        drop(at_scan);
         Ok(Self { graph: builder.finish()?, carried, stepped, summed, seeded })
     }
 
     /// Computes the `wanted` values from the `known` ones. Nothing else is copied: with the other
     /// half in each body, nested scans would double at every level.
+    ///
+    /// An op has the `direction` of the scan that runs it, whichever half it came from.
     fn compute<'b>(
         &self,
         builder: &'b Builder,
         wanted: &[Value],
         mut known: HashMap<Value, Tracer<'b>>,
+        direction: Direction,
     ) -> Result<Vec<Tracer<'b>>> {
         let graph = &self.graph;
         for each in graph.requirements() {
@@ -100,6 +108,7 @@ impl Step {
         }
         for id in nodes.into_iter().rev() {
             let operands = graph.operands(id).iter().map(|operand| known[operand]).collect_vec();
+            let _at = builder.at(graph.node(id).location.with_direction(direction));
             for (value, copy) in
                 graph.results(id).zip(builder.add(graph.op(id).clone(), &operands)?)
             {
@@ -137,7 +146,8 @@ impl<'g, 'b> Recording<'g, 'b> {
         given: &[bool],
         hints: &SizeHints,
     ) -> Result<(Vec<Tracer<'b>>, Self)> {
-        let step = Step::differentiate(scan, &wanted[1..], given, hints)?;
+        let location = operands[0].builder().location();
+        let step = Step::differentiate(scan, &wanted[1..], given, hints, &location)?;
         let mut outputs = step.outputs().take(given.len()).collect_vec();
         let mut stacked: HashMap<_, _> =
             outputs.iter().copied().zip(0..).skip(scan.carries).collect();
@@ -152,7 +162,8 @@ impl<'g, 'b> Recording<'g, 'b> {
 
         let forward = Builder::new();
         let known = step.inputs().zip(forward.inputs_of(&scan.body)).collect();
-        for (position, output) in step.compute(&forward, &outputs, known)?.into_iter().enumerate() {
+        let computed = step.compute(&forward, &outputs, known, location.direction)?;
+        for (position, output) in computed.into_iter().enumerate() {
             forward.output(&format!("out{position}"), output);
         }
         let recording = Scan { body: Arc::new(forward.finish()?), ..scan.clone() };
@@ -191,7 +202,8 @@ impl<'g, 'b> Recording<'g, 'b> {
                 self.step.inputs().take(operands.len()).skip(scan.carries)
             );
             let known = values.zip_eq(arguments.iter().copied()).collect();
-            self.step.compute(body, &self.step.outputs().skip(given.len()).collect_vec(), known)
+            let wanted = self.step.outputs().skip(given.len()).collect_vec();
+            self.step.compute(body, &wanted, known, Direction::Gradient)
         })?;
 
         let mut cotangents = vec![None; self.operands.len()];

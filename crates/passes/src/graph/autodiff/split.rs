@@ -7,7 +7,7 @@ use itertools::{Itertools, chain};
 
 use super::cut::{Cut, NEVER, arithmetic};
 use super::names::Names;
-use super::with_cotangents;
+use super::{at_gradient_of, with_cotangents};
 use crate::target::costs::{Cost, LOAD_BYTE, STORE_BYTE};
 use crate::{prune, rewrite, widen};
 
@@ -76,7 +76,9 @@ impl<'g> Halves<'g> {
         for (name, value) in chain(joint.outputs().take(self.model.outputs().len()), saved) {
             builder.output(name, copies[&value]);
         }
+        let at = joint.outputs().next().map(|(_, it)| builder.at(joint.location(it.node).clone()));
         self.witnesses.iter().for_each(|(name, ty)| builder.output(name, builder.full(0.0, ty)));
+        drop(at);
         prune(&builder.finish()?)
     }
 
@@ -98,6 +100,8 @@ impl<'g> Halves<'g> {
             if matches!(joint.op(id), Op::Check(_)) {
                 return Ok(Vec::new());
             }
+            // What is computed again is gradient work too.
+            let _at = at_gradient_of(&builder, joint, id);
             let results = joint.results(id).zip(builder.add(joint.op(id).clone(), operands)?);
             Ok(results.map(|(value, again)| saved.get(&value).copied().unwrap_or(again)).collect())
         })?;

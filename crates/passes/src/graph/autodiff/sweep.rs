@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 use gradfuse_ir::{Builder, Graph, NodeId, Op, Result, SizeHints, Tracer, Value};
 use itertools::Itertools;
 
+use super::at_gradient_of;
 use super::rules::{self, Application};
 use super::scan::Recording;
 
@@ -52,14 +53,18 @@ impl<'g, 'b> Sweep<'g, 'b> {
         seeds: impl IntoIterator<Item = (Value, Tracer<'b>)>,
     ) -> Result<Cotangents<'b>> {
         let mut cotangents = Cotangents::new();
-        let marked = |(value, seed): (Value, Tracer<'b>)| {
-            (value, seed.builder().apply(Op::Cotangent, &[seed]))
-        };
-        self.accumulate(&mut cotangents, seeds.into_iter().map(marked));
+        for (value, seed) in seeds {
+            let _at = at_gradient_of(seed.builder(), self.graph, value.node);
+            self.accumulate(
+                &mut cotangents,
+                [(value, seed.builder().apply(Op::Cotangent, &[seed]))],
+            );
+        }
         for id in self.graph.node_ids().rev() {
             let given = self.graph.results(id).map(|result| cotangents.get(&result).copied());
             let given = given.collect_vec();
             let Some(&cotangent) = given.iter().flatten().next() else { continue };
+            let _at = at_gradient_of(cotangent.builder(), self.graph, id);
             let terms = self
                 .pull_back(id, &given, cotangent)
                 .and_then(|terms| cotangent.builder().status().map(|()| terms));

@@ -26,6 +26,10 @@ pub struct Region<'g> {
     pub egraph: EGraph,
     classes: IndexMap<Value, Id>,
     checks: Vec<Id>,
+    /// The class of each op that was imported, in order.
+    imported: Vec<(Id, NodeId)>,
+    /// The e-graph keeps only one of equal bodies, which would give them all the same locations.
+    scans: HashMap<NodeId, Op>,
     /// The region as it was given, operands first.
     written: Vec<(Id, Term)>,
 }
@@ -38,9 +42,8 @@ impl<'g> Region<'g> {
         copies: &Copies,
         rewrite_body: impl Fn(NodeId, &Graph) -> Result<Graph>,
     ) -> Result<Self> {
-        let (egraph, classes) = Default::default();
-        let mut region =
-            Self { graph, nodes, egraph, classes, checks: Vec::new(), written: Vec::new() };
+        let (egraph, classes, checks, imported, scans, written) = Default::default();
+        let mut region = Self { graph, nodes, egraph, classes, checks, imported, scans, written };
         for node in context(graph, nodes) {
             let term = region.term(graph.op(node).clone(), node, copies)?;
             let (value, class) = (Value { node, result: 0 }, region.egraph.add(term));
@@ -49,6 +52,7 @@ impl<'g> Region<'g> {
                 region.egraph.union(built, class);
             }
             region.classes.insert(value, class);
+            region.imported.push((class, node));
         }
         for &node in nodes {
             match graph.op(node) {
@@ -59,7 +63,9 @@ impl<'g> Region<'g> {
                 }
                 Op::Scan(scan) => {
                     let body = Arc::new(rewrite_body(node, &scan.body)?);
-                    region.add(Op::Scan(Scan { body, ..scan.clone() }), node, copies)?;
+                    let op = Op::Scan(Scan { body, ..scan.clone() });
+                    region.scans.insert(node, op.clone());
+                    region.add(op, node, copies)?;
                 }
                 op => region.add(op.clone(), node, copies)?,
             }
@@ -88,11 +94,19 @@ impl<'g> Region<'g> {
         let escaping = values.iter().copied().filter(|&(value, _)| escapes(value));
         let roots = self.checks.iter().copied().chain(escaping.map(|(_, class)| class));
 
+        let terms = extract(&self.egraph, &self.written, roots, hints);
+        let nodes = self.nodes_stood_for(&terms);
         let mut built: HashMap<Id, Vec<Tracer>> = HashMap::new();
-        for (class, term) in extract(&self.egraph, &self.written, roots, hints) {
+        for (class, term) in terms {
+            let node = nodes.get(&class);
+            let _at = node.map(|&node| builder.at(self.graph.node(node).location.clone()));
             let operands = term.operands.iter().flat_map(|id| &built[id]).copied().collect_vec();
             let results = match term.head {
-                Head::Op(op) => builder.add(self.egraph.analysis.op(op).clone(), &operands)?,
+                Head::Op(op) => {
+                    let op = self.egraph.analysis.op(op);
+                    let own = node.and_then(|node| self.scans.get(node)).filter(|&own| own == op);
+                    builder.add(own.unwrap_or(op).clone(), &operands)?
+                }
                 Head::Result(result) => vec![operands[result]],
                 Head::Built(value, _) | Head::Missing(value, _) => vec![copies[&value]],
             };
@@ -107,9 +121,26 @@ impl<'g> Region<'g> {
         Ok(())
     }
 
+    /// The node whose location each class takes: the first that it holds. A class that only rules
+    /// have made is a part of its first user. `terms` has operands first.
+    fn nodes_stood_for(&self, terms: &[(Id, &Term)]) -> HashMap<Id, NodeId> {
+        let working = self.imported.iter().filter(|(_, node)| !self.graph.op(*node).is_data());
+        let own: HashMap<_, _> =
+            working.rev().map(|&(class, node)| (self.egraph.find(class), node)).collect();
+        let mut all = own.clone();
+        for (class, term) in terms.iter().rev() {
+            let Some(&user) = all.get(class) else { continue };
+            for &part in term.operands.iter().filter(|operand| !own.contains_key(operand)) {
+                all.entry(part).and_modify(|first| *first = user.min(*first)).or_insert(user);
+            }
+        }
+        all
+    }
+
     fn add(&mut self, op: Op, node: NodeId, copies: &Copies) -> Result<()> {
         let term = self.term(op, node, copies)?;
         let class = self.write(term);
+        self.imported.push((class, node));
         match self.graph.results(node).collect_vec()[..] {
             [] => self.checks.push(class),
             [value] => drop(self.classes.insert(value, class)),
