@@ -96,7 +96,7 @@ impl Model {
         match self.origin_of_variants() {
             Some(origin) => {
                 gradfuse_passes::check_bindings(&self.graph, lengths)?;
-                origin.with_dims(lengths, &self.fixed_inputs)
+                Ok(origin.with_dims(lengths, &self.fixed_inputs)?.with_aliases_of(self))
             }
             None => self.with_graph(gradfuse_passes::bind_dims(&self.graph, lengths)?),
         }
@@ -163,6 +163,27 @@ impl Model {
         Ok((self.transformed(Transform::WeightsAsInputs(owned(&chosen)))?, values))
     }
 
+    /// Lets the output of each pair overwrite its input, when that is part of a [`crate::State`].
+    /// The two must have one type, and neither may have another alias. Derived models and variants
+    /// keep each alias whose two sides they have.
+    ///
+    /// ```
+    /// let text = "gradfuse 1\ninput w: f32[N]\ninput g: f32[N]\noutput next_w = w - 0.1 * g";
+    /// let model = gradfuse::Model::from_text(text)?;
+    /// assert!(model.with_aliases(&[("w", "next_w")]).is_ok());
+    /// assert!(model.with_aliases(&[("w", "next_w"), ("g", "next_w")]).is_err());
+    /// # Ok::<(), gradfuse::Error>(())
+    /// ```
+    pub fn with_aliases(&self, pairs: &[(impl AsRef<str>, impl AsRef<str>)]) -> Result<Self> {
+        self.general()?;
+        let model = self.clone();
+        Ok(Self { graph: model.graph.with_aliases(pairs)?, ..model })
+    }
+
+    pub(crate) fn with_aliases_of(self, original: &Self) -> Self {
+        Self { graph: self.graph.with_aliases_of(&original.graph), ..self }
+    }
+
     /// Runs the reference interpreter, which is slow and plain.
     pub fn interpret(&self, inputs: &Tensors) -> Result<Tensors> {
         gradfuse_ir::interpret(&self.for_inputs(inputs)?.graph, inputs)
@@ -188,7 +209,7 @@ impl Model {
     pub(crate) fn with_graph(&self, graph: Graph) -> Result<Self> {
         self.general()?;
         let (fixed_inputs, defaults) = (self.fixed_inputs.clone(), self.defaults.clone());
-        Ok(Self { fixed_inputs, defaults, ..Self::from_graph(graph)? })
+        Ok(Self { fixed_inputs, defaults, ..Self::from_graph(graph)? }.with_aliases_of(self))
     }
 
     /// The names in `all` that `patterns` choose, each once. `kind` says what they are.

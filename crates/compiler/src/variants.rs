@@ -140,7 +140,7 @@ impl Model {
         let File { path, onnx } = &*origin.file;
         let Imported { graph, guard, defaults, .. } =
             naming(path, || onnx.import_for(&origin.fixed, run))?;
-        let mut model = Self { defaults, ..origin.transformed(graph)? };
+        let mut model = Self { defaults, ..origin.transformed(graph)? }.with_aliases_of(self);
         model.fixed_inputs =
             self.fixed_inputs.clone().into_iter().chain(guard.values.clone()).collect();
         // A run that is wrong anyway should not wait for a compilation.

@@ -26,7 +26,8 @@ fn steps_give_what_runs_do_wherever_the_old_values_are_read() {
     ];
     let places = [(Device::Cpu, 37), (Device::Cpu, (2 << 20) + 3), (Device::CudaSim, 1000)];
     for (body, (device, length)) in itertools::iproduct!(bodies, places) {
-        let (program, mut expected) = (compile(body, device), first(length));
+        let program = compile(&format!("{body}\nalias a with next_a, b with next_b"), device);
+        let mut expected = first(length);
         let mut state = program.state(&expected, "next_").unwrap();
         for _ in 0..3 {
             assert!(program.step(&mut state, &Tensors::new()).unwrap().is_empty());
@@ -39,7 +40,8 @@ fn steps_give_what_runs_do_wherever_the_old_values_are_read() {
 
 #[test]
 fn an_update_is_in_place_unless_its_old_value_is_still_held() {
-    let program = compile("output next_a = a + b\noutput total = sum(b, axes=[0])", Device::Cpu);
+    let body = "output next_a = a + b\noutput total = sum(b, axes=[0])\nalias a with next_a";
+    let program = compile(body, Device::Cpu);
     let (mut inputs, given) = (first(3), first(3));
     inputs.remove("b");
     let mut state = program.state(&inputs, "next_").unwrap();
@@ -52,6 +54,15 @@ fn an_update_is_in_place_unless_its_old_value_is_still_held() {
     assert_eq!(held.bytes().as_ptr(), address);
     let values = |tensor: &Tensor| tensor.values().map(|it| it.as_f64()).collect::<Vec<_>>();
     assert_eq!((values(&step()), values(&held)), (vec![0.0, 4.0, 8.0], vec![0.0, 3.0, 6.0]));
+}
+
+#[test]
+fn a_state_with_no_alias_still_advances() {
+    let program = compile("output next_a = a + b\noutput next_b = b", Device::Cpu);
+    let mut state = program.state(&first(3), "next_").unwrap();
+    (0..2).for_each(|_| drop(program.step(&mut state, &Tensors::new()).unwrap()));
+    let expected = Tensor::from_values(DType::F32, &[3], [0.0, 3.0, 6.0]).unwrap();
+    assert_eq!(state.tensors(|_| true).unwrap()["a"], expected);
 }
 
 #[test]

@@ -106,10 +106,14 @@ impl Graph {
     }
 
     pub fn inputs(&self) -> impl ExactSizeIterator<Item = (&str, Value)> {
-        self.inputs.iter().map(|&value| match self.op(value.node) {
-            Op::Input { name, .. } => (name.as_str(), value),
-            _ => unreachable!("the builder lists only input nodes"),
-        })
+        self.inputs.iter().enumerate().map(|(position, &value)| (self.input_name(position), value))
+    }
+
+    pub(crate) fn input_name(&self, position: usize) -> &str {
+        let Op::Input { name, .. } = self.op(self.inputs[position].node) else {
+            unreachable!("the builder lists only input nodes")
+        };
+        name
     }
 
     pub fn weights(&self) -> impl Iterator<Item = (&str, &Tensor, Value)> {
@@ -123,13 +127,6 @@ impl Graph {
 
     pub fn outputs(&self) -> impl ExactSizeIterator<Item = (&str, Value)> {
         self.outputs.iter().map(|(name, value)| (name.as_str(), *value))
-    }
-
-    /// The positions of each input and of an output that is declared to succeed it, and so may take
-    /// its memory.
-    #[doc(hidden)]
-    pub fn aliases(&self) -> &[(usize, usize)] {
-        &self.aliases
     }
 
     /// The requirements that were stated. [`crate::Signature`] adds those that the ops imply.
@@ -191,6 +188,7 @@ impl PartialEq for Graph {
         let same_node = |id| self.op(id) == other.op(id) && self.operands(id) == other.operands(id);
         self.node_count() == other.node_count()
             && self.outputs == other.outputs
+            && self.aliases == other.aliases
             && self.requirements == other.requirements
             && self.node_ids().all(same_node)
     }

@@ -1,6 +1,7 @@
 //! The intermediate representations of gradfuse: the graph of ops that users write, and the
 //! kernels and the plan that it is lowered to.
 
+mod aliases;
 mod builder;
 pub mod composite;
 mod contraction;

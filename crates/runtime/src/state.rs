@@ -10,8 +10,7 @@ use crate::variants::Variant;
 use crate::{DeviceTensor, Program};
 
 /// Inputs of a program that each step replaces with some of its outputs, such as weights and an
-/// optimizer's moments. They stay on the program's device, and are updated in place where each new
-/// element is computed from the old one.
+/// optimizer's moments. They stay on the program's device.
 pub struct State {
     prefix: String,
     held: Held,
@@ -35,6 +34,9 @@ impl State {
 
 impl Program {
     /// Copies the first values of some inputs. Each takes its next from the output `<prefix><name>`.
+    ///
+    /// An input is updated in place if the model declares that output as its alias, and each new
+    /// element is computed from the old one. Any other takes new memory at each step.
     pub fn state(&self, first: &Tensors, prefix: &str) -> Result<State> {
         let variant = self.first()?;
         pairs(variant.plan(), first.keys(), prefix)?;

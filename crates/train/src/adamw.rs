@@ -130,8 +130,9 @@ fn update<'b>(
 ) {
     let (builder, [clipping, step_size, square_scale, kept]) = (gradient.builder(), scalars);
     let advance = |name: &str, old, new: Tracer<'b>| {
-        let new = new.where_true(is_finite, old);
-        builder.output(&format!("{NEXT}{name}"), new);
+        let (next, new) = (format!("{NEXT}{name}"), new.where_true(is_finite, old));
+        builder.output(&next, new);
+        builder.alias(name, &next);
         new
     };
     let average = |at: usize, value: Tracer<'b>| {
@@ -165,15 +166,19 @@ mod tests {
 
     use super::*;
 
-    /// The state after steps on the loss `sum(w * x)`, whose gradient is `x`.
-    fn trained(device: Device, gradients: &[[f64; 4]]) -> Vec<f64> {
+    /// A step on the loss `sum(w * x)`, whose gradient is `x`.
+    fn linear_step() -> Model {
         let builder = Builder::new();
         let [w, x] = ["w", "x"].map(|name| builder.input(name, Type::new(DType::F32, [2, 2])));
         builder.output(LOSS, (w * x).sum(&[0, 1]).reshape(&[]));
-        let loss = Model::from_graph(builder.finish().unwrap()).unwrap();
+        step(&Model::from_graph(builder.finish().unwrap()).unwrap(), &["w"]).unwrap()
+    }
+
+    /// The state after steps with these gradients.
+    fn trained(device: Device, gradients: &[[f64; 4]]) -> Vec<f64> {
         let mut options = Options::default();
         options.device = device;
-        let program = step(&loss, &["w"]).unwrap().compile(&options).unwrap();
+        let program = linear_step().compile(&options).unwrap();
         let matrix = |values| Tensor::from_values(DType::F32, &[2, 2], values).unwrap();
         let first = first_state(&[("w".into(), matrix([1.0, 2.0, 3.0, 4.0]))].into()).unwrap();
         let mut state = program.state(&first, NEXT).unwrap();
@@ -195,6 +200,11 @@ mod tests {
             let got = trained(device, &[[3.0, -4.0, 0.0, 1.0], [0.1, 0.2, -0.3, 0.0]]);
             assert!(got.iter().zip(expected).all(|(a, b)| (a - b).abs() < 1e-6), "{got:?}");
         }
+    }
+
+    #[test]
+    fn a_weight_and_its_moments_have_aliases() {
+        assert_eq!(linear_step().graph().aliases().len(), 1 + MOMENTS.len());
     }
 
     #[test]

@@ -2,7 +2,7 @@ gradfuse 1
 #! grad y: x
 #! run N=0,5
 
-# Each form of annotation, as in a saved graph.
+# Each form of annotation, and an alias, as in a saved graph.
 input x: f64[N, 3]
 
 a = tanh(x)  at "model.gf":4
@@ -12,4 +12,5 @@ c = scan(carry total = broadcast(f64(0), [3]), each row = b) {
   return next
 }  at gradient "Scan c"
 y = exp(c)  at gradient
-output y
+output y, b
+alias x with b

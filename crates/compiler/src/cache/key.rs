@@ -53,6 +53,7 @@ impl<'g> Walk<'g> {
         let inputs: Vec<_> = graph.inputs().collect();
         let outputs: Vec<_> = graph.outputs().collect();
         (graph.node_count(), inputs, outputs, graph.requirements()).hash(&mut self.transcript);
+        graph.aliases().hash(&mut self.transcript);
         for id in graph.node_ids() {
             // The labels of launches are made of names and locations.
             let Node { op, labels, location, types: _ } = graph.node(id);
@@ -162,6 +163,13 @@ output y = softmax(last * w, axis=0)";
         for (old, new) in changes {
             assert_ne!(usual, digest(&SOURCE.replace(old, new), HOST), "{new}");
         }
+    }
+
+    #[test]
+    fn an_alias_counts() {
+        let graph = sum_of([1.0, 2.0, 3.0].map(ending_in));
+        let aliased = graph.clone().with_aliases(&[("x", "y")]).unwrap();
+        assert_ne!(Key::of(&graph, HOST).digest, Key::of(&aliased, HOST).digest);
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! Tests that drive the binary as a user would, each in a folder of its own.
 
+mod aliases;
 #[allow(dead_code, reason = "the reader's own tests use the rest")]
 #[path = "../../../onnx/tests/reader/attributes.rs"]
 mod attributes;

@@ -33,6 +33,8 @@ pub struct Builder {
     graph: RefCell<Graph>,
     known: RefCell<HashMap<(Op, Vec<Value>), NodeId>>,
     first_error: RefCell<Option<Error>>,
+    /// By name, since either side may be declared later.
+    aliases: RefCell<Vec<(String, String)>>,
     /// That of the nodes that are added now.
     location: RefCell<Location>,
 }
@@ -146,6 +148,12 @@ impl Builder {
         self.graph.borrow_mut().outputs.push((name.into(), value.value));
     }
 
+    /// Lets `output` overwrite `input` when that is part of a program's state. [`Self::finish`]
+    /// checks that both exist and have one type, and that neither has another alias.
+    pub fn alias(&self, input: &str, output: &str) {
+        self.aliases.borrow_mut().push((input.into(), output.into()));
+    }
+
     /// The first error so far, if there was one.
     pub fn status(&self) -> Result<()> {
         self.first_error.borrow().clone().map_or(Ok(()), Err)
@@ -153,7 +161,8 @@ impl Builder {
 
     pub fn finish(self) -> Result<Graph> {
         self.status()?;
-        Ok(self.graph.into_inner())
+        let (graph, aliases) = (self.graph.into_inner(), self.aliases.into_inner());
+        if aliases.is_empty() { Ok(graph) } else { graph.with_aliases(&aliases) }
     }
 
     fn insert(&self, (op, operands): (Op, Vec<Value>)) -> Result<NodeId> {

@@ -44,7 +44,8 @@ impl Builder {
         graph.inputs().map(|(name, value)| self.input(name, graph.ty(value).clone())).collect()
     }
 
-    /// Copies `graph` with `arguments` for its inputs, and gives its outputs.
+    /// Copies `graph` with `arguments` for its inputs, and gives its outputs. Its aliases are
+    /// left out, since the arguments need not be inputs.
     pub fn inline<'b>(
         &'b self,
         graph: &Graph,

@@ -1,4 +1,4 @@
-//! The canonical text of a graph: inputs, requirements, one line for each op, and outputs.
+//! The canonical text of a graph: inputs, requirements, one line for each op, outputs and aliases.
 //! Scalars stand inline where they are used.
 
 use std::collections::{HashMap, HashSet};
@@ -45,6 +45,9 @@ pub(super) fn file(
         let (name, value) = (Name(name).to_string(), names.spell(value));
         let source = if name == value { String::new() } else { format!(" = {value}") };
         printer.line(format!("output {name}{source}"));
+    }
+    for (input, output) in graph.alias_names() {
+        printer.line(format!("alias {} with {}", Name(input), Name(output)));
     }
     let stored = printer.stored.unwrap_or_default();
     let weights = weights_file.filter(|_| !stored.is_empty());

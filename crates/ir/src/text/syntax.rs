@@ -8,6 +8,8 @@ pub(super) struct File {
     pub weights: Option<Spanned<String>>,
     pub functions: Vec<Function>,
     pub statements: Vec<Statement>,
+    /// Each input, and its output.
+    pub aliases: Vec<(Name, Name)>,
     pub has_annotations: bool,
 }
 

@@ -18,6 +18,7 @@ use super::error::{At, Parsed};
 use super::syntax::{
     Data, Expression, File, Form, Function, Name, Role, Statement, Target, TypeExpression,
 };
+use crate::aliases::Aliases;
 use crate::{
     Builder, Comparison, Graph, Location, LocationGuard, Op, Result, Tensor, Tensors, Type, invalid,
 };
@@ -33,6 +34,11 @@ pub(super) fn graph(
     let builder = Builder::new();
     Scope::new(&globals, &builder, Depth::default()).run(&file.statements)?;
     let mut graph = builder.finish().at(Default::default())?;
+    let mut aliases = Aliases::of(&graph);
+    for (input, output) in &file.aliases {
+        aliases.declare(&input.item, &output.item).at(input.span)?;
+    }
+    graph.aliases = aliases.into_positions();
     if !file.has_annotations {
         locations::infer_directions(&mut graph, false);
     }

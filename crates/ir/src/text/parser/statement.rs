@@ -6,7 +6,7 @@ use crate::text::VERSION;
 use crate::text::error::{At, Parsed};
 use crate::text::lexer::Token;
 use crate::text::syntax::{
-    Block, Data, File, Form, Function, Role, Spanned, Statement, Target, TypeExpression,
+    Block, Data, File, Form, Function, Name, Role, Spanned, Statement, Target, TypeExpression,
 };
 use crate::{Comparison, Direction, Error, Location, Source, invalid};
 
@@ -32,6 +32,8 @@ impl Parser<'_> {
                 file.statements.push(Statement::Input(name, self.type_expression()?));
             } else if self.ahead(1) != Token::Mark('(') && self.eat_keyword("fixed") {
                 file.statements.push(self.constant(Role::FixedInput)?);
+            } else if self.ahead(1) != Token::Mark('(') && self.eat_keyword("alias") {
+                file.aliases.extend(self.separated(Self::alias)?);
             } else if self.eat_keyword("output") {
                 file.statements.extend(self.separated(Self::output)?);
             } else {
@@ -107,6 +109,14 @@ impl Parser<'_> {
             Spanned { item: Form::Name(name.item.clone()), span: name.span }
         };
         Ok(Statement::Output(name, value))
+    }
+
+    fn alias(&mut self) -> Parsed<(Name, Name)> {
+        let input = self.name()?;
+        if !self.eat_keyword("with") {
+            return self.expected("`with` and the name of an output");
+        }
+        Ok((input, self.name()?))
     }
 
     /// A statement that may stand anywhere.
