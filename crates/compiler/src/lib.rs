@@ -26,8 +26,8 @@ pub use gradfuse_ir::{
 #[doc(hidden)]
 pub use gradfuse_runtime::files::ensure_fit_for_tensors;
 pub use gradfuse_runtime::{
-    Device, DeviceTensor, DeviceTensors, LaunchProfile, LoadOptions, Program, State, Traffic,
-    read_each_safetensor, read_safetensors, write_safetensors,
+    Device, DeviceTensor, DeviceTensors, LaunchProfile, LaunchWork, LoadOptions, Program, State,
+    Traffic, read_each_safetensor, read_safetensors, write_safetensors,
 };
 pub use inspect::inspect;
 pub use model::Model;

@@ -1,4 +1,4 @@
-//! Counts of global memory traffic, and of conflicts between the banks of shared memory.
+//! Counts of global memory traffic, of conflicts between the banks of shared memory, and of barriers.
 
 use crate::code::{Lanes, Mask, WARP, lanes, ones};
 
@@ -16,6 +16,8 @@ pub struct Traffic {
     pub sectors: u64,
     /// The further turns that shared memory takes because threads want different words of a bank.
     pub bank_conflicts: u64,
+    /// Not a sum: the most barriers that any one block passes.
+    pub barriers: u64,
 }
 
 impl Traffic {

@@ -39,6 +39,7 @@ mod layout;
 mod loader;
 mod pool;
 mod processor;
+mod profile;
 mod program;
 mod resident;
 mod setup;
@@ -46,13 +47,14 @@ mod state;
 mod threads;
 mod variants;
 
-pub use cuda::{DeviceTensor, DeviceTensors, LaunchProfile, Traffic};
+pub use cuda::{DeviceTensor, DeviceTensors, Traffic};
 pub use device::Device;
 pub use files::{read_each_safetensor, read_safetensors, write_safetensors};
 pub use gradfuse_ir::{CpuLevel, DType, Dim, Error, Result, Scalar, Shape, Tensor, Tensors, Type};
 pub use processor::LoadOptions;
 #[doc(hidden)]
 pub use processor::Processor;
+pub use profile::{LaunchProfile, LaunchWork};
 pub use program::Program;
 pub use state::State;
 #[doc(hidden)]

@@ -11,12 +11,12 @@ use gradfuse_ir::{
     Error, Given, Guard, Readable, Result, Tensor, Tensors, Type, ensure, given, invalid,
 };
 
-use crate::Threads;
-use crate::cuda::{self, DeviceTensor, DeviceTensors, LaunchProfile};
+use crate::cuda::{self, DeviceTensor, DeviceTensors};
 use crate::files::naming;
 use crate::image::Image;
 use crate::processor::{LoadOptions, Processor, ensure_same_kind};
 use crate::variants::{Compile, Variant, Variants};
+use crate::{LaunchProfile, Threads};
 
 /// A compiled model on its device. Any number of threads may run it at once, each with its own
 /// lengths for the open dims.
@@ -142,12 +142,16 @@ impl Program {
 
     /// Runs once, and measures each launch.
     pub fn profile(&self, inputs: &Tensors) -> Result<Vec<LaunchProfile>> {
-        match &*self.select(inputs)? {
+        let variant = self.select(inputs)?;
+        let measured = match &*variant {
             Variant::Host(program) => {
-                Ok(program.profile(inputs, self.threads())?.into_iter().map(Into::into).collect())
+                program.profile(inputs, self.threads())?.into_iter().map(Into::into).collect()
             }
-            Variant::Gpu(program) => program.profile(inputs),
-        }
+            Variant::Gpu(program) => program.profile(inputs)?,
+        };
+        let bindings = variant.plan().signature.bind(inputs)?;
+        let launches = measured.into_iter().zip(&variant.plan().launches);
+        Ok(launches.map(|(profile, launch)| profile.of_launch(launch, &bindings)).collect())
     }
 
     /// The memory that a run needs besides its inputs, weights and outputs.

@@ -6,6 +6,7 @@
 
 use std::{fs, thread};
 
+use gradfuse_runtime::image::Image;
 use gradfuse_runtime::{CpuLevel, DType, Device, LoadOptions, Program, Tensor, Tensors};
 
 const CPU: &str = "tests/saved/v1_cpu.gfx";
@@ -55,7 +56,18 @@ fn retitled(path: &str, title: &str) -> Vec<u8> {
 
 #[test]
 fn version_1_runs_on_the_cpu() {
-    assert_whole(&Program::load(CPU, Device::Cpu).unwrap());
+    let program = Program::load(CPU, Device::Cpu).unwrap();
+    assert_whole(&program);
+    let launches = program.profile(&inputs(2, &[0])).unwrap();
+    assert!(!launches.is_empty() && launches.iter().all(|it| it.work.is_none() && it.tasks > 0));
+}
+
+#[test]
+fn version_1_is_saved_again_as_version_2() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    Image::open(CPU.as_ref()).unwrap().save(file.path()).unwrap();
+    assert!(fs::read(&file).unwrap().starts_with(b"gradfuse program 2 "));
+    assert_whole(&Program::load(&file, Device::Cpu).unwrap());
 }
 
 #[test]

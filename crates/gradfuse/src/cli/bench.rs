@@ -2,10 +2,10 @@ use std::time::{Duration, Instant};
 
 use clap::Args;
 use itertools::Itertools;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::arguments::Job;
-use crate::{Device, DeviceTensors, Program, Result, Tensors, Traffic};
+use crate::{Device, DeviceTensors, LaunchProfile, Program, Result, Tensors, Traffic};
 
 const WARM_UPS: usize = 3;
 const FEWEST_RUNS: usize = 5;
@@ -16,7 +16,7 @@ const PROFILING: Duration = Duration::from_millis(200);
 pub struct Bench {
     #[command(flatten)]
     job: Job,
-    /// Prints one object with median_ms, compile_ms, kernels and workspace_bytes
+    /// Prints one object with median_ms, compile_ms, kernels, workspace_bytes and launches
     #[arg(long)]
     json: bool,
 }
@@ -32,36 +32,79 @@ impl Bench {
         let (kernels, workspace) = (program.launches().len(), program.workspace_bytes(&inputs)?);
         let mut figures =
             json!({ "compile_ms": compile_ms, "kernels": kernels, "workspace_bytes": workspace });
-        let (run, launches) = if options.device == Device::CudaSim {
-            let counts =
-                program.profile(&inputs)?.into_iter().map(|it| it.traffic.unwrap_or_default());
-            let counts = program.launches().zip(counts).collect_vec();
+        let (run, rows) = if options.device == Device::CudaSim {
             figures["median_ms"] = json!(null);
-            let object = |&(label, it): &(&str, Traffic)| json!({ "label": label, "bytes": it.bytes, "sectors": it.sectors });
-            figures["launches"] = counts.iter().map(object).collect();
-            let line = |(label, it): (&str, Traffic)| {
-                format!("{:12} bytes {:10} sectors  {label}\n", it.bytes, it.sectors)
-            };
-            ("simulated, so it has no time".to_owned(), counts.into_iter().map(line).join(""))
+            ("simulated, so it has no time".to_owned(), program.profile(&inputs)?)
         } else {
             let times = match options.device {
                 Device::Cpu => times_on_host(&program, &inputs)?,
                 _ => times_on_gpu(&program, &inputs)?,
             };
-            let (runs, median_ms) = (times.len(), median_of(times));
+            let (runs, median_ms) = (times.len(), milliseconds(median_of(times)));
             figures["median_ms"] = json!(median_ms);
-            let launches = if self.json { String::new() } else { launch_times(&program, &inputs)? };
-            (format!("{median_ms:.4} ms, the median of {runs}"), launches)
+            (format!("{median_ms:.4} ms, the median of {runs}"), median_profile(&program, &inputs)?)
         };
-        Ok(match self.json {
-            true => format!("{figures}\n"),
-            false => format!(
-                "compile    {compile_ms:.1} ms\n\
-                 run        {run}\n\
-                 workspace  {workspace} bytes\n\
-                 launches   {kernels}\n{launches}"
-            ),
-        })
+        let rows = program.launches().zip(rows).map(|(label, profile)| Row { label, profile });
+        if self.json {
+            figures["launches"] = rows.map(|row| row.json()).collect();
+            return Ok(format!("{figures}\n"));
+        }
+        Ok(format!(
+            "compile    {compile_ms:.1} ms\n\
+             run        {run}\n\
+             workspace  {workspace} bytes\n\
+             launches   {kernels}\n{}",
+            rows.map(|row| row.line()).join("")
+        ))
+    }
+}
+
+/// One launch in the report.
+struct Row<'p> {
+    label: &'p str,
+    profile: LaunchProfile,
+}
+
+impl Row<'_> {
+    fn ms(&self) -> f64 {
+        milliseconds(self.profile.time.unwrap_or_default())
+    }
+
+    /// GFLOP/s and GB/s, if both the work and the time are known.
+    fn rates(&self) -> Option<[f64; 2]> {
+        let work = self.profile.work.filter(|_| self.ms() > 0.0)?;
+        Some([work.flops, work.bytes].map(|count| count as f64 / (self.ms() * 1e6)))
+    }
+
+    fn json(&self) -> Value {
+        let mut object = json!({ "label": self.label, "tasks": self.profile.tasks });
+        if let Some(Traffic { bytes, sectors, barriers, .. }) = self.profile.traffic {
+            object["bytes"] = bytes.into();
+            object["sectors"] = sectors.into();
+            object["barriers"] = barriers.into();
+        } else {
+            object["ms"] = self.ms().into();
+        }
+        if let Some([gflops, gb]) = self.rates() {
+            object["gflop_per_s"] = gflops.into();
+            object["gb_per_s"] = gb.into();
+        }
+        object
+    }
+
+    /// The label is long, so it comes last.
+    fn line(&self) -> String {
+        let figures = match (self.profile.traffic, self.rates()) {
+            (Some(Traffic { bytes, sectors, barriers, .. }), _) => {
+                format!("{bytes:12} bytes {sectors:10} sectors {barriers:5} barriers")
+            }
+            (None, Some([gflops, gb])) => {
+                format!("{:10.4} ms {gflops:8.1} GFLOP/s {gb:7.1} GB/s", self.ms())
+            }
+            (None, None) => format!("{:10.4} ms", self.ms()),
+        };
+        // A user's name may hold a line break.
+        format!("{figures}  {}\n", self.label.replace(char::is_control, " "))
     }
 }
 
@@ -78,13 +121,14 @@ fn times_on_gpu(program: &Program, inputs: &Tensors) -> Result<Vec<Duration>> {
     warm_times(|| Ok(program.time_on_device(&inputs)?.unwrap_or_default()))
 }
 
-fn launch_times(program: &Program, inputs: &Tensors) -> Result<String> {
-    let profiles = repeat_for(PROFILING, || program.profile(inputs))?;
-    let lines = program.launches().enumerate().map(|(at, label)| {
-        let median_ms = median_of(profiles.iter().map(|it| it[at].time.unwrap_or_default()));
-        format!("{median_ms:12.4} ms  {label}\n")
-    });
-    Ok(lines.collect())
+/// Each launch with its median time.
+fn median_profile(program: &Program, inputs: &Tensors) -> Result<Vec<LaunchProfile>> {
+    let runs = repeat_for(PROFILING, || program.profile(inputs))?;
+    let mut launches = runs[0].clone();
+    for (at, launch) in launches.iter_mut().enumerate() {
+        launch.time = Some(median_of(runs.iter().map(|run| run[at].time.unwrap_or_default())));
+    }
+    Ok(launches)
 }
 
 fn warm_times(timed_run: impl Fn() -> Result<Duration>) -> Result<Vec<Duration>> {
@@ -100,9 +144,9 @@ fn repeat_for<T>(duration: Duration, sample: impl Fn() -> Result<T>) -> Result<V
     Ok(samples)
 }
 
-fn median_of(times: impl IntoIterator<Item = Duration>) -> f64 {
+fn median_of(times: impl IntoIterator<Item = Duration>) -> Duration {
     let times = times.into_iter().sorted_unstable().collect_vec();
-    milliseconds(times[times.len() / 2])
+    times[times.len() / 2]
 }
 
 fn milliseconds(time: Duration) -> f64 {

@@ -80,15 +80,6 @@ fn compile_emits_each_stage() {
 }
 
 #[test]
-fn bench_reports_its_four_figures() {
-    let report = Folder::new().succeeds("bench model.onnx --inputs in.safetensors --json");
-    let figures: serde_json::Map<_, _> = serde_json::from_str(&report).unwrap();
-    assert!(figures.keys().eq(["compile_ms", "kernels", "median_ms", "workspace_bytes"]));
-    assert!(figures.values().all(serde_json::Value::is_number));
-    assert_eq!(figures["kernels"], 1);
-}
-
-#[test]
 fn check_agrees_with_the_interpreter() {
     let report = Folder::new().succeeds("check model.onnx --inputs in.safetensors");
     assert_holds(&report, &["y: agrees"]);

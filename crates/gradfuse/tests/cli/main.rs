@@ -4,6 +4,7 @@ mod aliases;
 #[allow(dead_code, reason = "the reader's own tests use the rest")]
 #[path = "../../../onnx/tests/reader/attributes.rs"]
 mod attributes;
+mod bench;
 mod cache;
 mod commands;
 mod failures;

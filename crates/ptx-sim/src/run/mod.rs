@@ -53,15 +53,20 @@ pub fn grid(
         for warp in &mut warps {
             warp.restart(block_slot.map(|slot| (slot, number.into())));
         }
-        block(code, &mut warps, &mut memory).map_err(|Failure { position, thread, fault }| {
-            let (kernel, line) = (code.name.clone(), code.instructions[position].line);
-            Error::Run { kernel, line, block: number, thread, fault }
-        })?;
+        let barriers = block(code, &mut warps, &mut memory).map_err(
+            |Failure { position, thread, fault }| {
+                let (kernel, line) = (code.name.clone(), code.instructions[position].line);
+                Error::Run { kernel, line, block: number, thread, fault }
+            },
+        )?;
+        memory.traffic.barriers = memory.traffic.barriers.max(barriers);
     }
     Ok(memory.traffic)
 }
 
-fn block(code: &Code, warps: &mut [Warp], memory: &mut Memory) -> Result<(), Failure> {
+/// Gives the number of barriers that the block passed.
+fn block(code: &Code, warps: &mut [Warp], memory: &mut Memory) -> Result<u64, Failure> {
+    let mut barriers = 0;
     loop {
         let first = warps[0].run(memory)?;
         for warp in &mut warps[1..] {
@@ -78,9 +83,10 @@ fn block(code: &Code, warps: &mut [Warp], memory: &mut Memory) -> Result<(), Fai
             }
         }
         match first {
-            Stop::Exit => return Ok(()),
+            Stop::Exit => return Ok(barriers),
             Stop::Barrier(_) => memory.clock.pass_barrier(),
         }
+        barriers += 1;
     }
 }
 

@@ -1,4 +1,4 @@
-//! The counts of bytes, sectors and bank conflicts.
+//! The counts of bytes, sectors, bank conflicts and barriers.
 
 use gradfuse_ptx_sim::Traffic;
 
@@ -74,4 +74,14 @@ fn different_words_of_one_bank_conflict() {
     assert_eq!(conflicts(2, "b16 [%d0], 0"), 0);
     let vectors = [16, 32, 80].map(|stride| conflicts(stride, "v4.b32 [%d0], {0, 0, 0, 0}"));
     assert_eq!(vectors, [0, 4, 0]);
+}
+
+#[test]
+fn barriers_are_those_of_the_block_that_passes_the_most() {
+    // Block 1 passes three, and the others one.
+    let body = "mov.u32 %r0, %ctaid.x; setp.ne.u32 %p0, %r0, 1; bar.sync 0; @%p0 bra done;
+        bar.sync 0; bar.sync 0;
+        done: ret;";
+    let barriers = |blocks, body| Bench::new().launch(blocks, 64, body).unwrap().barriers;
+    assert_eq!([barriers(1, body), barriers(3, body), barriers(3, "ret;")], [1, 3, 0]);
 }

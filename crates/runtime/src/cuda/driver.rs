@@ -40,16 +40,19 @@ pub struct Extent {
     pub is_stale: bool,
 }
 
-/// What a launch asks of global memory, summed over the instructions of all warps with no cache.
+/// The simulator's counts for a launch. Those of memory are summed over the instructions of all
+/// warps, with no cache.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Traffic {
-    /// Loaded or stored.
+    /// Loaded from global memory, or stored there.
     pub bytes: u64,
     /// Of 32 bytes each.
     pub sectors: u64,
     /// The further turns that shared memory takes because threads want different words of a bank.
     pub bank_conflicts: u64,
+    /// The most barriers that any one block passes.
+    pub barriers: u64,
 }
 
 /// One device and one stream, on which everything takes effect in the order of the calls.

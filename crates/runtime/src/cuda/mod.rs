@@ -15,5 +15,5 @@ mod tensor;
 pub use driver::{Address, Stream, Traffic};
 pub use gpu::Gpu;
 pub use lent::{Lent, Needs};
-pub use program::{LaunchProfile, Program};
+pub use program::Program;
 pub use tensor::{DeviceTensor, DeviceTensors};

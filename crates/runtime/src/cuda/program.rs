@@ -9,14 +9,14 @@ use gradfuse_ir::mapping::release;
 use gradfuse_ir::plan::{Plan, Storage};
 use gradfuse_ir::{Bindings, Result, Tensor, Tensors, ensure};
 
-use super::driver::{Command, Driver, Handle, Stream, Traffic};
+use super::driver::{Command, Driver, Handle, Stream};
 use super::frame::Frame;
 use super::gpu::Gpu;
 use super::replay::Replays;
 use super::tensor::{DeviceTensor, DeviceTensors};
-use crate::failures;
 use crate::layout::{LastLayout, Layout};
 use crate::pool::Pool;
+use crate::{LaunchProfile, failures};
 
 /// Any block may run beside any other, so each has its own scratch memory.
 const WORKERS: usize = usize::MAX;
@@ -39,16 +39,6 @@ pub struct Program {
 struct Module {
     gpu: Gpu,
     handle: Handle,
-}
-
-/// What one launch took.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct LaunchProfile {
-    /// `None` on the simulator.
-    pub time: Option<Duration>,
-    /// Only on the simulator.
-    pub traffic: Option<Traffic>,
 }
 
 impl Program {
@@ -157,7 +147,11 @@ impl Program {
             for command in commands {
                 driver.start_timer()?;
                 let traffic = driver.submit(command)?;
-                profiles.push(LaunchProfile { time: driver.stop_timer()?, traffic });
+                profiles.push(LaunchProfile {
+                    time: driver.stop_timer()?,
+                    traffic,
+                    ..LaunchProfile::default()
+                });
             }
             Ok(profiles.split_off(commands.len() - self.plan.launches.len()))
         })?;
@@ -274,11 +268,5 @@ impl Drop for Program {
 impl Drop for Module {
     fn drop(&mut self) {
         self.gpu.lock().driver.unload(self.handle);
-    }
-}
-
-impl From<Duration> for LaunchProfile {
-    fn from(time: Duration) -> Self {
-        Self { time: Some(time), traffic: None }
     }
 }

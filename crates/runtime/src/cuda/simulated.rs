@@ -97,8 +97,9 @@ impl Driver for Simulated {
                     .device
                     .launch_bounded(kernel, blocks, threads, arguments, &lengths)
                     .map_err(fault)?;
-                let gradfuse_ptx_sim::Traffic { bytes, sectors, bank_conflicts } = counted;
-                Ok(Some(Traffic { bytes, sectors, bank_conflicts }))
+                let gradfuse_ptx_sim::Traffic { bytes, sectors, bank_conflicts, barriers } =
+                    counted;
+                Ok(Some(Traffic { bytes, sectors, bank_conflicts, barriers }))
             }
         }
     }

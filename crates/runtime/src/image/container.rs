@@ -41,6 +41,7 @@ pub struct Data<'p> {
 }
 
 pub struct Sections {
+    pub version: u32,
     pub target: Target,
     pub description: Bytes,
     pub data: Bytes,
@@ -87,7 +88,7 @@ pub fn write(
 }
 
 pub fn read(file: &Bytes) -> Result<Sections> {
-    let target = target_in_title(file)?;
+    let (version, target) = title(file)?;
     let length_at = |offset: usize| {
         let word = file[offset..].first_chunk().expect("the header is whole");
         // More than any file, and safe to add up.
@@ -109,14 +110,15 @@ pub fn read(file: &Bytes) -> Result<Sections> {
 
     let unknown = || Error::Unsupported(format!("the program is for the unknown target {target}"));
     Ok(Sections {
+        version,
         target: target.parse().map_err(|_| unknown())?,
         description: file.slice(HEADER_BYTES..HEADER_BYTES + description_bytes),
         data: file.slice(data_start..data_end),
     })
 }
 
-/// Also checks that the header is whole, and of a known version.
-fn target_in_title(file: &[u8]) -> Result<String> {
+/// The version and the target. Also checks that the header is whole, and the version known.
+fn title(file: &[u8]) -> Result<(u32, String)> {
     let is_program = file.iter().zip(MAGIC.as_bytes()).all(|(got, wanted)| got == wanted);
     ensure!(is_program, "not a compiled program: expected it to start with `{}`", MAGIC.trim());
     let truncated = || invalid!("the compiled program is truncated: it has {} bytes", file.len());
@@ -124,7 +126,7 @@ fn target_in_title(file: &[u8]) -> Result<String> {
     let title = String::from_utf8_lossy(&header[MAGIC.len()..TITLE_BYTES]);
     let (version, rest) = title.split_once(' ').ok_or_else(damaged)?;
     match version.parse() {
-        Ok(VERSION) => Ok(rest.lines().next().unwrap_or_default().to_owned()),
+        Ok(known @ 1..=VERSION) => Ok((known, rest.lines().next().unwrap_or_default().to_owned())),
         Ok(newer) if newer > VERSION => Err(Error::Unsupported(format!(
             "the program has format {newer}, which is newer than this release's {VERSION}; \
              update gradfuse, or compile the model again"

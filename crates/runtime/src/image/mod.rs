@@ -17,7 +17,7 @@ use container::{Data, Sections};
 
 /// Rises with every change to the container, to a stored type, or to how kernels are called.
 /// Files of earlier versions must still load.
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 
 // Saved kernels rely on these.
 const _: () = assert!(ALIGNMENT == 64 && WORKSPACE_MARGIN == 1024);
@@ -61,7 +61,7 @@ impl Image {
     /// A constant that is a clone of one in `outside` is stored as its position there.
     pub fn encode(&self, outside: &[&Tensor], file: &mut dyn Write) -> io::Result<()> {
         let mut data = Data::default();
-        let description = stored::Program::of(self, outside, &mut data);
+        let description = stored::ProgramV2::of(self, outside, &mut data);
         let description = postcard::to_stdvec(&description).expect("sequences know their lengths");
         container::write(self.code.target(), &description, &data, file)
     }
@@ -69,9 +69,11 @@ impl Image {
     /// `outside` has tensors of the types that [`Self::encode`] was given. The checksum finds
     /// damage, not malice.
     pub fn decode(file: &Bytes, outside: &[&Tensor]) -> Result<Self> {
-        let Sections { target, description, data } = container::read(file)?;
-        let program: stored::Program = postcard::from_bytes(&description).map_err(|_| damaged())?;
-        program.restore(target, outside, &data)
+        let Sections { version, target, description, data } = container::read(file)?;
+        match version {
+            1 => stored::ProgramV1::parse(&description)?.restore(target, outside, &data),
+            _ => stored::ProgramV2::parse(&description)?.restore(target, outside, &data),
+        }
     }
 }
 

@@ -6,22 +6,27 @@ use std::collections::HashMap;
 use bytes::Bytes;
 use gradfuse_ir::plan::{self, BufferId, PlannedCheck};
 use gradfuse_ir::{DType, Identity, Requirement, Result, Signature, Target, Tensor, Type};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::container::{Data, Span};
 use super::dims::{DimId, DimReader, DimWriter, StoredDim};
 use super::{Image, MachineCode, damaged};
 
+pub type ProgramV1 = Program<NoWork>;
+pub type ProgramV2 = Program<Option<Work>>;
+
+/// `W` is what a launch has for its work, which is all that the versions differ in.
 #[derive(Serialize, Deserialize)]
-pub struct Program {
+pub struct Program<W> {
     dims: Vec<StoredDim>,
     /// One object file for each kernel, or one PTX module.
     code: Vec<Span>,
     /// They are numbered after those that are kept outside, of which a `.gfx` file has none.
     constants: Vec<Constant>,
     fixed_inputs: Vec<(String, Constant)>,
-    setup: Option<Plan>,
-    run: Plan,
+    setup: Option<Plan<W>>,
+    run: Plan<W>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -32,13 +37,13 @@ struct Constant {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Plan {
+struct Plan<W> {
     inputs: Vec<Port>,
     outputs: Vec<Port>,
     /// The two sides, and the reason.
     requirements: Vec<(DimId, DimId, String)>,
     buffers: Vec<Buffer>,
-    launches: Vec<Launch>,
+    launches: Vec<Launch<W>>,
     checks: Vec<Check>,
     in_place: Vec<(usize, usize)>,
 }
@@ -69,13 +74,30 @@ enum Storage {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Launch {
+struct Launch<W> {
     kernel: usize,
     label: String,
     buffers: Vec<u32>,
     sizes: Vec<DimId>,
     tasks: DimId,
     threads: u32,
+    work: W,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Work {
+    flops: DimId,
+    bytes: DimId,
+}
+
+/// It takes no bytes.
+#[derive(Deserialize)]
+pub struct NoWork;
+
+impl From<NoWork> for Option<Work> {
+    fn from(NoWork: NoWork) -> Self {
+        None
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -85,7 +107,7 @@ struct Check {
     shape: Vec<DimId>,
 }
 
-impl Program {
+impl ProgramV2 {
     pub fn of<'i>(image: &'i Image, outside: &[&Tensor], data: &mut Data<'i>) -> Self {
         let Image { plan, code, fixed_inputs } = image;
         let numbers = outside.iter().enumerate().map(|(at, it)| (it.identity(), at)).collect();
@@ -99,6 +121,12 @@ impl Program {
         let constants = writer.own.into_iter().map(|it| Constant::of(it, data)).collect();
         let fixed = fixed_inputs.iter().map(|(name, it)| (name.clone(), Constant::of(it, data)));
         Self { dims: writer.dims.list, code, constants, fixed_inputs: fixed.collect(), setup, run }
+    }
+}
+
+impl<W: DeserializeOwned + Into<Option<Work>>> Program<W> {
+    pub fn parse(description: &[u8]) -> Result<Self> {
+        postcard::from_bytes(description).map_err(|_| damaged())
     }
 
     pub fn restore(self, target: Target, outside: &[&Tensor], data: &Bytes) -> Result<Image> {
@@ -140,7 +168,7 @@ struct Writer<'i> {
 }
 
 impl<'i> Writer<'i> {
-    fn plan(&mut self, plan: &'i plan::Plan) -> Plan {
+    fn plan(&mut self, plan: &'i plan::Plan) -> Plan<Option<Work>> {
         let plan::Plan { setup: _, signature, buffers, launches, checks, in_place } = plan;
         let Signature { inputs, outputs, requirements } = signature;
         let requirement = |Requirement { left, right, reason }: &Requirement| {
@@ -183,8 +211,8 @@ impl<'i> Writer<'i> {
         })
     }
 
-    fn launch(&mut self, launch: &plan::Launch) -> Launch {
-        let plan::Launch { kernel, label, buffers, sizes, tasks, threads, work: _ } = launch;
+    fn launch(&mut self, launch: &plan::Launch) -> Launch<Option<Work>> {
+        let plan::Launch { kernel, label, buffers, sizes, tasks, threads, work } = launch;
         Launch {
             kernel: *kernel,
             label: label.clone(),
@@ -192,6 +220,10 @@ impl<'i> Writer<'i> {
             sizes: self.dims.ids(sizes),
             tasks: self.dims.id(tasks),
             threads: *threads,
+            work: work.as_ref().map(|plan::Work { flops, bytes }| Work {
+                flops: self.dims.id(flops),
+                bytes: self.dims.id(bytes),
+            }),
         }
     }
 
@@ -207,7 +239,7 @@ struct Reader {
 }
 
 impl Reader {
-    fn plan(&self, plan: Plan) -> Result<plan::Plan> {
+    fn plan(&self, plan: Plan<impl Into<Option<Work>>>) -> Result<plan::Plan> {
         let requirement = |(left, right, reason)| {
             Ok(Requirement { left: self.dims.dim(left)?, right: self.dims.dim(right)?, reason })
         };
@@ -249,11 +281,16 @@ impl Reader {
         Ok(plan::Buffer { dtype, elements, storage })
     }
 
-    fn launch(&self, launch: Launch) -> Result<plan::Launch> {
-        let Launch { kernel, label, buffers, sizes, tasks, threads } = launch;
+    fn launch(&self, launch: Launch<impl Into<Option<Work>>>) -> Result<plan::Launch> {
+        let Launch { kernel, label, buffers, sizes, tasks, threads, work } = launch;
         let buffers = buffers.into_iter().map(BufferId).collect();
         let (sizes, tasks) = (self.dims.dims(&sizes)?, self.dims.dim(tasks)?);
-        Ok(plan::Launch { kernel, label, buffers, sizes, tasks, threads, work: None })
+        let work = work.into().map(|work| self.work(work)).transpose()?;
+        Ok(plan::Launch { kernel, label, buffers, sizes, tasks, threads, work })
+    }
+
+    fn work(&self, Work { flops, bytes }: Work) -> Result<plan::Work> {
+        Ok(plan::Work { flops: self.dims.dim(flops)?, bytes: self.dims.dim(bytes)? })
     }
 
     fn check(&self, Check { message, limit, shape }: Check) -> Result<PlannedCheck> {
