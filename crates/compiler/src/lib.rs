@@ -5,7 +5,6 @@ mod compile;
 mod emit;
 mod files;
 mod inspect;
-mod learning;
 mod model;
 mod onnx_file;
 mod program;

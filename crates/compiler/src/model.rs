@@ -205,8 +205,9 @@ impl Model {
         settled
     }
 
-    /// The result has no other variants.
-    pub(crate) fn with_graph(&self, graph: Graph) -> Result<Self> {
+    /// The model with another graph for the same inputs. The result has no other variants.
+    #[doc(hidden)]
+    pub fn with_graph(&self, graph: Graph) -> Result<Self> {
         self.general()?;
         let (fixed_inputs, defaults) = (self.fixed_inputs.clone(), self.defaults.clone());
         Ok(Self { fixed_inputs, defaults, ..Self::from_graph(graph)? }.with_aliases_of(self))
@@ -250,7 +251,9 @@ fn is_plain_exponent(graph: &Graph, weight: Value) -> bool {
     while let Some(value) = waiting.pop() {
         for user in graph.users(value) {
             match graph.op(user) {
-                Op::Reshape(_) | Op::Cast(_) => waiting.extend(graph.results(user)),
+                op if op.is_view() || matches!(op, Op::Cast(_)) => {
+                    waiting.extend(graph.results(user))
+                }
                 Op::Binary(BinaryOp::Pow) if graph.operands(user)[0] != value => is_exponent = true,
                 _ => return false,
             }

@@ -26,3 +26,5 @@ pub mod cli;
 
 #[doc(inline)]
 pub use gradfuse_compiler::*;
+#[doc(inline)]
+pub use gradfuse_train::Learning;

@@ -1,5 +1,5 @@
-//! `gradfuse train` and `gradfuse decode`. They use only the public API, and the compiler knows
-//! nothing of images, sound or text.
+//! `gradfuse train` and `gradfuse decode`. They use the public API, and read a model's ops only in
+//! `learning.rs`. The compiler knows nothing of images, sound, text or what should be trained.
 
 /// Bad input, with a formatted message.
 macro_rules! invalid {
@@ -22,6 +22,7 @@ mod companions;
 mod dataset;
 mod decode;
 mod emissions;
+mod learning;
 mod listing;
 mod media;
 mod network;
@@ -36,4 +37,5 @@ mod training;
 mod weights;
 
 pub use decode::{Decode, Decoded};
+pub use learning::Learning;
 pub use training::Train;

@@ -5,6 +5,7 @@ use gradfuse_compiler::{Bindings, Builder, DType, Dim, Model, Result, Tensor, Te
 use itertools::{Itertools, chain};
 
 use crate::companions::Companions;
+use crate::learning::Learning;
 use crate::media::{MediaFlags, Medium, Signal};
 
 pub const SIGNALS: &str = "gradfuse/signals";

@@ -7,6 +7,7 @@ use globset::Glob;
 use gradfuse_compiler::Result;
 use itertools::Itertools;
 
+use crate::learning::Learning;
 use crate::recognizer::Recognizer;
 
 #[derive(Args)]

@@ -2,16 +2,44 @@
 
 use std::collections::HashSet;
 
+use gradfuse_compiler::Model;
 use gradfuse_ir::{
-    Attribute, Dim, Graph, NodeId, Op, Result, Tensor, UnaryOp, Value, resolve_axis,
+    Attribute, Dim, Graph, NodeId, Op, OpKind, Result, Tensor, UnaryOp, Value, resolve_axis,
 };
 use itertools::Itertools;
 
-use crate::Model;
-
-impl Model {
+/// Heuristics for fine-tuning a [`Model`] that was exported for inference.
+///
+/// ```
+/// use gradfuse::{Learning, Model};
+///
+/// let text = "gradfuse 1
+/// input x: f32[N, 2]
+/// weight scale: f32[2] = [1, 2]
+/// weight epsilon: f32[] = [1e-5]
+/// output y = softmax(x * scale + epsilon)";
+/// assert_eq!(Model::from_text(text)?.without_final_softmax()?.learned_weights(), ["scale"]);
+/// # Ok::<(), gradfuse::Error>(())
+/// ```
+pub trait Learning {
     /// The model with logits in place of each output that is their softmax or its logarithm.
-    pub fn without_final_softmax(&self) -> Result<Self> {
+    fn without_final_softmax(&self) -> Result<Model>;
+
+    /// The axis of the first output of three axes of floats on which its last softmax, product or
+    /// convolution puts the classes. `None` if it ends in no such layer.
+    fn class_axis(&self) -> Option<usize>;
+
+    /// The float weights that an output depends on, but for those that training should leave alone:
+    /// single numbers, such as an epsilon; masks; running statistics; and the first states of
+    /// recurrences.
+    fn learned_weights(&self) -> Vec<&str>;
+
+    /// These weights, and all that the data has passed through by the time that it meets them.
+    fn weights_up_to(&self, names: &[&str]) -> Vec<&str>;
+}
+
+impl Learning for Model {
+    fn without_final_softmax(&self) -> Result<Self> {
         let graph = self.graph();
         let dropped: HashSet<_> =
             graph.outputs().flat_map(|(_, value)| final_softmax(graph, value)).flatten().collect();
@@ -21,9 +49,7 @@ impl Model {
         })?)
     }
 
-    /// The axis of the first output of three axes of floats on which its last softmax, product or
-    /// convolution puts the classes. `None` if it ends in no such layer.
-    pub fn class_axis(&self) -> Option<usize> {
+    fn class_axis(&self) -> Option<usize> {
         let graph = self.graph();
         let is_scores = |&it: &Value| graph.ty(it).rank() == 3 && graph.ty(it).dtype.is_float();
         let mut from_data = vec![false; graph.node_count()];
@@ -34,10 +60,7 @@ impl Model {
         class_axis(graph, graph.outputs().map(|(_, value)| value).find(is_scores)?, &from_data)
     }
 
-    /// The float weights that an output depends on, but for those that training should leave alone:
-    /// single numbers, such as an epsilon; masks; running statistics; and the first states of
-    /// recurrences.
-    pub fn learned_weights(&self) -> Vec<&str> {
+    fn learned_weights(&self) -> Vec<&str> {
         let graph = self.graph();
         let (live, fixed) = (graph.live_nodes(), statistics_and_first_states(graph));
         let is_learned = |tensor: &Tensor, value: Value| {
@@ -51,8 +74,7 @@ impl Model {
         learned.map(|(name, ..)| name).collect()
     }
 
-    /// These weights, and all that the data has passed through by the time that it meets them.
-    pub fn weights_up_to(&self, names: &[&str]) -> Vec<&str> {
+    fn weights_up_to(&self, names: &[&str]) -> Vec<&str> {
         let graph = self.graph();
         let mut data: HashSet<_> = graph.inputs().map(|(_, input)| input.node).collect();
         let named = graph.weights().filter(|(name, ..)| names.contains(name));
@@ -77,7 +99,7 @@ impl Model {
     }
 }
 
-/// The softmax that only views and a logarithm separate from `output`, and that logarithm.
+/// The softmax that only permutations, casts and a logarithm separate from `output`, and that logarithm.
 fn final_softmax(graph: &Graph, output: Value) -> Option<Vec<NodeId>> {
     let (mut node, mut found) = (output.node, Vec::new());
     loop {
@@ -87,7 +109,8 @@ fn final_softmax(graph: &Graph, output: Value) -> Option<Vec<NodeId>> {
                 return Some(found);
             }
             Op::Unary(UnaryOp::Log) if found.is_empty() => found.push(node),
-            Op::Reshape(_) | Op::Transpose(_) | Op::Cast(_) => {}
+            Op::Cast(_) => {}
+            op if op.kind() == OpKind::Permutation => {}
             _ => return None,
         }
         node = graph.operands(node)[0].node;
@@ -152,12 +175,7 @@ fn statistics_and_first_states(graph: &Graph) -> HashSet<Value> {
         _ => Vec::new(),
     };
     let source = |mut value: Value| {
-        while let Op::Cast(_)
-        | Op::Reshape(_)
-        | Op::Transpose(_)
-        | Op::Slice(_)
-        | Op::Broadcast(_) = graph.op(value.node)
-        {
+        while graph.op(value.node).is_view() || matches!(graph.op(value.node), Op::Cast(_)) {
             value = graph.operands(value.node)[0];
         }
         value
