@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use gradfuse_ir::plan::Storage;
-use gradfuse_ir::{Graph, Op, Result, Type};
+use gradfuse_ir::{Graph, Result, Type};
 use gradfuse_onnx::{Onnx, Summary, Weight};
 use gradfuse_runtime::image::Image;
 use itertools::{Itertools, chain};
@@ -65,10 +65,8 @@ fn summarize(graph: &Graph) -> Summary {
 
 fn count_ops(graph: &Graph, counts: &mut BTreeMap<String, usize>) {
     for op in graph.node_ids().map(|id| graph.op(id)) {
-        if let Op::Scan(scan) = op {
-            count_ops(&scan.body, counts);
-        }
-        if !matches!(op, Op::Input { .. } | Op::Constant { .. } | Op::Scalar(..)) {
+        op.bodies().iter().for_each(|body| count_ops(body, counts));
+        if !op.is_data() {
             *counts.entry(op.name()).or_default() += 1;
         }
     }

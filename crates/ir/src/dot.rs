@@ -27,12 +27,12 @@ fn draw(graph: &Graph, prefix: &str, indent: &str, lines: &mut Vec<String>) {
             let ends = chain!(tail, head).join(", ");
             lines.push(format!("{indent}{} -> {own} [{ends}];", identifier(operand.node)));
         }
-        if let Op::Scan(scan) = graph.op(id) {
+        for body in graph.op(id).bodies() {
             lines.push(format!("{indent}subgraph cluster_{own} {{"));
             lines.push(format!("{indent}  label={};", label([graph.describe(id)])));
-            draw(&scan.body, &format!("{own}_"), &format!("{indent}  "), lines);
+            draw(body, &format!("{own}_"), &format!("{indent}  "), lines);
             lines.push(format!("{indent}}}"));
-            for (_, input) in scan.body.inputs() {
+            for (_, input) in body.inputs() {
                 let input = input.node.index();
                 lines.push(format!("{indent}{own} -> {own}_{input} [style=dashed];"));
             }

@@ -4,8 +4,8 @@ use itertools::Itertools;
 
 use crate::limits::{MAX_ELEMENTS, MAX_NESTING};
 use crate::{
-    BinaryOp, DType, Dim, Error, Graph, Op, Requirement, Result, Scan, Shape, Slide, Type, UnaryOp,
-    Window, ensure, invalid,
+    BinaryOp, DType, Dim, Error, Graph, Nested, Op, Requirement, Result, Scan, Shape, Slide, Type,
+    UnaryOp, Window, ensure, invalid,
 };
 
 /// The types of an op's results, and what it needs of the open dims.
@@ -40,7 +40,16 @@ impl Inferred {
                 match op {
                     UnaryOp::Neg | UnaryOp::Abs => numeric(x)?,
                     UnaryOp::Not => boolean(x)?,
-                    _ => float(x)?,
+                    UnaryOp::Floor
+                    | UnaryOp::Sqrt
+                    | UnaryOp::Exp
+                    | UnaryOp::Log
+                    | UnaryOp::Log1p
+                    | UnaryOp::Sigmoid
+                    | UnaryOp::Tanh
+                    | UnaryOp::Erf
+                    | UnaryOp::Sin
+                    | UnaryOp::Cos => float(x)?,
                 }
                 x.clone()
             }
@@ -254,18 +263,21 @@ impl Inferred {
 }
 
 fn nesting(graph: &Graph) -> usize {
-    let depth = |id| if let Op::Scan(scan) = graph.op(id) { 1 + nesting(&scan.body) } else { 0 };
-    graph.node_ids().map(depth).max().unwrap_or(0)
+    let bodies = graph.node_ids().flat_map(|id| graph.op(id).bodies());
+    bodies.map(|body| 1 + nesting(body)).max().unwrap_or(0)
 }
 
 /// Whether a run can fail on the values of its inputs.
 pub fn has_checks(graph: &Graph) -> Result<bool> {
-    graph.node_ids().try_fold(false, |found, id| match graph.op(id) {
-        Op::Composite(composite) if !found => {
+    graph.node_ids().try_fold(false, |found, id| match graph.op(id).nested() {
+        _ if found => Ok(true),
+        Some(Nested::Composite(composite)) => {
             let operands = graph.operands(id).iter().map(|&value| graph.ty(value)).collect_vec();
             has_checks(&composite.in_primitives(&operands)?)
         }
-        op => Ok(found || matches!(op, Op::Check(_))),
+        // Its body cannot hold one.
+        Some(Nested::Scan(_)) => Ok(false),
+        None => Ok(matches!(graph.op(id), Op::Check(_))),
     })
 }
 

@@ -44,7 +44,9 @@ pub use infer::has_checks;
 pub use interpreter::{Tamper, interpret, interpret_tampering};
 pub use listing::Listing;
 pub use location::{Direction, Location, Source};
-pub use op::{BinaryOp, Check, Comparison, Op, OpKind, ReduceOp, Scan, Slide, UnaryOp, Window};
+pub use op::{
+    BinaryOp, Check, Comparison, Nested, Op, OpKind, ReduceOp, Scan, Slide, UnaryOp, Window,
+};
 pub use requirement::Requirement;
 pub use scalar::Scalar;
 pub use signature::{Shaped, Signature, Tensors, concrete_shape};

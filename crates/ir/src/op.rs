@@ -281,6 +281,43 @@ pub enum OpKind {
     Nested,
 }
 
+/// A pattern for the ops with no operands. It and `moving_op!` keep exhaustive matches short.
+#[macro_export]
+macro_rules! source_op {
+    () => {
+        $crate::Op::Input { .. }
+            | $crate::Op::Constant { .. }
+            | $crate::Op::Scalar(..)
+            | $crate::Op::Dim(..)
+            | $crate::Op::Iota(..)
+    };
+}
+
+/// A pattern for the ops that give elements of their operands unchanged.
+#[macro_export]
+macro_rules! moving_op {
+    () => {
+        $crate::Op::Reshape(_)
+            | $crate::Op::Transpose(_)
+            | $crate::Op::Broadcast(_)
+            | $crate::Op::Slice(_)
+            | $crate::Op::Unfold(_)
+            | $crate::Op::Pad(_)
+            | $crate::Op::Concat { .. }
+            | $crate::Op::Gather { .. }
+            | $crate::Op::ScaleGradient
+            | $crate::Op::Cotangent
+    };
+}
+
+/// An op that holds other ops. A pass that must enter them matches on this, so that a new one is a
+/// compile error there.
+#[derive(Clone, Copy)]
+pub enum Nested<'o> {
+    Scan(&'o Scan),
+    Composite(&'o Composite),
+}
+
 impl Op {
     pub fn kind(&self) -> OpKind {
         use Op::*;
@@ -295,6 +332,73 @@ impl Op {
                 OpKind::Reduction
             }
             Scan(_) | Composite(_) => OpKind::Nested,
+        }
+    }
+
+    pub fn nested(&self) -> Option<Nested<'_>> {
+        use Op::*;
+        match self {
+            Scan(scan) => Some(Nested::Scan(scan)),
+            Composite(composite) => Some(Nested::Composite(composite)),
+            Unary(_)
+            | Binary(_)
+            | Compare(_)
+            | Select
+            | Cast(_)
+            | Reduce { .. }
+            | Scatter { .. }
+            | Contract(_)
+            | OverlapAdd(_)
+            | Check(_)
+            | source_op!()
+            | moving_op!() => None,
+        }
+    }
+
+    /// The graphs that it runs.
+    pub fn bodies(&self) -> &[Arc<Graph>] {
+        match self.nested() {
+            Some(Nested::Scan(scan)) => std::slice::from_ref(&scan.body),
+            Some(Nested::Composite(_)) | None => &[],
+        }
+    }
+
+    pub(crate) fn bodies_mut(&mut self) -> &mut [Arc<Graph>] {
+        use Op::*;
+        match self {
+            Scan(scan) => std::slice::from_mut(&mut scan.body),
+            Unary(_)
+            | Binary(_)
+            | Compare(_)
+            | Select
+            | Cast(_)
+            | Reduce { .. }
+            | Scatter { .. }
+            | Contract(_)
+            | OverlapAdd(_)
+            | Check(_)
+            | Composite(_)
+            | source_op!()
+            | moving_op!() => &mut [],
+        }
+    }
+
+    /// How it combines the elements that meet in one result, if any do.
+    pub fn reducer(&self) -> Option<ReduceOp> {
+        use Op::*;
+        match self {
+            Reduce { op, .. } | Scatter { op, .. } => Some(*op),
+            Contract(_) | OverlapAdd(_) => Some(ReduceOp::Sum),
+            Unary(_)
+            | Binary(_)
+            | Compare(_)
+            | Select
+            | Cast(_)
+            | Scan(_)
+            | Check(_)
+            | Composite(_)
+            | source_op!()
+            | moving_op!() => None,
         }
     }
 

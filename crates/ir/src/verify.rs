@@ -52,9 +52,7 @@ impl<'g> Verifier<'g> {
         let (node, operands) = (graph.node(id), graph.operands(id));
         ensure!(operands.iter().all(|operand| operand.node < id), "an operand comes after it");
         dims(&node.op).into_iter().try_for_each(|dim| self.dim(dim))?;
-        if let Op::Scan(scan) = &node.op {
-            self.graph(&scan.body)?;
-        }
+        node.op.bodies().iter().try_for_each(|body| self.graph(body))?;
         if !self.infers {
             return Ok(());
         }

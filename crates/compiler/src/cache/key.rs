@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::hash::{Hash, Hasher};
 
 use gradfuse_ir::limits::LARGEST_SETTING;
-use gradfuse_ir::{Graph, Identity, Node, Op, Scan, Target, Tensor};
+use gradfuse_ir::{Graph, Identity, Node, Op, Scan, Target, Tensor, moving_op};
 
 pub(super) struct Key<'g> {
     pub digest: blake3::Hash,
@@ -68,7 +68,22 @@ impl<'g> Walk<'g> {
                     (steps, carries, sequences, reverse).hash(&mut self.transcript);
                     self.graph(body);
                 }
-                other => other.hash(&mut self.transcript),
+                Op::Input { .. }
+                | Op::Scalar(..)
+                | Op::Dim(..)
+                | Op::Iota(..)
+                | Op::Unary(_)
+                | Op::Binary(_)
+                | Op::Compare(_)
+                | Op::Select
+                | Op::Cast(_)
+                | Op::Reduce { .. }
+                | Op::Scatter { .. }
+                | Op::Contract(_)
+                | Op::OverlapAdd(_)
+                | Op::Check(_)
+                | Op::Composite(_)
+                | moving_op!() => op.hash(&mut self.transcript),
             }
         }
     }

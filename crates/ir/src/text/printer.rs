@@ -8,8 +8,8 @@ use itertools::{Itertools, chain};
 use super::VERSION;
 use super::spelling::{self, Name, Text};
 use crate::{
-    Direction, Graph, Location, NodeId, Op, Scan, Slide, Source, Tensor, Tensors, UnaryOp, Value,
-    Window,
+    Direction, Graph, Location, Nested, NodeId, Op, Scan, Slide, Source, Tensor, Tensors, UnaryOp,
+    Value, Window,
 };
 
 /// The most elements that stay in the text when there is a weights file.
@@ -122,7 +122,7 @@ impl<'g> Names<'g> {
 
     /// What follows the `=` of a node, up to a scan's body.
     fn expression(&self, id: NodeId) -> String {
-        let (op, mut operands) = (self.graph.op(id), self.operands(id));
+        let (op, operands) = (self.graph.op(id), self.operands(id));
         let symbol = match op {
             Op::Scalar(value, dtype) => {
                 return format!("{dtype}({})", spelling::number(*value, *dtype));
@@ -136,11 +136,11 @@ impl<'g> Names<'g> {
         if let Some(symbol) = symbol {
             return operands.join(&format!(" {symbol} "));
         }
-        if let Op::Composite(composite) = op {
-            operands = with_gaps(operands, composite.given());
-        } else if let Op::Scan(scan) = op {
-            operands = scan_operands(scan, &operands);
-        }
+        let operands = match op.nested() {
+            Some(Nested::Composite(composite)) => with_gaps(operands, composite.given()),
+            Some(Nested::Scan(scan)) => scan_operands(scan, &operands),
+            None => operands,
+        };
         format!("{}({})", op.name(), chain!(operands, attributes(op)).format(", "))
     }
 }
@@ -265,12 +265,13 @@ impl Printer {
                     let equals = if targets.is_empty() { "" } else { " = " };
                     let line = format!("{targets}{equals}{}", names.expression(node));
                     let annotation = self.annotation(&graph.node(node).location);
-                    if let Op::Scan(scan) = op {
-                        self.line(line + " {");
-                        self.body(&scan.body);
-                        self.line(format!("}}{annotation}"));
-                    } else {
-                        self.line(line + &annotation);
+                    match op.nested() {
+                        Some(Nested::Scan(scan)) => {
+                            self.line(line + " {");
+                            self.body(&scan.body);
+                            self.line(format!("}}{annotation}"));
+                        }
+                        Some(Nested::Composite(_)) | None => self.line(line + &annotation),
                     }
                 }
             }

@@ -137,10 +137,21 @@ fn element(
             at[*axis] = index.filter(|&index| index < x[0].shape[*axis])?;
             x[0].get(&at)
         }
-        _ if op.is_elementwise() => {
+        Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Select | Op::Cast(_) => {
             return arithmetic.apply(op, &x.iter().map(|x| x.get(&at)).collect_vec(), dtype);
         }
-        _ => return None,
+        Op::Constant { .. } | Op::Reshape(_) | Op::ScaleGradient => {
+            unreachable!("they are copied whole")
+        }
+        // No exporter computes a shape with these.
+        Op::Input { .. }
+        | Op::Scatter { .. }
+        | Op::Contract(_)
+        | Op::Unfold(_)
+        | Op::OverlapAdd(_)
+        | Op::Scan(_)
+        | Op::Cotangent
+        | Op::Check(_) => return None,
     };
     Some(source.clone())
 }

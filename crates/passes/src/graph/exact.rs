@@ -6,7 +6,9 @@
 
 use std::collections::HashMap;
 
-use gradfuse_ir::{BinaryOp, Comparison, Graph, NodeId, Op, Scan, UnaryOp, Value};
+use gradfuse_ir::{
+    BinaryOp, Comparison, Graph, Nested, NodeId, Op, Scan, UnaryOp, Value, moving_op, source_op,
+};
 use itertools::{Itertools, izip};
 
 use crate::graph::constants::{literal, viewed};
@@ -50,20 +52,23 @@ impl Exact {
 
     fn propagate(&mut self, graph: &Graph) {
         for id in graph.node_ids().rev() {
-            if let Op::Scan(scan) = graph.op(id) {
-                self.propagate_through(graph, id, scan);
-                continue;
+            match graph.op(id).nested() {
+                Some(Nested::Scan(scan)) => self.propagate_through(graph, id, scan),
+                Some(Nested::Composite(_)) | None => self.propagate_to_operands(graph, id),
             }
-            let (op, operands) = (graph.op(id), graph.operands(id));
-            // Unlike a sum of squares, one of differences can be rounded below 0.
-            let may_cancel = matches!(op, Op::Reduce { .. })
-                && *graph.op(operands[0].node) == Op::Binary(BinaryOp::Sub);
-            let own = self.reach(Value { node: id, result: 0 });
-            let inherited = if may_cancel { own } else { own.and_then(|it| passed(op, it)) };
-            let reach = inherited.max(demanded(graph, id, &operands));
-            for operand in operands.into_iter().filter(|&it| graph.ty(it).dtype.is_float()) {
-                self.raise(operand, reach);
-            }
+        }
+    }
+
+    fn propagate_to_operands(&mut self, graph: &Graph, id: NodeId) {
+        let (op, operands) = (graph.op(id), graph.operands(id));
+        // Unlike a sum of squares, one of differences can be rounded below 0.
+        let may_cancel = matches!(op, Op::Reduce { .. })
+            && *graph.op(operands[0].node) == Op::Binary(BinaryOp::Sub);
+        let own = self.reach(Value { node: id, result: 0 });
+        let inherited = if may_cancel { own } else { own.and_then(|it| passed(op, it)) };
+        let reach = inherited.max(demanded(graph, id, &operands));
+        for operand in operands.into_iter().filter(|&it| graph.ty(it).dtype.is_float()) {
+            self.raise(operand, reach);
         }
     }
 
@@ -103,9 +108,10 @@ impl Exact {
 
 /// What a node asks of its float operands for its own sake.
 fn demanded(graph: &Graph, id: NodeId, operands: &[Value]) -> Option<Reach> {
+    use {BinaryOp::*, UnaryOp::*};
     match graph.op(id) {
-        Op::Unary(UnaryOp::Floor) | Op::Binary(BinaryOp::Fmod) => Some(Reach::Contraction),
-        Op::Cast(dtype) if !dtype.is_float() => Some(Reach::Contraction),
+        Op::Unary(Floor) | Op::Binary(Fmod) => Some(Reach::Contraction),
+        Op::Cast(dtype) => (!dtype.is_float()).then_some(Reach::Contraction),
         Op::Compare(Comparison::Eq | Comparison::Ne) => {
             let is_special = |&it: &Value| literal(graph, it).is_some_and(|it| !it.is_finite());
             let tests_finiteness = operands[0] == operands[1] || operands.iter().any(is_special);
@@ -115,12 +121,23 @@ fn demanded(graph: &Graph, id: NodeId, operands: &[Value]) -> Option<Reach> {
             let has_threshold = operands.iter().any(|&it| is_threshold(graph, it));
             (has_threshold && !is_clamp(graph, operands)).then_some(Reach::Contraction)
         }
-        Op::Unary(UnaryOp::Sqrt | UnaryOp::Log | UnaryOp::Log1p) => Some(Reach::Elementwise),
-        Op::Binary(BinaryOp::Pow) => {
+        Op::Unary(Sqrt | Log | Log1p) => Some(Reach::Elementwise),
+        Op::Binary(Pow) => {
             let is_root = literal(graph, operands[1]).is_some_and(|power| power.fract() != 0.0);
             is_root.then_some(Reach::Elementwise)
         }
-        _ => None,
+        Op::Unary(Neg | Abs | Exp | Sigmoid | Tanh | Erf | Sin | Cos | Not)
+        | Op::Binary(Add | Sub | Mul | Div | Max | Min | And | Or)
+        | Op::Select
+        | Op::Reduce { .. }
+        | Op::Scatter { .. }
+        | Op::Contract(_)
+        | Op::OverlapAdd(_)
+        | Op::Scan(_)
+        | Op::Check(_)
+        | Op::Composite(_)
+        | source_op!()
+        | moving_op!() => None,
     }
 }
 
@@ -161,13 +178,22 @@ fn is_clamp(graph: &Graph, operands: &[Value]) -> bool {
 
 /// What is left for the operands of `op` of a demand on its result.
 fn passed(op: &Op, reach: Reach) -> Option<Reach> {
-    use UnaryOp::{Cos, Erf, Exp, Log, Log1p, Sigmoid, Sin, Tanh};
+    use UnaryOp::*;
     match op {
         Op::Unary(Exp | Log | Log1p | Sigmoid | Tanh | Erf | Sin | Cos) => None,
         Op::Contract(_) => (reach == Reach::Contraction).then_some(Reach::Reductions),
         Op::Reduce { .. } | Op::Scatter { .. } | Op::OverlapAdd(_) => {
             (reach > Reach::Elementwise).then_some(reach)
         }
-        _ => Some(reach),
+        Op::Unary(Neg | Abs | Floor | Sqrt | Not)
+        | Op::Binary(_)
+        | Op::Compare(_)
+        | Op::Select
+        | Op::Cast(_)
+        | Op::Scan(_)
+        | Op::Check(_)
+        | Op::Composite(_)
+        | source_op!()
+        | moving_op!() => Some(reach),
     }
 }

@@ -5,7 +5,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use gradfuse_ir::{Graph, NodeId, Op, Scan, Value};
+use gradfuse_ir::{Graph, Nested, NodeId, Scan, Value};
 use itertools::{Itertools, chain};
 use petgraph::Direction;
 use petgraph::graph::{DiGraph, NodeIndex};
@@ -81,19 +81,24 @@ fn add_graph(edges: &mut Edges, graph: &Graph, dependence: Dependence) -> Vertic
     let vertices: Vertices = values.map(|value| (value, edges.add_node(()))).collect();
     for id in graph.node_ids() {
         let operands = graph.operands(id);
-        if let Op::Scan(scan) = graph.op(id) {
-            let inner = add_body(edges, scan, dependence);
-            for ((_, input), operand) in scan.body.inputs().zip(&operands[1..]) {
-                edges.add_edge(vertices[operand], inner[&input], ());
+        match graph.op(id).nested() {
+            Some(Nested::Scan(scan)) => {
+                let inner = add_body(edges, scan, dependence);
+                for ((_, input), operand) in scan.body.inputs().zip(&operands[1..]) {
+                    edges.add_edge(vertices[operand], inner[&input], ());
+                }
+                for (result, source) in graph.results(id).zip(body_values(scan)) {
+                    edges.add_edge(vertices[&operands[0]], vertices[&result], ());
+                    edges.add_edge(inner[&source], vertices[&result], ());
+                }
             }
-            for (result, source) in graph.results(id).zip(body_values(scan)) {
-                edges.add_edge(vertices[&operands[0]], vertices[&result], ());
-                edges.add_edge(inner[&source], vertices[&result], ());
-            }
-        } else {
-            for position in (0..operands.len()).filter(|&at| dependence(graph, id, &operands, at)) {
-                for result in graph.results(id) {
-                    edges.add_edge(vertices[&operands[position]], vertices[&result], ());
+            Some(Nested::Composite(_)) | None => {
+                for position in
+                    (0..operands.len()).filter(|&at| dependence(graph, id, &operands, at))
+                {
+                    for result in graph.results(id) {
+                        edges.add_edge(vertices[&operands[position]], vertices[&result], ());
+                    }
                 }
             }
         }

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use gradfuse_ir::{Builder, Graph, Op, Result, Scan, Tracer, Value};
+use gradfuse_ir::{Builder, Graph, Nested, Op, Result, Scan, Tracer, Value};
 use itertools::{Itertools, chain};
 
 use crate::graph::flow::{ANY, Flow, body_values};
@@ -22,8 +22,11 @@ pub fn prune(graph: &Graph) -> Result<Graph> {
 /// Innermost scans go first, since a carry that they pass through may pass through the outer too.
 fn capture_constant_carries(graph: &Graph) -> Result<Graph> {
     graph.rebuild(|builder, id, operands| {
-        let Op::Scan(scan) = graph.op(id) else {
-            return builder.add(graph.op(id).clone(), operands);
+        let scan = match graph.op(id).nested() {
+            Some(Nested::Scan(scan)) => scan,
+            Some(Nested::Composite(_)) | None => {
+                return builder.add(graph.op(id).clone(), operands);
+            }
         };
         let body = capture_constant_carries(&scan.body)?;
         let (inputs, outputs) = (body.inputs().collect_vec(), body.outputs().collect_vec());
@@ -62,16 +65,17 @@ fn extract(
     let mut copies: HashMap<_, _> = inputs.into_iter().map(declare).collect();
     for id in graph.node_ids() {
         let wanted = graph.results(id).filter(|value| needed.contains(value)).collect_vec();
-        let operands = graph.operands(id);
+        let (op, operands) = (graph.op(id), graph.operands(id));
+        if matches!(op, Op::Input { .. }) || wanted.is_empty() && !matches!(op, Op::Check(_)) {
+            continue;
+        }
         let _at = builder.at(graph.node(id).location.clone());
-        let results = match graph.op(id) {
-            Op::Input { .. } => continue,
-            op if wanted.is_empty() && !matches!(op, Op::Check(_)) => continue,
-            Op::Scan(scan) => {
+        let results = match op.nested() {
+            Some(Nested::Scan(scan)) => {
                 let operand = |position: usize| copies[&operands[position]];
                 trimmed_scan(&builder, scan, operand, &wanted)?
             }
-            op => {
+            Some(Nested::Composite(_)) | None => {
                 let given = operands.iter().map(|operand| copies[operand]).collect_vec();
                 let results = builder.add(op.clone(), &given)?;
                 results.into_iter().enumerate().collect()

@@ -8,7 +8,9 @@
 use std::collections::{HashMap, HashSet};
 
 use gradfuse_ir::limits::LARGEST_SETTING;
-use gradfuse_ir::{BinaryOp, Graph, NodeId, Op, ReduceOp, UnaryOp, Value};
+use gradfuse_ir::{
+    BinaryOp, Graph, NodeId, Op, OpKind, ReduceOp, UnaryOp, Value, moving_op, source_op,
+};
 use itertools::Itertools;
 
 use crate::graph::constants::{literal, viewed};
@@ -45,16 +47,12 @@ pub(crate) fn gradual_values(graph: &Graph) -> HashSet<Value> {
     for id in graph.node_ids().rev() {
         let (op, operands) = (graph.op(id), graph.operands(id));
         // These are marked by their results, since they read their operands in loops of their own.
-        if matches!(op, Op::Scan(_) | Op::Contract(_)) {
+        if op.kind() == OpKind::Nested || matches!(op, Op::Contract(_)) {
             graph.results(id).for_each(|result| mind(&mut minded, result, Source::Literal));
         }
         let inherited = graph.results(id).filter_map(|result| minded.get(&result).copied()).min();
         for (position, &operand) in operands.iter().enumerate() {
-            let passed = match op {
-                Op::Unary(UnaryOp::Exp | UnaryOp::Sigmoid) => None,
-                Op::Contract(_) => inherited.map(|least| least.max(Source::Data)),
-                _ => inherited,
-            };
+            let passed = inherited.and_then(|least| passed(op, least));
             for least in passed.into_iter().chain(magnified(graph, op, &operands, position)) {
                 mind(&mut minded, operand, least);
             }
@@ -63,17 +61,52 @@ pub(crate) fn gradual_values(graph: &Graph) -> HashSet<Value> {
     minded.into_keys().collect()
 }
 
+/// What is minded in the operands of `op`, if sources from `least` up are minded in its result.
+fn passed(op: &Op, least: Source) -> Option<Source> {
+    use UnaryOp::*;
+    match op {
+        // These give the same for a subnormal as for 0.
+        Op::Unary(Exp | Sigmoid) => None,
+        Op::Contract(_) => Some(least.max(Source::Data)),
+        Op::Unary(Neg | Abs | Floor | Sqrt | Log | Log1p | Tanh | Erf | Sin | Cos | Not)
+        | Op::Binary(_)
+        | Op::Compare(_)
+        | Op::Select
+        | Op::Cast(_)
+        | Op::Reduce { .. }
+        | Op::Scatter { .. }
+        | Op::OverlapAdd(_)
+        | Op::Scan(_)
+        | Op::Check(_)
+        | Op::Composite(_)
+        | source_op!()
+        | moving_op!() => Some(least),
+    }
+}
+
 /// The least source that `op` minds in its operand at `position`.
 fn magnified(graph: &Graph, op: &Op, operands: &[Value], position: usize) -> Option<Source> {
+    use {BinaryOp::*, UnaryOp::*};
     match op {
-        Op::Unary(UnaryOp::Log | UnaryOp::Sqrt) => Some(Source::Underflow),
-        Op::Binary(BinaryOp::Div | BinaryOp::Fmod) if position == 1 => Some(Source::Underflow),
-        Op::Binary(BinaryOp::Pow) if position == 0 => Some(Source::Underflow),
-        Op::Binary(BinaryOp::Mul | BinaryOp::Div) => Some(Source::Literal),
-        Op::Unary(UnaryOp::Floor) => Some(Source::Data),
-        Op::Cast(dtype) if !dtype.is_float() => Some(Source::Data),
-        Op::Compare(_) if !has_normal_literal(graph, operands) => Some(Source::Data),
-        _ => None,
+        Op::Unary(Log | Sqrt) => Some(Source::Underflow),
+        Op::Binary(Div | Fmod) if position == 1 => Some(Source::Underflow),
+        Op::Binary(Pow) => (position == 0).then_some(Source::Underflow),
+        Op::Binary(Mul | Div) => Some(Source::Literal),
+        Op::Unary(Floor) => Some(Source::Data),
+        Op::Cast(dtype) => (!dtype.is_float()).then_some(Source::Data),
+        Op::Compare(_) => (!has_normal_literal(graph, operands)).then_some(Source::Data),
+        Op::Unary(Neg | Abs | Exp | Log1p | Sigmoid | Tanh | Erf | Sin | Cos | Not)
+        | Op::Binary(Add | Sub | Max | Min | And | Or | Fmod)
+        | Op::Select
+        | Op::Reduce { .. }
+        | Op::Scatter { .. }
+        | Op::Contract(_)
+        | Op::OverlapAdd(_)
+        | Op::Scan(_)
+        | Op::Check(_)
+        | Op::Composite(_)
+        | source_op!()
+        | moving_op!() => None,
     }
 }
 
@@ -117,12 +150,40 @@ fn source_of(graph: &Graph, id: NodeId, sources: &Sources) -> Option<Source> {
         }
         // The sum under a softmax has a term that is 1.
         Op::Reduce { op: ReduceOp::Sum, .. } => joined.filter(|&it| it > Source::Underflow),
-        _ => joined,
+        Op::Dim(..)
+        | Op::Iota(..)
+        | Op::Unary(_)
+        | Op::Binary(_)
+        | Op::Compare(_)
+        | Op::Select
+        | Op::Cast(_)
+        | Op::Reduce { .. }
+        | Op::Scatter { .. }
+        | Op::Contract(_)
+        | Op::OverlapAdd(_)
+        | Op::Check(_)
+        | Op::Composite(_)
+        | moving_op!() => joined,
     }
 }
 
 fn underflows(op: &Op) -> bool {
-    matches!(op, Op::Unary(UnaryOp::Exp | UnaryOp::Sigmoid) | Op::Contract(_) | Op::Scan(_))
+    use UnaryOp::*;
+    match op {
+        Op::Unary(Exp | Sigmoid) | Op::Contract(_) | Op::Scan(_) => true,
+        Op::Unary(Neg | Abs | Floor | Sqrt | Log | Log1p | Tanh | Erf | Sin | Cos | Not)
+        | Op::Binary(_)
+        | Op::Compare(_)
+        | Op::Select
+        | Op::Cast(_)
+        | Op::Reduce { .. }
+        | Op::Scatter { .. }
+        | Op::OverlapAdd(_)
+        | Op::Check(_)
+        | Op::Composite(_)
+        | source_op!()
+        | moving_op!() => false,
+    }
 }
 
 /// Whether a subnormal constant is in a node's operands, or anywhere in its body.
@@ -141,8 +202,7 @@ fn holds_tiny(op: &Op) -> bool {
         Op::Constant { tensor, .. } if tensor.len() <= LARGEST_SETTING => {
             tensor.values().any(|value| is_tiny(value.as_f64()))
         }
-        Op::Scan(scan) => scan.body.node_ids().any(|id| holds_tiny(scan.body.op(id))),
-        _ => false,
+        _ => op.bodies().iter().any(|body| body.node_ids().any(|id| holds_tiny(body.op(id)))),
     }
 }
 

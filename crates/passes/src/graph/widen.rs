@@ -5,7 +5,9 @@
 
 use std::sync::Arc;
 
-use gradfuse_ir::{Builder, DType, Graph, Op, ReduceOp, Result, Scan, Tracer, invalid};
+use gradfuse_ir::{
+    BinaryOp, Builder, DType, Graph, Op, ReduceOp, Result, Scan, Tracer, invalid, source_op,
+};
 use itertools::{Itertools, chain};
 
 /// Moves all arithmetic on 16-bit floats to f32, where values stay until a cast, a contraction or
@@ -54,21 +56,31 @@ fn computes_with(op: &Op, position: usize) -> bool {
         | Op::Check(_) => true,
         Op::Gather { .. } => position == 1,
         Op::Scan(_) => position == 0,
-        _ => false,
+        Op::Select
+        | Op::Cast(_)
+        | Op::Reshape(_)
+        | Op::Transpose(_)
+        | Op::Broadcast(_)
+        | Op::Slice(_)
+        | Op::Pad(_)
+        | Op::Concat { .. }
+        | Op::Unfold(_)
+        | Op::ScaleGradient
+        | Op::Cotangent
+        | Op::Composite(_)
+        | source_op!() => false,
     }
 }
 
 /// The result of `op` as the short integer that it stands for, if it does.
 fn wrapped<'b>(y: Tracer<'b>, op: &Op, dtype: DType) -> Tracer<'b> {
-    match op {
-        _ if dtype == dtype.promoted() || dtype == y.dtype() => y,
-        // The extreme of no elements must saturate.
-        Op::Reduce { op: ReduceOp::Max, .. } | Op::Scatter { op: ReduceOp::Max, .. } => {
-            y.max(dtype.integer_range().0).cast(dtype)
-        }
-        Op::Reduce { op: ReduceOp::Min, .. } | Op::Scatter { op: ReduceOp::Min, .. } => {
-            y.min(dtype.integer_range().1).cast(dtype)
-        }
+    if dtype == dtype.promoted() || dtype == y.dtype() {
+        return y;
+    }
+    // The extreme of no elements must saturate.
+    match op.reducer().map(ReduceOp::combiner) {
+        Some(BinaryOp::Max) => y.max(dtype.integer_range().0).cast(dtype),
+        Some(BinaryOp::Min) => y.min(dtype.integer_range().1).cast(dtype),
         _ => y.cast(dtype),
     }
 }

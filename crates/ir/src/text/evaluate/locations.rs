@@ -36,8 +36,8 @@ pub(super) fn infer_directions(graph: &mut Graph, all: bool) {
         let node = graph.node_mut(id);
         if is_gradient && !node.op.is_data() {
             node.location.direction = Direction::Gradient;
-            if let Op::Scan(scan) = &mut node.op {
-                infer_directions(Arc::make_mut(&mut scan.body), true);
+            for body in node.op.bodies_mut() {
+                infer_directions(Arc::make_mut(body), true);
             }
         }
     }

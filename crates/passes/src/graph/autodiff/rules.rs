@@ -6,7 +6,7 @@ use std::cell::OnceCell;
 use std::f64::consts::FRAC_2_SQRT_PI;
 
 use gradfuse_ir::{
-    BinaryOp, DType, Dim, Graph, NodeId, Op, ReduceOp, Tracer, UnaryOp, Value, Window,
+    BinaryOp, DType, Dim, Graph, NodeId, Op, ReduceOp, Tracer, UnaryOp, Value, Window, source_op,
 };
 use itertools::Itertools;
 
@@ -14,11 +14,33 @@ use super::norms::is_flat_at_zero;
 
 /// Whether a node hands any gradient to its operand at `position`.
 pub(super) fn has_gradient(graph: &Graph, id: NodeId, operands: &[Value], position: usize) -> bool {
+    use UnaryOp::*;
     let is_literal_zero = |id| matches!(graph.op(id), Op::Scalar(value, _) if !value.is_true());
     let is_stopped = match graph.op(id) {
-        Op::Unary(UnaryOp::Floor) => true,
+        Op::Unary(Floor | Not) => true,
+        Op::Unary(Neg | Abs | Sqrt | Exp | Log | Log1p | Sigmoid | Tanh | Erf | Sin | Cos) => false,
         Op::ScaleGradient => position == 1 || is_literal_zero(operands[1].node),
-        _ => false,
+        Op::Binary(_)
+        | Op::Compare(_)
+        | Op::Select
+        | Op::Cast(_)
+        | Op::Reshape(_)
+        | Op::Transpose(_)
+        | Op::Broadcast(_)
+        | Op::Slice(_)
+        | Op::Pad(_)
+        | Op::Concat { .. }
+        | Op::Reduce { .. }
+        | Op::Gather { .. }
+        | Op::Scatter { .. }
+        | Op::Contract(_)
+        | Op::Unfold(_)
+        | Op::OverlapAdd(_)
+        | Op::Scan(_)
+        | Op::Cotangent
+        | Op::Check(_)
+        | Op::Composite(_)
+        | source_op!() => false,
     };
     let is_float = |value| graph.ty(value).dtype.is_float();
     !is_stopped && is_float(operands[position]) && graph.results(id).all(is_float)
@@ -133,13 +155,7 @@ impl<'g, 'b> Application<'g, 'b> {
             Op::OverlapAdd(slides) => g.unfold(slides.clone()),
             Op::ScaleGradient => g * other(),
             Op::Cotangent => g,
-            Op::Input { .. }
-            | Op::Constant { .. }
-            | Op::Scalar(..)
-            | Op::Dim(..)
-            | Op::Iota(..)
-            | Op::Compare(_)
-            | Op::Check(_) => return None,
+            Op::Compare(_) | Op::Check(_) | source_op!() => return None,
             Op::Scan(_) => unreachable!("a scan is reversed from its recording"),
             Op::Composite(_) => unreachable!("the graph is decomposed first"),
         })

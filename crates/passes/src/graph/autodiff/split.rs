@@ -39,9 +39,9 @@ impl<'g> Halves<'g> {
         let (inputs, cotangents) = inputs.split_at(model.inputs().len());
         let gradients = joint.outputs().skip(model.outputs().len()).map(|(_, output)| output);
         let hints = SizeHints::of(model);
-        let cost_to_compute = |id| match joint.op(id) {
-            Op::Contract(_) | Op::Scan(_) => NEVER,
-            _ => arithmetic(joint, id, &hints),
+        let cost_to_compute = |id| match is_too_costly_to_repeat(joint.op(id)) {
+            true => NEVER,
+            false => arithmetic(joint, id, &hints),
         };
         let cost_to_keep = |value| cost_to_keep(joint, value, &hints);
         let cut =
@@ -118,6 +118,19 @@ impl<'g> Halves<'g> {
             builder.require(&requirement.left, &requirement.right, &requirement.reason)?;
         }
         Ok(builder)
+    }
+}
+
+fn is_too_costly_to_repeat(op: &Op) -> bool {
+    match op.kind() {
+        OpKind::Nested => true,
+        OpKind::Reduction => matches!(op, Op::Contract(_)),
+        OpKind::Source
+        | OpKind::Elementwise
+        | OpKind::Marker
+        | OpKind::Permutation
+        | OpKind::Resampling
+        | OpKind::Selection => false,
     }
 }
 

@@ -9,7 +9,7 @@ mod contract;
 mod laid;
 mod reshape;
 
-use gradfuse_ir::{Builder, Graph, Op, Result, Slide, Tracer, Value};
+use gradfuse_ir::{Builder, Graph, Op, Result, Slide, Tracer, Value, source_op};
 use itertools::{Itertools, chain};
 
 use crate::graph::constants::constant_nodes;
@@ -73,8 +73,14 @@ fn following_operands<'b>(
             op: *op,
             axes: axes.iter().map(|&it| lead.place_of(it)).sorted().collect(),
         },
-        op if op.is_elementwise() => op.clone(),
-        _ => return None,
+        Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Select | Op::Cast(_) => op.clone(),
+        Op::Contract(_)
+        | Op::Scan(_)
+        | Op::ScaleGradient
+        | Op::Cotangent
+        | Op::Check(_)
+        | Op::Composite(_)
+        | source_op!() => return None,
     };
     let operands = all.iter().map(|operand| operand.in_order(&lead.order)).collect_vec();
     Some(Laid { stored: builder.apply(moved, &operands), order: lead.order.clone() })

@@ -4,7 +4,9 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use egg::Id;
-use gradfuse_ir::{Builder, Graph, NodeId, Op, Result, Scan, SizeHints, Tracer, Value};
+use gradfuse_ir::{
+    Builder, Graph, Nested, NodeId, Op, OpKind, Result, Scan, SizeHints, Tracer, Value,
+};
 use indexmap::IndexMap;
 use itertools::Itertools;
 
@@ -55,19 +57,20 @@ impl<'g> Region<'g> {
             region.imported.push((class, node));
         }
         for &node in nodes {
-            match graph.op(node) {
-                Op::Input { .. } => {}
-                Op::ScaleGradient | Op::Cotangent => {
-                    let class = region.class(graph.operands(node)[0], copies);
-                    region.classes.insert(Value { node, result: 0 }, class);
-                }
-                Op::Scan(scan) => {
+            let op = graph.op(node);
+            match op.nested() {
+                Some(Nested::Scan(scan)) => {
                     let body = Arc::new(rewrite_body(node, &scan.body)?);
                     let op = Op::Scan(Scan { body, ..scan.clone() });
                     region.scans.insert(node, op.clone());
                     region.add(op, node, copies)?;
                 }
-                op => region.add(op.clone(), node, copies)?,
+                None if matches!(op, Op::Input { .. }) => {}
+                None if op.kind() == OpKind::Marker => {
+                    let class = region.class(graph.operands(node)[0], copies);
+                    region.classes.insert(Value { node, result: 0 }, class);
+                }
+                Some(Nested::Composite(_)) | None => region.add(op.clone(), node, copies)?,
             }
         }
         Ok(region)
