@@ -44,10 +44,12 @@ pub fn llvm_ir(kernels: &[Kernel], target: Target) -> Result<String> {
 }
 
 /// The assembly of all kernels, as one module. For a GPU this is PTX.
+#[deny(clippy::wildcard_enum_match_arm)]
 pub fn assembly(kernels: &[Kernel], target: Target) -> Result<String> {
     match target {
         Target::Cpu(_) => as_one_module(kernels, target),
         Target::Cuda { sm } => ptx(kernels, sm, &|| ()),
+        _ => unreachable!("there is no back end for {target}"),
     }
 }
 

@@ -33,6 +33,7 @@ pub struct Unit<'ctx> {
 
 impl<'ctx> Unit<'ctx> {
     /// Translates kernels, each with the number in its name.
+    #[deny(clippy::wildcard_enum_match_arm)]
     pub fn new<'k>(
         context: &'ctx Context,
         target: Target,
@@ -41,6 +42,7 @@ impl<'ctx> Unit<'ctx> {
         let machine = target_machine(&match target {
             Target::Cpu(level) => cpu::processor(level),
             Target::Cuda { sm } => nvptx::processor(sm)?,
+            _ => unreachable!("there is no back end for {target}"),
         })?;
         let module = context.create_module("gradfuse");
         module.set_triple(&machine.get_triple());
@@ -50,6 +52,7 @@ impl<'ctx> Unit<'ctx> {
             match target {
                 Target::Cpu(level) => cpu::define(context, &module, &name, kernel, level),
                 Target::Cuda { sm } => nvptx::define(context, &module, &name, kernel, sm),
+                _ => unreachable!("there is no back end for {target}"),
             }
             .map_err(|error| error.context(name))?;
         }

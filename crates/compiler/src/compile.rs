@@ -31,6 +31,7 @@ pub enum Progress {
 
 pub(crate) type Report<'r> = &'r (dyn Fn(Progress) + Sync);
 
+#[deny(clippy::wildcard_enum_match_arm)]
 pub(crate) fn compile(graph: &Graph, target: Target, report: Report) -> Result<Image> {
     report(Progress::Planning);
     let Lowered { plan, kernels } = lower(graph, target)?;
@@ -46,6 +47,7 @@ pub(crate) fn compile(graph: &Graph, target: Target, report: Report) -> Result<I
             MachineCode::Objects { level, objects: objects(&kernels, level, &count_one)? }
         }
         Target::Cuda { sm } => MachineCode::Ptx { sm, module: ptx(&kernels, sm, &count_one)? },
+        _ => unreachable!("there is no back end for {target}"),
     };
     Ok(Image { plan, code, fixed_inputs: Tensors::new() })
 }

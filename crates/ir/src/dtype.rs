@@ -7,6 +7,7 @@ use strum::{Display, EnumIter, EnumString};
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display, EnumIter, EnumString,
 )]
 #[strum(serialize_all = "lowercase")]
+#[non_exhaustive]
 pub enum DType {
     F16,
     BF16,
@@ -55,6 +56,21 @@ impl DType {
         match self {
             Self::I8 | Self::U8 | Self::I16 | Self::U16 => Self::I32,
             other => other,
+        }
+    }
+
+    /// Whether this is a wider type that holds every value of `narrow` exactly.
+    #[doc(hidden)]
+    pub fn holds_all_of(self, narrow: Self) -> bool {
+        match narrow {
+            Self::Bool => true,
+            Self::F16 | Self::BF16 => matches!(self, Self::F32 | Self::F64),
+            Self::F32 => self == Self::F64,
+            Self::I8 | Self::U8 | Self::I16 | Self::U16 => {
+                matches!(self, Self::I32 | Self::I64 | Self::F32 | Self::F64)
+            }
+            Self::I32 => matches!(self, Self::I64 | Self::F64),
+            Self::F64 | Self::I64 => false,
         }
     }
 

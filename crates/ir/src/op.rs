@@ -142,6 +142,7 @@ pub enum Comparison {
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display, EnumIter, EnumString,
 )]
 #[strum(serialize_all = "lowercase")]
+#[non_exhaustive]
 pub enum ReduceOp {
     Sum,
     Max,

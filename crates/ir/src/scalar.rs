@@ -12,6 +12,7 @@ use crate::DType;
 ///
 /// Scalars compare by their bits, so a NaN equals itself and 0.0 differs from -0.0.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub enum Scalar {
     Float(f64),
     Int(i64),

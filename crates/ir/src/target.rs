@@ -6,6 +6,7 @@ use std::str::FromStr;
 use crate::{Error, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Target {
     Cpu(CpuLevel),
     /// An NVIDIA GPU of this compute capability, such as 80.
@@ -16,6 +17,7 @@ pub enum Target {
 
 /// The x86-64 microarchitecture levels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
 pub enum CpuLevel {
     /// `x86-64-v3`: AVX2, FMA and F16C.
     Avx2,
@@ -40,6 +42,15 @@ impl CpuLevel {
             }
         }
         Err(Error::Unsupported("host kernels need an x86-64 CPU with AVX2, FMA and F16C".into()))
+    }
+
+    /// Whether any vector instruction can leave out lanes by a mask register.
+    #[doc(hidden)]
+    pub fn has_mask_registers(self) -> bool {
+        match self {
+            Self::Avx2 => false,
+            Self::Avx512 => true,
+        }
     }
 
     pub fn name(self) -> &'static str {

@@ -118,6 +118,7 @@ impl TensorReader {
     }
 }
 
+#[deny(clippy::wildcard_enum_match_arm)]
 fn typed_list(tensor: &TensorProto, dtype: DType) -> Bytes {
     let words = &tensor.int32_data;
     match dtype {
@@ -130,6 +131,7 @@ fn typed_list(tensor: &TensorProto, dtype: DType) -> Bytes {
         DType::I32 => joined(words, i32::to_le_bytes),
         DType::I64 => joined(&tensor.int64_data, i64::to_le_bytes),
         DType::Bool => joined(words, |word| [u8::from(word != 0)]),
+        _ => unreachable!("no ONNX type is read as {dtype}"),
     }
 }
 

@@ -4,10 +4,12 @@ use gradfuse_ir::{Comparison, CpuLevel, DType};
 
 use crate::emit::Value;
 
+#[deny(clippy::wildcard_enum_match_arm)]
 pub fn look_up<'a>(level: CpuLevel, table: &[Value<'a>], picks: Value<'a>) -> Value<'a> {
     let (lanes, instruction) = match level {
         CpuLevel::Avx2 => (8, "llvm.x86.avx2.permps"),
         CpuLevel::Avx512 => (16, "llvm.x86.avx512.permvar.sf.512"),
+        _ => unreachable!("no permute is known for {level:?}"),
     };
     let split = |vector: &Value<'a>| {
         let floats = vector.reinterpret(DType::F32);

@@ -177,16 +177,16 @@ impl<'a> Machine<'a> for Cpu<'a> {
 
     fn gather(&self, base: Pointer<'a>, offsets: Value<'a>) -> Value<'a> {
         let has_instruction = base.dtype.size() >= 4 && offsets.ty.lanes >= 8;
-        match self.level {
-            CpuLevel::Avx512 if has_instruction => base.gather_vector(offsets),
-            CpuLevel::Avx2 | CpuLevel::Avx512 => base.gather_lanes(offsets),
+        match self.level >= CpuLevel::Avx512 && has_instruction {
+            true => base.gather_vector(offsets),
+            false => base.gather_lanes(offsets),
         }
     }
 
     fn partial_access(&self, dtype: DType) -> PartialAccess {
-        match self.level {
-            CpuLevel::Avx2 if dtype.size() < 4 => PartialAccess::Loop,
-            CpuLevel::Avx2 | CpuLevel::Avx512 => PartialAccess::Masked,
+        match self.level.has_mask_registers() || dtype.size() >= 4 {
+            true => PartialAccess::Masked,
+            false => PartialAccess::Loop,
         }
     }
 

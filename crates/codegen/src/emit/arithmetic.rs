@@ -1,6 +1,6 @@
 //! The unary and binary ops.
 
-use gradfuse_ir::{BinaryOp, Comparison, CpuLevel, DType, Target, UnaryOp};
+use gradfuse_ir::{BinaryOp, Comparison, DType, Target, UnaryOp};
 use inkwell::values::InstructionOpcode as Opcode;
 
 use super::Value;
@@ -58,11 +58,9 @@ impl Value<'_> {
         let result = limit(kept, tested);
         match self.code.target {
             _ if !self.is_float() => result,
-            Target::Cpu(CpuLevel::Avx2) => result.nan_where(tested.is_nan()),
+            Target::Cpu(level) if !level.has_mask_registers() => result.nan_where(tested.is_nan()),
             // With AVX-512 the choice is only a mask on the instruction of `limit`.
-            Target::Cpu(CpuLevel::Avx512) | Target::Cuda { .. } => {
-                result.unless(tested.is_nan(), tested)
-            }
+            _ => result.unless(tested.is_nan(), tested),
         }
     }
 

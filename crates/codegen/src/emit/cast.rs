@@ -46,6 +46,7 @@ impl<'a> Value<'a> {
             (from, _) if from.size() > to.size() => self.convert(Opcode::Trunc, to),
             (U8 | U16, _) => self.convert(Opcode::ZExt, to),
             (I8 | I16 | I32 | I64, _) => self.convert(Opcode::SExt, to),
+            (from, _) => unreachable!("there is no cast from {from} to {to}"),
         }
     }
 

@@ -103,6 +103,7 @@ impl<'a> Code<'a> {
     }
 
     /// 16-bit floats are integers to LLVM, so that nothing touches their bits.
+    #[deny(clippy::wildcard_enum_match_arm)]
     pub fn register_type(&self, ty: VectorType) -> BasicTypeEnum<'a> {
         let element = match ty.dtype {
             DType::I8 | DType::U8 => self.context.i8_type().into(),
@@ -112,6 +113,7 @@ impl<'a> Code<'a> {
             DType::I32 => self.context.i32_type().into(),
             DType::I64 => self.context.i64_type().into(),
             DType::Bool => self.context.bool_type().into(),
+            _ => unreachable!("{} has no register", ty.dtype),
         };
         with_lanes(element, ty.lanes)
     }
@@ -153,6 +155,7 @@ impl<'a> Code<'a> {
         }
     }
 
+    #[deny(clippy::wildcard_enum_match_arm)]
     fn element(&self, dtype: DType, value: Scalar) -> BasicValueEnum<'a> {
         let (ty, value) = (self.register_type(VectorType::scalar(dtype)), value.cast(dtype));
         let bits = match dtype {
@@ -165,6 +168,7 @@ impl<'a> Code<'a> {
             DType::I16 | DType::U16 => (value.as_i64() as u16).into(),
             DType::I32 => (value.as_i64() as u32).into(),
             DType::I64 | DType::Bool => value.as_i64() as u64,
+            _ => unreachable!("{dtype} has no constants"),
         };
         ty.into_int_type().const_int(bits, false).into()
     }

@@ -114,28 +114,31 @@ impl<'a> Gpu<'a, '_> {
     }
 
     /// The hardware exchanges 32 bits at a time.
+    #[deny(clippy::wildcard_enum_match_arm)]
     fn exchange_scalar(&self, value: Value<'a>, mask: u32) -> Value<'a> {
         let (whole_warp, last_lane) = (self.word(-1), self.word(31));
         let exchange = |word| {
             let arguments = [whole_warp, word, self.word(mask), last_lane];
             self.call("llvm.nvvm.shfl.sync.bfly.i32", &arguments)
         };
-        match value.ty.dtype {
-            dtype @ (DType::Bool
+        let dtype = value.ty.dtype;
+        match dtype {
+            DType::Bool
             | DType::F16
             | DType::BF16
             | DType::I8
             | DType::U8
             | DType::I16
-            | DType::U16) => {
+            | DType::U16 => {
                 exchange(value.convert(Opcode::ZExt, DType::I32)).convert(Opcode::Trunc, dtype)
             }
-            dtype @ (DType::F32 | DType::I32) => exchange(value.to_bits()).reinterpret(dtype),
-            dtype @ (DType::F64 | DType::I64) => {
+            DType::F32 | DType::I32 => exchange(value.to_bits()).reinterpret(dtype),
+            DType::F64 | DType::I64 => {
                 let [low, high] = [value.to_bits(), value.to_bits() >> 32]
                     .map(|half| exchange(half.cast(DType::I32)).convert(Opcode::ZExt, DType::I64));
                 (high << 32 | low).reinterpret(dtype)
             }
+            _ => unreachable!("{dtype} cannot be exchanged"),
         }
     }
 }

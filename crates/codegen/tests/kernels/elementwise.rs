@@ -51,6 +51,7 @@ impl Table {
         self.expect(chosen, |x, y| if y.is_true() { x } else { (-2.5).into() });
     }
 
+    #[deny(clippy::wildcard_enum_match_arm)]
     fn arithmetic(&mut self) {
         use {BinaryOp::*, UnaryOp::*};
         let (dtype, [x, y]) = (self.dtype, self.operands);
@@ -61,6 +62,7 @@ impl Table {
             DType::F32 | DType::F64 => {
                 (&[Neg, Abs, Floor, Sqrt], &[Add, Sub, Mul, Div, Max, Min, Fmod])
             }
+            _ => unreachable!("{dtype} needs its list of ops"),
         };
         for &op in unary {
             let result = self.define(dtype, Expression::Unary(op, x));
@@ -99,6 +101,7 @@ impl Table {
         }
     }
 
+    #[deny(clippy::wildcard_enum_match_arm)]
     fn contractions(&mut self) {
         let (dtype, [x, y]) = (self.dtype, self.operands);
         let fused: fn(Scalar, Scalar) -> Scalar = match dtype {
@@ -112,6 +115,7 @@ impl Table {
             DType::I32 | DType::I64 => {
                 |x, y| x.as_i64().wrapping_mul(x.as_i64()).wrapping_add(y.as_i64()).into()
             }
+            _ => unreachable!("{dtype} needs its fused sum"),
         };
         let result = self.define(dtype, Expression::MulAdd(x, x, y));
         self.expect(result, fused);

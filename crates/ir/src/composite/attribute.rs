@@ -7,6 +7,7 @@ use itertools::Itertools;
 use crate::{Dim, Scalar};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Attribute {
     /// A gap in a list, such as an omitted bound.
     None,
@@ -16,6 +17,19 @@ pub enum Attribute {
     Float(Scalar),
     Text(String),
     List(Vec<Attribute>),
+}
+
+impl Attribute {
+    /// The same attribute with `map` applied to each dim in it.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn map_dims(&self, map: &impl Fn(&Dim) -> Dim) -> Self {
+        match self {
+            Self::Int(dim) => Self::Int(map(dim)),
+            Self::List(items) => Self::List(items.iter().map(|item| item.map_dims(map)).collect()),
+            Self::None | Self::Bool(_) | Self::Float(_) | Self::Text(_) => self.clone(),
+        }
+    }
 }
 
 /// A Rust type that an attribute can be read as.

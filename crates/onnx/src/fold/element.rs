@@ -54,6 +54,7 @@ impl Element {
                 let fits = (x * scale).abs() <= EXACT_IN_F32 as f64;
                 fits.then(|| (((x * scale) as i64).into(), (scale as i64).into()))
             }
+            Self::Fixed(_) => None,
         }
     }
 

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use gradfuse_ir::limits::MAX_ELEMENTS;
 use gradfuse_ir::{
-    Atom, Attribute, Bindings, Builder, Dim, Graph, Op, Requirement, Result, Scan, Shape, Slide,
-    Tracer, Type, Value, Window, ensure,
+    Atom, Bindings, Builder, Dim, Graph, Op, Requirement, Result, Scan, Shape, Slide, Tracer, Type,
+    Value, Window, ensure,
 };
 use itertools::Itertools;
 
@@ -160,7 +160,7 @@ impl Substitution {
             }
             Op::Check(check) => check.limit = self.dim(&check.limit),
             Op::Composite(composite) => {
-                *composite = composite.map_attributes(|attribute| self.attribute(attribute));
+                *composite = composite.map_attributes(|it| it.map_dims(&|dim| self.dim(dim)));
             }
             Op::Constant { .. }
             | Op::Scalar(..)
@@ -178,18 +178,6 @@ impl Substitution {
             | Op::ScaleGradient => {}
         }
         Ok(op)
-    }
-
-    fn attribute(&self, attribute: &Attribute) -> Attribute {
-        match attribute {
-            Attribute::Int(dim) => Attribute::Int(self.dim(dim)),
-            Attribute::List(items) => {
-                Attribute::List(items.iter().map(|item| self.attribute(item)).collect())
-            }
-            Attribute::None | Attribute::Bool(_) | Attribute::Float(_) | Attribute::Text(_) => {
-                attribute.clone()
-            }
-        }
     }
 
     fn shape(&self, shape: &[Dim]) -> Shape {

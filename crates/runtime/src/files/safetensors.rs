@@ -14,6 +14,7 @@ use super::{Draft, ensure_extension, naming};
 /// The key of a file's own notes, which no tensor can have.
 const RESERVED: &str = "__metadata__";
 
+#[deny(clippy::wildcard_enum_match_arm)]
 fn stored_as(dtype: DType) -> Dtype {
     match dtype {
         DType::F16 => Dtype::F16,
@@ -27,6 +28,7 @@ fn stored_as(dtype: DType) -> Dtype {
         DType::I32 => Dtype::I32,
         DType::I64 => Dtype::I64,
         DType::Bool => Dtype::BOOL,
+        _ => unreachable!("safetensors has no name for {dtype}"),
     }
 }
 

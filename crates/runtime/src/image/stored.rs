@@ -129,6 +129,7 @@ impl<W: DeserializeOwned + Into<Option<Work>>> Program<W> {
         postcard::from_bytes(description).map_err(|_| damaged())
     }
 
+    #[deny(clippy::wildcard_enum_match_arm)]
     pub fn restore(self, target: Target, outside: &[&Tensor], data: &Bytes) -> Result<Image> {
         let pieces = each(self.code, |span| span.within(data).map(Vec::from))?;
         let code = match target {
@@ -137,6 +138,7 @@ impl<W: DeserializeOwned + Into<Option<Work>>> Program<W> {
                 let module = String::from_utf8(pieces.concat()).map_err(|_| damaged())?;
                 MachineCode::Ptx { sm, module }
             }
+            _ => unreachable!("no code is stored for {target}"),
         };
         let own = each(self.constants, |it| it.restore(data))?;
         let constants = outside.iter().map(|&it| it.clone()).chain(own).collect();

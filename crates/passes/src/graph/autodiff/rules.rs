@@ -127,11 +127,10 @@ impl<'g, 'b> Application<'g, 'b> {
                 let start = &self.starts.get_or_init(|| starts(&self.operands, *axis))[position];
                 g.slice_axis(*axis, Window::contiguous(start, x.count(&[*axis])))
             }
-            Op::Reduce { op: ReduceOp::Sum, .. } => g.broadcast(&x.shape()),
-            Op::Reduce { op: op @ (ReduceOp::Max | ReduceOp::Min), axes } => {
-                let wins = if *op == ReduceOp::Max { x.ge(y) } else { x.le(y) };
-                (g / wins.cast(x.dtype()).sum(axes).max(1.0)).where_true(wins, 0.0)
-            }
+            Op::Reduce { op, axes } => match winners(*op, x, || y) {
+                None => g.broadcast(&x.shape()),
+                Some(wins) => (g / wins.cast(x.dtype()).sum(axes).max(1.0)).where_true(wins, 0.0),
+            },
             Op::Gather { axis } => {
                 let (indices, length) = (other(), x.count(&[*axis]));
                 g.scatter_add(indices.max(0).min(&last_index(indices, &length)), *axis, length)
@@ -139,13 +138,12 @@ impl<'g, 'b> Application<'g, 'b> {
             Op::Scatter { op, axis, length } => {
                 let indices = other();
                 let landed = indices.ge(0) & indices.le(&last_index(indices, length));
-                if *op == ReduceOp::Sum {
+                let Some(is_best) = winners(*op, x, || y.gather(indices, *axis)) else {
                     return Some(g.gather(indices, *axis).where_true(landed, 0.0));
-                }
-                let best = y.gather(indices, *axis);
-                let wins = landed & if *op == ReduceOp::Max { x.ge(best) } else { x.le(best) };
-                let winners = wins.cast(x.dtype()).scatter_add(indices, *axis, length);
-                (g / winners.max(1.0)).gather(indices, *axis).where_true(wins, 0.0)
+                };
+                let wins = landed & is_best;
+                let ties = wins.cast(x.dtype()).scatter_add(indices, *axis, length);
+                (g / ties.max(1.0)).gather(indices, *axis).where_true(wins, 0.0)
             }
             Op::Contract(contraction) if position == 0 => {
                 g.contract(other(), contraction.transposed(0))
@@ -159,6 +157,21 @@ impl<'g, 'b> Application<'g, 'b> {
             Op::Scan(_) => unreachable!("a scan is reversed from its recording"),
             Op::Composite(_) => unreachable!("the graph is decomposed first"),
         })
+    }
+}
+
+/// Where `x` is the extreme that a reduction gave. `None` for a sum, in which all of it counts.
+#[deny(clippy::wildcard_enum_match_arm)]
+fn winners<'b>(
+    op: ReduceOp,
+    x: Tracer<'b>,
+    result: impl FnOnce() -> Tracer<'b>,
+) -> Option<Tracer<'b>> {
+    match op {
+        ReduceOp::Sum => None,
+        ReduceOp::Max => Some(x.ge(result())),
+        ReduceOp::Min => Some(x.le(result())),
+        _ => unreachable!("reduce_{op} has no gradient rule"),
     }
 }
 

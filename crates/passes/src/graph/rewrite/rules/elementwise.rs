@@ -138,23 +138,10 @@ fn as_products(quotient: Class, scale: f64) -> impl Iterator<Item = Expr> {
 }
 
 fn cast_round_trip(at: Class) -> Vec<Expr> {
-    let between = cast_from(at).filter(|between| holds_all(between.dtype(), at.dtype()));
+    let between = cast_from(at).filter(|between| between.dtype().holds_all_of(at.dtype()));
     between.flat_map(cast_from).filter(|x| x.dtype() == at.dtype()).map(Expr::from).collect()
 }
 
 fn cast_from(at: Class<'_>) -> impl Iterator<Item = Class<'_>> {
     at.forms().filter(|form| matches!(form.op, Op::Cast(_))).map(|form| form.operand(0))
-}
-
-fn holds_all(wide: DType, narrow: DType) -> bool {
-    match narrow {
-        DType::Bool => true,
-        DType::F16 | DType::BF16 => matches!(wide, DType::F32 | DType::F64),
-        DType::F32 => wide == DType::F64,
-        DType::I8 | DType::U8 | DType::I16 | DType::U16 => {
-            matches!(wide, DType::I32 | DType::I64 | DType::F32 | DType::F64)
-        }
-        DType::I32 => matches!(wide, DType::I64 | DType::F64),
-        DType::F64 | DType::I64 => false,
-    }
 }
