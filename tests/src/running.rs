@@ -6,13 +6,13 @@ use gradfuse::{CpuLevel, Device, LoadOptions, Model, Options, Program, Result, T
 use gradfuse_ir::ensure;
 use gradfuse_passes::{Lowered, lower};
 use gradfuse_runtime::Processor;
-use gradfuse_runtime::fenced::{Fenced, Flush};
+use gradfuse_runtime::guard_pages::{GuardedEnd, GuardedProgram};
 use gradfuse_runtime::image::{Image, MachineCode};
 
 /// A program for the CPU, whose every run is repeated between guard pages.
 pub struct OnHost {
     pub program: Program,
-    fenced: Fenced,
+    guarded: GuardedProgram,
 }
 
 pub fn compile(model: &Model, level: CpuLevel) -> Result<OnHost> {
@@ -28,19 +28,19 @@ pub fn compile_for_simulator(model: &Model) -> Result<Program> {
 impl OnHost {
     pub fn new(Lowered { plan, kernels }: Lowered, level: CpuLevel) -> Result<Self> {
         let objects = gradfuse_codegen::objects(&kernels, level, &|| ())?;
-        let fenced = Fenced::load(plan.clone(), &objects)?;
+        let guarded = GuardedProgram::load(plan.clone(), &objects)?;
         let code = MachineCode::Objects { level, objects };
         let mut options = LoadOptions::from(Device::Cpu);
         options.threads = Some(NonZeroUsize::MIN);
         let image = Image { plan, code, fixed_inputs: Tensors::new() };
-        Ok(Self { program: Program::new(image, Processor::open(options)?)?, fenced })
+        Ok(Self { program: Program::new(image, Processor::open(options)?)?, guarded })
     }
 
     pub fn run(&self, inputs: &Tensors) -> Result<Tensors> {
-        let fenced = [Flush::Start, Flush::End].map(|flush| self.fenced.run(inputs, flush));
+        let guarded = [GuardedEnd::Start, GuardedEnd::End].map(|end| self.guarded.run(inputs, end));
         let usual = self.program.run(inputs);
-        for fenced in fenced {
-            ensure!(fenced == usual, "guard pages change {usual:?} to {fenced:?}");
+        for guarded in guarded {
+            ensure!(guarded == usual, "guard pages change {usual:?} to {guarded:?}");
         }
         usual
     }

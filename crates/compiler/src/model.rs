@@ -13,7 +13,7 @@ use crate::variants::{Origin, Transform};
 /// A graph with its weights.
 ///
 /// An ONNX file may mean several graphs: an `If` on a dim picks a branch, and an open dim that is 1
-/// stretches. The model then holds the variant for the likeliest sizes, and makes the others when a
+/// broadcasts. The model then holds the variant for the likeliest sizes, and makes the others when a
 /// run needs them.
 #[derive(Clone, Debug)]
 pub struct Model {

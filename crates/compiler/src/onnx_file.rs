@@ -7,7 +7,7 @@ use gradfuse_ir::{Result, Tensors};
 use gradfuse_onnx::{Onnx, Pieces};
 use gradfuse_runtime::files::ensure_apart;
 
-use crate::files::{Draft, ensure_extension, ensure_room, naming};
+use crate::files::{AtomicFile, ensure_extension, ensure_room, naming};
 
 /// An ONNX file as it is stored. [`crate::Model::load`] reads its graph.
 pub struct OnnxFile {
@@ -54,8 +54,8 @@ impl OnnxFile {
     pub fn save_with_weights(&self, path: impl AsRef<Path>, weights: &Tensors) -> Result<()> {
         let files = self.copy(path.as_ref(), weights)?;
         // Both files are complete before either replaces anything.
-        let drafts = files.iter().map(|(path, pieces)| draft(path, pieces));
-        drafts.collect::<Result<Vec<_>>>()?.into_iter().try_for_each(Draft::publish)
+        let written = files.iter().map(|(path, pieces)| atomic_file(path, pieces));
+        written.collect::<Result<Vec<_>>>()?.into_iter().try_for_each(AtomicFile::publish)
     }
 
     /// The contents of the data file, if there is one, and then those of the model.
@@ -72,8 +72,8 @@ impl OnnxFile {
     }
 }
 
-fn draft<'a>(path: &'a Path, pieces: &'a Pieces) -> Result<Draft<'a>> {
-    Draft::written_by(path, move |file: &mut dyn Write| {
+fn atomic_file<'a>(path: &'a Path, pieces: &'a Pieces) -> Result<AtomicFile<'a>> {
+    AtomicFile::written_by(path, move |file: &mut dyn Write| {
         pieces.iter().try_for_each(|piece| file.write_all(piece))
     })
 }

@@ -56,17 +56,17 @@ impl Inferred {
             Op::Binary(op) => {
                 let [a, b] = exactly(operands)?;
                 if matches!(op, BinaryOp::And | BinaryOp::Or) { boolean(a) } else { numeric(a) }?;
-                Type::new(shared_dtype(a, b)?, stretched_shape(operands)?)
+                Type::new(shared_dtype(a, b)?, broadcast_shape(operands)?)
             }
             Op::Compare(_) => {
                 let [a, b] = exactly(operands)?;
                 shared_dtype(a, b)?;
-                Type::new(DType::Bool, stretched_shape(operands)?)
+                Type::new(DType::Bool, broadcast_shape(operands)?)
             }
             Op::Select => {
                 let [condition, a, b] = exactly(operands)?;
                 boolean(condition)?;
-                Type::new(shared_dtype(a, b)?, stretched_shape(operands)?)
+                Type::new(shared_dtype(a, b)?, broadcast_shape(operands)?)
             }
             Op::Cast(dtype) => exactly(operands).map(|[x]| x.with_dtype(*dtype))?,
             Op::Reshape(shape) => {
@@ -85,7 +85,7 @@ impl Inferred {
             Op::Broadcast(shape) => {
                 let [x] = exactly(operands)?;
                 let ty = self.sized(x.dtype, shape)?;
-                ensure!(stretches_to(x, &ty), "{x} does not stretch to {ty}");
+                ensure!(broadcasts_to(x, &ty), "{x} does not broadcast to {ty}");
                 ty
             }
             Op::Slice(windows) => {
@@ -147,7 +147,7 @@ impl Inferred {
             Op::ScaleGradient => {
                 let [x, factor] = exactly(operands)?;
                 shared_dtype(x, factor)?;
-                ensure!(stretches_to(factor, x), "the factor {factor} does not stretch to {x}");
+                ensure!(broadcasts_to(factor, x), "the factor {factor} does not broadcast to {x}");
                 x.clone()
             }
             Op::Cotangent => {
@@ -328,11 +328,11 @@ fn resized(ty: &Type, axis: usize, length: Dim) -> Type {
     ty
 }
 
-fn stretches_to(small: &Type, large: &Type) -> bool {
-    stretched_shape(&[large, small]).is_ok_and(|shape| shape == large.shape)
+fn broadcasts_to(small: &Type, large: &Type) -> bool {
+    broadcast_shape(&[large, small]).is_ok_and(|shape| shape == large.shape)
 }
 
-fn stretched_shape(operands: &[&Type]) -> Result<Shape> {
+fn broadcast_shape(operands: &[&Type]) -> Result<Shape> {
     let mismatch = || invalid!("the shapes of {} do not match", operands.iter().join(" and "));
     let shapes = operands.iter().map(|ty| &ty.shape).filter(|shape| !shape.is_empty());
     let rank = shapes.clone().map(Vec::len).dedup().at_most_one().map_err(|_| mismatch())?;

@@ -10,7 +10,7 @@ use crate::{Contraction, DType, Dim, Graph, Scalar, Shape, Tensor, Type};
 /// What a node computes. Every variant but `Composite` is a primitive.
 ///
 /// The operands of an elementwise op have one rank, or rank 0. An axis whose length is the
-/// literal 1 stretches to the length that the other operands have.
+/// literal 1 broadcasts to the length that the other operands have.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Op {
     Input {
@@ -37,7 +37,7 @@ pub enum Op {
     Reshape(Shape),
     /// Axis `i` of the result is axis `order[i]` of the operand.
     Transpose(Vec<usize>),
-    /// Stretches the operand, by the rule of elementwise ops.
+    /// Broadcasts the operand, by the rule of elementwise ops.
     Broadcast(Shape),
     /// Element `j` of an axis is the operand's element `start + step * j`.
     Slice(Vec<Window>),
@@ -72,7 +72,7 @@ pub enum Op {
     /// The transpose of `Unfold`: sums the taps that lie on each element.
     OverlapAdd(Vec<Slide>),
     Scan(Scan),
-    /// `(x, factor)`: gives `x`, and multiplies its gradient by `factor`, which stretches to `x`.
+    /// `(x, factor)`: gives `x`, and multiplies its gradient by `factor`, which broadcasts to `x`.
     /// The literal factor 0 stops the gradient altogether.
     ScaleGradient,
     /// Gives its operand. What is computed from it is a derived gradient, which rewrites may

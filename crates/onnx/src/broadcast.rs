@@ -1,4 +1,4 @@
-//! Broadcasting of open dims. In the graph only the literal 1 stretches, but in ONNX any length does
+//! Broadcasting of open dims. In the graph only the literal 1 broadcasts, but in ONNX any length does
 //! that turns out to be 1.
 
 use gradfuse_ir::{Dim, Result, Tracer};
@@ -8,7 +8,7 @@ use crate::decisions::Asker;
 use crate::lengths::{plainest, renamed};
 use crate::node::Node;
 
-/// Gives operands that stretch to each other one name for each length.
+/// Gives operands that broadcast to each other one name for each length.
 pub(crate) fn aligned<'b, const N: usize>(
     node: &Node<'_, 'b>,
     operands: [Tracer<'b>; N],

@@ -142,7 +142,7 @@ impl Onnx {
     }
 
     fn build(&self, context: &Context, inputs: &[Declared], constants: &Tensors) -> Result<()> {
-        let unsupported = self.census.unsupported_ops();
+        let unsupported = self.op_counts.unsupported_ops();
         if !unsupported.is_empty() {
             return Err(Error::Unsupported(format!("unsupported ops: {}", unsupported.join(", "))));
         }

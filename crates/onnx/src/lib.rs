@@ -1,7 +1,6 @@
 //! Reads ONNX files into gradfuse graphs.
 
 mod broadcast;
-mod census;
 mod decisions;
 pub mod files;
 mod fold;
@@ -9,6 +8,7 @@ mod import;
 mod inputs;
 mod lengths;
 mod node;
+mod op_counts;
 mod ops;
 mod order;
 #[doc(hidden)]
@@ -26,8 +26,8 @@ use gradfuse_ir::mapping::map_file;
 use gradfuse_ir::{Result, ensure, invalid};
 use prost::Message;
 
-use census::Census;
 pub use import::{Fixed, Imported};
+use op_counts::OpCounts;
 use proto::{GraphProto, ModelProto};
 pub use rewrite::Rewritten;
 use scope::Functions;
@@ -43,7 +43,7 @@ pub struct Onnx {
     graph: GraphProto,
     opsets: Vec<proto::OperatorSetIdProto>,
     functions: Functions,
-    census: Census,
+    op_counts: OpCounts,
     tensors: TensorReader,
 }
 
@@ -53,15 +53,15 @@ impl Onnx {
         let file = map_file(path)?;
         let damaged = |error| invalid!("{NOT_ONNX}: {error}");
         let outline = proto::ModelOutline::decode(&file[..]).map_err(damaged)?;
-        census::check_node_count(outline.graph.node.len())?;
+        op_counts::check_node_count(outline.graph.node.len())?;
         let model = ModelProto::decode(file.clone()).map_err(damaged)?;
         let graph = model.graph.ok_or_else(|| invalid!("{NOT_ONNX}: it has no graph"))?;
         ensure!(!model.opset_import.is_empty(), "{NOT_ONNX}: it imports no opset");
         let (opsets, functions) = (model.opset_import, Functions::new(model.functions));
-        let census = Census::of(&graph.node, &opsets, &functions)?;
+        let op_counts = OpCounts::of(&graph.node, &opsets, &functions)?;
         let metadata = model.metadata_props;
         let tensors = TensorReader::new(path, rewrite::external_names(&file));
-        Ok(Self { path: path.into(), file, metadata, graph, opsets, functions, census, tensors })
+        Ok(Self { path: path.into(), file, metadata, graph, opsets, functions, op_counts, tensors })
     }
 
     pub fn metadata(&self, key: &str) -> Option<&str> {

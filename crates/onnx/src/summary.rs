@@ -46,7 +46,7 @@ impl Onnx {
             self.graph.output.iter().map(|output| {
                 (output.name.clone(), inferred.get(&*output.name).map(|&ty| ty.clone()))
             });
-        let unsupported_ops = self.census.unsupported_ops();
+        let unsupported_ops = self.op_counts.unsupported_ops();
         let problem = graph.as_ref().err().filter(|_| unsupported_ops.is_empty());
         Summary {
             inputs: self
@@ -56,7 +56,7 @@ impl Onnx {
                 .collect(),
             outputs: outputs.collect(),
             weights: weights.collect(),
-            op_counts: self.census.op_counts.clone(),
+            op_counts: self.op_counts.by_op.clone(),
             problem: problem.map(ToString::to_string),
             unsupported_ops,
         }

@@ -14,7 +14,7 @@ pub struct Traffic {
     pub bytes: u64,
     /// The distinct 32-byte sectors that each instruction touches.
     pub sectors: u64,
-    /// The further turns that shared memory takes because threads want different words of a bank.
+    /// The replays that shared memory takes because threads want different words of a bank.
     pub bank_conflicts: u64,
     /// Not a sum: the most barriers that any one block passes.
     pub barriers: u64,
@@ -39,13 +39,13 @@ impl Traffic {
         for first in (0..WARP).step_by(together) {
             let members = active & (ones(together as u32) << first) as Mask;
             let cells = lanes(members).map(|lane| all[lane] as usize >> unit.ilog2());
-            self.bank_conflicts += further_turns(cells, together);
+            self.bank_conflicts += replays(cells, together);
         }
     }
 }
 
 /// `banks` is a power of two.
-fn further_turns(cells: impl Iterator<Item = usize>, banks: usize) -> u64 {
+fn replays(cells: impl Iterator<Item = usize>, banks: usize) -> u64 {
     let (mut first, mut others) = ([None; BANKS], Vec::new());
     for cell in cells {
         let bank = cell & (banks - 1);

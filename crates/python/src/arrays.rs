@@ -14,7 +14,7 @@ use crate::dtypes;
 use crate::errors::{DTypeError, exception};
 
 /// Bytes that `_owner` keeps alive.
-struct Lent<O> {
+struct BorrowedBytes<O> {
     start: *const u8,
     length: usize,
     _owner: O,
@@ -22,15 +22,15 @@ struct Lent<O> {
 
 #[allow(unsafe_code)]
 // SAFETY: the bytes are only read, and belong to no thread.
-unsafe impl<O: Send> Send for Lent<O> {}
+unsafe impl<O: Send> Send for BorrowedBytes<O> {}
 
-impl<O> AsRef<[u8]> for Lent<O> {
+impl<O> AsRef<[u8]> for BorrowedBytes<O> {
     #[allow(unsafe_code)]
     fn as_ref(&self) -> &[u8] {
         if self.length == 0 {
             return &[];
         }
-        // SAFETY: `lend`'s caller promised it.
+        // SAFETY: `borrow`'s caller promised it.
         unsafe { slice::from_raw_parts(self.start, self.length) }
     }
 }
@@ -45,14 +45,14 @@ struct Memory {
 /// The row-major elements at `start` must live as long as `owner` does. That Python leaves them
 /// alone during a run is a documented condition.
 #[allow(unsafe_code)]
-pub unsafe fn lend(
+pub unsafe fn borrow(
     dtype: DType,
     shape: &[usize],
     start: *const u8,
     owner: impl Send + 'static,
 ) -> PyResult<Tensor> {
     let length = shape.iter().product::<usize>() * dtype.size();
-    let bytes = Bytes::from_owner(Lent { start, length, _owner: owner });
+    let bytes = Bytes::from_owner(BorrowedBytes { start, length, _owner: owner });
     Tensor::from_bytes(dtype, shape, bytes).map_err(exception)
 }
 
@@ -85,7 +85,7 @@ pub fn import_as(array: &Bound<PyUntypedArray>, dtype: DType) -> PyResult<Tensor
     // SAFETY: the array is contiguous, and NumPy moves no memory that has other references.
     unsafe {
         let start = (*array.as_array_ptr()).fields.data.cast();
-        lend(dtype, array.shape(), start, array.clone().unbind())
+        borrow(dtype, array.shape(), start, array.clone().unbind())
     }
 }
 

@@ -35,7 +35,7 @@ pub fn import(producer: &Bound<PyAny>) -> PyResult<Tensor> {
     let is_aligned = start.addr().is_multiple_of(dtype.size());
     if is_empty || is_aligned && given.is_compact().map_err(malformed)? {
         // SAFETY: the producer keeps the elements until `managed` is dropped.
-        return unsafe { arrays::lend(dtype, &shape, start, managed) };
+        return unsafe { arrays::borrow(dtype, &shape, start, managed) };
     }
     let in_bytes = |&stride: &i64| (stride as isize).wrapping_mul(dtype.size() as isize);
     let strides = given.strides().map(|strides| strides.iter().map(in_bytes).collect_vec());

@@ -22,7 +22,7 @@ pub struct Card<'a>(pub &'a Gpu, pub usize);
 pub enum Input {
     Host(Tensor),
     /// The producer keeps the elements until the second is dropped.
-    Lent(DeviceTensor, #[allow(dead_code)] ImportedDlpack),
+    Borrowed(DeviceTensor, #[allow(dead_code)] ImportedDlpack),
 }
 
 /// An input of which only the type is known.
@@ -41,8 +41,8 @@ impl Card<'_> {
         match place {
             Some((kind, number)) if kind == DLDeviceType::CUDA.0 => {
                 let expected = format!("input `{name}`: expected {ty} on cuda:{}", self.1);
-                let lent = self.borrow(value, number);
-                lent.map_err(|error| inputs::explained(value.py(), &expected, error))
+                let borrowed = self.borrow(value, number);
+                borrowed.map_err(|error| inputs::explained(value.py(), &expected, error))
             }
             _ => inputs::input(name, ty, value).map(Input::Host),
         }
@@ -63,9 +63,10 @@ impl Card<'_> {
         let shape = given.shape().iter().map(|&length| length as usize).collect_vec();
         let address = given.data_ptr().addr() as Address + given.byte_offset();
         // SAFETY: `run` holds the inputs until the stream has ended.
-        let tensor =
-            unsafe { DeviceTensor::lent(self.0, dlpack::dtype(given.dtype())?, &shape, address) };
-        Ok(Input::Lent(tensor.map_err(exception)?, managed))
+        let tensor = unsafe {
+            DeviceTensor::borrowed(self.0, dlpack::dtype(given.dtype())?, &shape, address)
+        };
+        Ok(Input::Borrowed(tensor.map_err(exception)?, managed))
     }
 
     /// Copies the `host` inputs to the card, and waits for the run to end.
@@ -73,12 +74,12 @@ impl Card<'_> {
         self,
         program: &Program,
         host: &BTreeMap<String, Tensor>,
-        mut lent: DeviceTensors,
+        mut borrowed: DeviceTensors,
     ) -> Result<BTreeMap<String, DeviceArray>> {
         for (name, tensor) in host {
-            lent.insert(name.clone(), program.upload(tensor)?);
+            borrowed.insert(name.clone(), program.upload(tensor)?);
         }
-        let outputs = program.run_on_device(&lent);
+        let outputs = program.run_on_device(&borrowed);
         self.0.wait()?;
         let array = |(name, tensor)| (name, DeviceArray { tensor, device: self.1 });
         Ok(outputs?.into_iter().map(array).collect())

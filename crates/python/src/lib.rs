@@ -8,9 +8,9 @@ mod dtypes;
 mod errors;
 mod gpu;
 mod inputs;
+mod loaded;
 mod model;
 mod place;
-mod source;
 mod threads;
 mod types;
 

@@ -7,7 +7,7 @@ use gradfuse::{
     Bindings, Device, DeviceTensor, DeviceTensors, Result, Stage, Tensors, on_own_threads,
 };
 use gradfuse_ir::{ensure, invalid};
-use gradfuse_runtime::cuda::{Address, Lent, Stream};
+use gradfuse_runtime::cuda::{Address, Borrowed, Stream};
 use itertools::Itertools;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyMapping};
@@ -16,8 +16,8 @@ use strum::VariantNames;
 use crate::detached::detached;
 use crate::errors::exception;
 use crate::gpu::{Card, Input, Outline};
+use crate::loaded::Loaded;
 use crate::place::Place;
-use crate::source::Source;
 use crate::threads::Threads;
 use crate::types::{Declared, Described, describe};
 use crate::{arrays, dlpack, inputs};
@@ -26,7 +26,7 @@ type Capsules<'py> = Vec<Bound<'py, PyAny>>;
 
 #[pyclass(frozen, module = "gradfuse._native")]
 pub struct Model {
-    source: Source,
+    source: Loaded,
     place: Place,
     inputs: Declared,
 }
@@ -44,7 +44,7 @@ impl Model {
         let copy = |(name, value): (&String, _)| Ok((name.clone(), inputs::constant(name, value)?));
         let constants = constants.iter().map(copy).collect::<PyResult<_>>()?;
         let dims: Bindings = dims.into_iter().map(|(name, length)| (name.into(), length)).collect();
-        let source = compiling(py, || Source::open(&path, constants, dims, &place.options))?;
+        let source = compiling(py, || Loaded::open(&path, constants, dims, &place.options))?;
         Ok(Self::new(source, place))
     }
 
@@ -182,17 +182,17 @@ impl Model {
             let program = self.source.program(&self.place.options)?;
             let program = program.on_gpu()?;
             let gpu = program.gpu();
-            let lent = self.inputs.iter().zip(&inputs).map(|((name, ty), (shape, address))| {
-                Ok((name.clone(), DeviceTensor::lent(gpu, ty.dtype, shape, *address)?))
+            let borrowed = self.inputs.iter().zip(&inputs).map(|((name, ty), (shape, address))| {
+                Ok((name.clone(), DeviceTensor::borrowed(gpu, ty.dtype, shape, *address)?))
             });
-            let inputs = lent.collect::<Result<_>>()?;
-            program.run_lent(&inputs, &Lent { outputs: &outputs, workspace, stream })
+            let inputs = borrowed.collect::<Result<_>>()?;
+            program.run_borrowed(&inputs, &Borrowed { outputs: &outputs, workspace, stream })
         })
     }
 }
 
 impl Model {
-    fn new(source: impl Into<Source>, place: &Place) -> Self {
+    fn new(source: impl Into<Loaded>, place: &Place) -> Self {
         let source = source.into();
         Self { inputs: source.inputs(), source, place: place.clone() }
     }
@@ -237,18 +237,18 @@ impl Model {
         let py = given.py();
         let inputs: Vec<_> =
             inputs::by_name(&self.inputs, given, |name, ty, value| card.input(name, ty, value))?;
-        let (mut host, mut lent) = (self.optional_inputs(given)?, DeviceTensors::new());
+        let (mut host, mut borrowed) = (self.optional_inputs(given)?, DeviceTensors::new());
         for (name, input) in &inputs {
             match input {
                 Input::Host(tensor) => drop(host.insert(name.clone(), tensor.clone())),
-                Input::Lent(tensor, _) => drop(lent.insert(name.clone(), tensor.clone())),
+                Input::Borrowed(tensor, _) => drop(borrowed.insert(name.clone(), tensor.clone())),
             }
         }
-        if lent.is_empty() {
+        if borrowed.is_empty() {
             return self.run_from_host(py, &host);
         }
         let program = || self.source.program(&self.place.options);
-        let outputs = detached(py, || card.run(&*program()?, &host, lent))?;
+        let outputs = detached(py, || card.run(&*program()?, &host, borrowed))?;
         let arrays = PyDict::new(py);
         self.source.in_order(outputs).try_for_each(|(name, array)| arrays.set_item(name, array))?;
         Ok(arrays)

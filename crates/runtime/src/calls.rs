@@ -7,7 +7,7 @@ use gradfuse_ir::plan::Plan;
 
 use crate::layout::Layout;
 use crate::loader::{Code, Entry};
-use crate::threads::Work;
+use crate::threads::Launches;
 
 /// Stands for an empty tensor, of which kernels may read one element.
 static NOTHING: u64 = 0;
@@ -46,7 +46,7 @@ unsafe impl Send for Calls {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for Calls {}
 
-impl Work for Calls {
+impl Launches for Calls {
     #[allow(unsafe_code)]
     fn run(&self, launch: usize, tasks: Range<u64>, worker: usize) {
         let (entry, first) = self.entries[launch];

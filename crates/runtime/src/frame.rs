@@ -10,7 +10,7 @@ use gradfuse_ir::{Result, Tensors};
 use crate::calls::readable;
 use crate::failures;
 use crate::layout::Layout;
-use crate::pool::{Block, Pool};
+use crate::pool::{Pool, PooledBuffer};
 use crate::resident::Resident;
 
 pub struct Frame<'a> {
@@ -18,7 +18,7 @@ pub struct Frame<'a> {
     layout: &'a Layout,
     inputs: &'a Tensors,
     outputs: Vec<Resident>,
-    workspace: Block,
+    workspace: PooledBuffer,
 }
 
 impl<'a> Frame<'a> {
@@ -33,16 +33,16 @@ impl<'a> Frame<'a> {
         let fresh = (0..layout.outputs.len()).filter(|position| !reused.contains_key(position));
         let lengths = fresh.clone().map(|position| layout.outputs[position].bytes);
         let lengths: Vec<_> = lengths.chain([layout.workspace_bytes]).collect();
-        let mut blocks = pool.take(&lengths).map_err(|shortage| {
+        let mut buffers = pool.take(&lengths).map_err(|shortage| {
             let output = fresh.clone().nth(shortage.largest);
             let name = output.map(|it| format!("output `{}`", plan.signature.outputs[it].0));
             shortage.error.context(name.as_deref().unwrap_or("the workspace"))
         })?;
-        let workspace = blocks.pop().expect("the workspace was asked for last");
-        let mut blocks = blocks.into_iter();
+        let workspace = buffers.pop().expect("the workspace was asked for last");
+        let mut buffers = buffers.into_iter();
         let declared = plan.signature.outputs.iter().zip(&layout.outputs).enumerate();
         let outputs = declared.filter_map(|(position, ((_, ty), output))| {
-            let fresh = || Some(Resident::new(ty.dtype, &output.shape, blocks.next()?));
+            let fresh = || Some(Resident::new(ty.dtype, &output.shape, buffers.next()?));
             reused.remove(&position).or_else(fresh)
         });
         let mut frame = Self { plan, layout, inputs, outputs: outputs.collect(), workspace };

@@ -36,8 +36,8 @@ pub struct LaunchSizes {
     pub tasks: u64,
 }
 
-/// A buffer that needs a place in the workspace.
-struct Tenant {
+/// A buffer that needs a place in the workspace, and its live range.
+struct LiveBuffer {
     buffer: usize,
     bytes: usize,
     launches: RangeInclusive<usize>,
@@ -53,12 +53,12 @@ impl Layout {
         let launches = plan.launches.iter().map(|launch| launch_sizes(launch, &bindings));
         let launches: Vec<_> = launches.collect::<Result<_>>()?;
         let copies = |launch: usize| workers.min(launches[launch].tasks as usize);
-        let tenants = plan.buffers.iter().enumerate().filter_map(|(position, buffer)| {
-            tenant(position, buffer, &bindings, copies).transpose()
+        let live_buffers = plan.buffers.iter().enumerate().filter_map(|(position, buffer)| {
+            live_buffer(position, buffer, &bindings, copies).transpose()
         });
-        let (places, workspace_bytes) = tenants
+        let (places, workspace_bytes) = live_buffers
             .collect::<Result<_>>()
-            .and_then(|tenants| first_fit(tenants, plan.buffers.len()))
+            .and_then(|live_buffers| first_fit(live_buffers, plan.buffers.len()))
             .map_err(|error| error.context("the workspace"))?;
 
         let record = plan.buffers.iter().position(|it| matches!(it.storage, Storage::Failures));
@@ -88,12 +88,12 @@ fn output(ty: &Type, bindings: &Bindings) -> Result<Output> {
     Ok(Output { shape, bytes: addressable(bytes)? })
 }
 
-fn tenant(
+fn live_buffer(
     position: usize,
     buffer: &Buffer,
     bindings: &Bindings,
     scratch_copies: impl Fn(usize) -> usize,
-) -> Result<Option<Tenant>> {
+) -> Result<Option<LiveBuffer>> {
     let (launches, copies) = match buffer.storage {
         Storage::Input(_) | Storage::Output(_) | Storage::Constant(_) | Storage::Kept(_) => {
             return Ok(None);
@@ -104,7 +104,7 @@ fn tenant(
     };
     let elements = evaluate(&buffer.elements, bindings)?.max(0) as usize;
     let bytes = addressable(elements.saturating_mul(buffer.dtype.size()).saturating_mul(copies))?;
-    Ok(Some(Tenant { buffer: position, bytes, launches }))
+    Ok(Some(LiveBuffer { buffer: position, bytes, launches }))
 }
 
 fn launch_sizes(launch: &Launch, bindings: &Bindings) -> Result<LaunchSizes> {
@@ -112,27 +112,30 @@ fn launch_sizes(launch: &Launch, bindings: &Bindings) -> Result<LaunchSizes> {
     Ok(LaunchSizes { sizes, tasks: evaluate(&launch.tasks, bindings)?.max(0) as u64 })
 }
 
-/// In the order of their first launches, gives each tenant the lowest gap that holds it. Returns
-/// the place of each of the `buffers`, and the size of the whole.
-fn first_fit(mut tenants: Vec<Tenant>, buffers: usize) -> Result<(Vec<Range<usize>>, usize)> {
-    tenants.sort_by_key(|tenant| (*tenant.launches.start(), Reverse(tenant.bytes)));
-    let mut places = vec![0..0; buffers];
+/// In the order of their first launches, gives each buffer the lowest gap that holds it. Returns
+/// the place of each of the plan's `count` buffers, and the size of the whole.
+fn first_fit(
+    mut live_buffers: Vec<LiveBuffer>,
+    count: usize,
+) -> Result<(Vec<Range<usize>>, usize)> {
+    live_buffers.sort_by_key(|live| (*live.launches.start(), Reverse(live.bytes)));
+    let mut places = vec![0..0; count];
     let mut total = 0;
     // Sorted by place.
-    let mut present: Vec<&Tenant> = Vec::new();
-    for tenant in &tenants {
-        present.retain(|other| other.launches.end() >= tenant.launches.start());
+    let mut present: Vec<&LiveBuffer> = Vec::new();
+    for live in &live_buffers {
+        present.retain(|other| other.launches.end() >= live.launches.start());
         let (mut start, mut neighbours_below) = (WORKSPACE_MARGIN, 0);
         for other in present.iter().map(|other| &places[other.buffer]) {
-            if start + tenant.bytes <= other.start {
+            if start + live.bytes <= other.start {
                 break;
             }
             start = other.end.next_multiple_of(ALIGNMENT);
             neighbours_below += 1;
         }
-        let end = addressable(start + tenant.bytes)?;
-        places[tenant.buffer] = start..end;
-        present.insert(neighbours_below, tenant);
+        let end = addressable(start + live.bytes)?;
+        places[live.buffer] = start..end;
+        present.insert(neighbours_below, live);
         total = total.max(end + WORKSPACE_MARGIN);
     }
     Ok((places, total))
@@ -152,19 +155,19 @@ mod tests {
 
     use super::*;
 
-    fn tenants(requests: &[(usize, usize, usize)]) -> Vec<Tenant> {
-        let tenant = |(buffer, &(bytes, first, more))| Tenant {
+    fn live_buffers(requests: &[(usize, usize, usize)]) -> Vec<LiveBuffer> {
+        let live = |(buffer, &(bytes, first, more))| LiveBuffer {
             buffer,
             bytes,
             launches: first..=first + more,
         };
-        requests.iter().enumerate().map(tenant).collect()
+        requests.iter().enumerate().map(live).collect()
     }
 
     #[test]
     fn a_gap_is_filled_before_the_workspace_grows() {
         let requests = [(640, 0, 0), (64, 0, 2), (100, 1, 1), (500, 2, 0), (1, 2, 0)];
-        let (places, total) = first_fit(tenants(&requests), requests.len()).unwrap();
+        let (places, total) = first_fit(live_buffers(&requests), requests.len()).unwrap();
         let starts: Vec<_> = places.iter().map(|place| place.start - WORKSPACE_MARGIN).collect();
         assert_eq!(starts, [0, 640, 0, 128, 704]);
         assert_eq!(total, 705 + 2 * WORKSPACE_MARGIN);
@@ -177,14 +180,14 @@ mod tests {
         fn buffers_are_aligned_and_apart_while_both_are_in_use(
             requests in prop::collection::vec((0..300usize, 0..8usize, 0..4usize), 0..24)
         ) {
-            let (places, total) = first_fit(tenants(&requests), requests.len()).unwrap();
-            let tenants = tenants(&requests);
-            for (tenant, place) in tenants.iter().zip(&places) {
-                prop_assert_eq!((place.len(), place.start % ALIGNMENT), (tenant.bytes, 0));
+            let (places, total) = first_fit(live_buffers(&requests), requests.len()).unwrap();
+            let live_buffers = live_buffers(&requests);
+            for (live, place) in live_buffers.iter().zip(&places) {
+                prop_assert_eq!((place.len(), place.start % ALIGNMENT), (live.bytes, 0));
                 prop_assert!(WORKSPACE_MARGIN <= place.start);
                 prop_assert!(place.end + WORKSPACE_MARGIN <= total);
-                for (other, theirs) in tenants.iter().zip(&places).take(tenant.buffer) {
-                    let meet = tenant.launches.clone().any(|it| other.launches.contains(&it));
+                for (other, theirs) in live_buffers.iter().zip(&places).take(live.buffer) {
+                    let meet = live.launches.clone().any(|it| other.launches.contains(&it));
                     let overlap = place.start.max(theirs.start) < place.end.min(theirs.end);
                     prop_assert!(!(meet && overlap), "{place:?} and {theirs:?}");
                 }

@@ -26,11 +26,11 @@ pub mod cuda;
 mod device;
 mod failures;
 #[doc(hidden)]
-pub mod fenced;
-#[doc(hidden)]
 pub mod files;
 mod float_mode;
 mod frame;
+#[doc(hidden)]
+pub mod guard_pages;
 #[doc(hidden)]
 pub mod host;
 #[doc(hidden)]

@@ -30,13 +30,13 @@ struct Idle {
     clock: u64,
     bytes: usize,
     limit: usize,
-    /// The bytes that blocks hold.
+    /// The bytes that buffers hold.
     in_use: usize,
     has_unmapped: bool,
 }
 
 /// Page-aligned bytes of any value. They go back to their pool, if it still exists, when dropped.
-pub struct Block {
+pub struct PooledBuffer {
     pages: Option<Pages>,
     length: usize,
     pool: Weak<Pool>,
@@ -48,7 +48,7 @@ struct Pages {
     capacity: usize,
 }
 
-/// The blocks of a run did not fit.
+/// The buffers of a run did not fit.
 pub struct Shortage {
     /// The position of the largest request.
     pub largest: usize,
@@ -56,9 +56,9 @@ pub struct Shortage {
 }
 
 impl Pool {
-    /// Takes all blocks of a run at once: pages count as used only when they are touched, so blocks
+    /// Takes all buffers of a run at once: pages count as used only when they are touched, so buffers
     /// that fit one by one may not fit together.
-    pub fn take(self: &Arc<Self>, lengths: &[usize]) -> Result<Vec<Block>, Shortage> {
+    pub fn take(self: &Arc<Self>, lengths: &[usize]) -> Result<Vec<PooledBuffer>, Shortage> {
         self.try_take(lengths).map_err(|reason| {
             let largest = (0..lengths.len()).max_by_key(|&it| lengths[it]).unwrap_or_default();
             let (bytes, total) = (lengths[largest], sum(lengths.iter().copied()));
@@ -67,26 +67,27 @@ impl Pool {
         })
     }
 
-    pub fn take_one(self: &Arc<Self>, length: usize) -> Result<Block> {
+    pub fn take_one(self: &Arc<Self>, length: usize) -> Result<PooledBuffer> {
         Ok(self.take(&[length]).map_err(|shortage| shortage.error)?.remove(0))
     }
 
-    fn try_take(self: &Arc<Self>, lengths: &[usize]) -> Result<Vec<Block>, String> {
-        let mut blocks: Vec<_> = {
+    fn try_take(self: &Arc<Self>, lengths: &[usize]) -> Result<Vec<PooledBuffer>, String> {
+        let mut buffers: Vec<_> = {
             let mut idle = self.idle();
             let pool = || Arc::downgrade(self);
-            let block = |&length| Block { pages: idle.take(length), length, pool: pool() };
-            lengths.iter().map(block).collect()
+            let buffer = |&length| PooledBuffer { pages: idle.take(length), length, pool: pool() };
+            lengths.iter().map(buffer).collect()
         };
-        let missing = blocks.iter().filter(|block| block.pages.is_none());
+        let missing = buffers.iter().filter(|buffer| buffer.pages.is_none());
         let is_short = missing.clone().next().is_some();
-        self.make_room(sum(missing.map(|block| block.length)))?;
-        for block in blocks.iter_mut().filter(|block| block.pages.is_none()) {
-            let pages = Pages::map(capacity_for(block.length));
-            block.pages = Some(pages.map_err(|error| format!("mapping it failed: {error}"))?);
-            self.idle().in_use += capacity_for(block.length);
+        self.make_room(sum(missing.map(|buffer| buffer.length)))?;
+        for buffer in buffers.iter_mut().filter(|buffer| buffer.pages.is_none()) {
+            let pages = Pages::map(capacity_for(buffer.length));
+            buffer.pages = Some(pages.map_err(|error| format!("mapping it failed: {error}"))?);
+            self.idle().in_use += capacity_for(buffer.length);
         }
-        let taken = sum(blocks.iter().flat_map(|block| &block.pages).map(|pages| pages.capacity));
+        let taken =
+            sum(buffers.iter().flat_map(|buffer| &buffer.pages).map(|pages| pages.capacity));
         let mut idle = self.idle();
         idle.limit = idle.limit.max(taken * IDLE_RUNS);
         // The caller keeps the outputs of many runs again and again, as the layers of a network do.
@@ -94,7 +95,7 @@ impl Pool {
             idle.limit = idle.limit.max(idle.in_use);
         }
         drop(idle);
-        Ok(blocks)
+        Ok(buffers)
     }
 
     fn make_room(&self, bytes: usize) -> Result<(), String> {
@@ -158,21 +159,21 @@ impl Pages {
     }
 }
 
-impl AsRef<[u8]> for Block {
+impl AsRef<[u8]> for PooledBuffer {
     fn as_ref(&self) -> &[u8] {
-        let pages = self.pages.as_ref().expect("a block has pages until it is dropped");
+        let pages = self.pages.as_ref().expect("a buffer has pages until it is dropped");
         &pages.mapping[pages.start..][..self.length]
     }
 }
 
-impl AsMut<[u8]> for Block {
+impl AsMut<[u8]> for PooledBuffer {
     fn as_mut(&mut self) -> &mut [u8] {
-        let pages = self.pages.as_mut().expect("a block has pages until it is dropped");
+        let pages = self.pages.as_mut().expect("a buffer has pages until it is dropped");
         &mut pages.mapping[pages.start..][..self.length]
     }
 }
 
-impl Drop for Block {
+impl Drop for PooledBuffer {
     fn drop(&mut self) {
         if let (Some(pages), Some(pool)) = (self.pages.take(), self.pool.upgrade()) {
             pool.idle().put(pages);
@@ -180,7 +181,7 @@ impl Drop for Block {
     }
 }
 
-/// Even an empty block gets a page, since kernels may read one element of it.
+/// Even an empty buffer gets a page, since kernels may read one element of it.
 fn capacity_for(length: usize) -> usize {
     length.max(1).next_multiple_of(if length < HUGE_PAGE { PAGE } else { HUGE_PAGE })
 }
@@ -193,7 +194,7 @@ fn sum(sizes: impl Iterator<Item = usize>) -> usize {
 mod tests {
     use super::*;
 
-    fn take(pool: &Arc<Pool>, length: usize) -> Block {
+    fn take(pool: &Arc<Pool>, length: usize) -> PooledBuffer {
         pool.take_one(length).unwrap()
     }
 
@@ -229,8 +230,8 @@ mod tests {
 
     #[test]
     fn a_large_block_starts_on_a_huge_page() {
-        let block = take(&Arc::default(), HUGE_PAGE + 1);
-        let bytes = block.as_ref();
+        let buffer = take(&Arc::default(), HUGE_PAGE + 1);
+        let bytes = buffer.as_ref();
         assert_eq!((bytes.as_ptr().addr() % HUGE_PAGE, bytes.len()), (0, HUGE_PAGE + 1));
     }
 }

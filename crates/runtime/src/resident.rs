@@ -5,28 +5,28 @@ use std::sync::Arc;
 use bytes::Bytes;
 use gradfuse_ir::{DType, Result, Tensor};
 
-use crate::pool::{Block, Pool};
+use crate::pool::{Pool, PooledBuffer};
 
 #[derive(Clone)]
 pub struct Resident {
     dtype: DType,
     shape: Vec<usize>,
-    block: Arc<Block>,
+    buffer: Arc<PooledBuffer>,
 }
 
 impl Resident {
-    pub fn new(dtype: DType, shape: &[usize], block: Block) -> Self {
-        Self { dtype, shape: shape.into(), block: block.into() }
+    pub fn new(dtype: DType, shape: &[usize], buffer: PooledBuffer) -> Self {
+        Self { dtype, shape: shape.into(), buffer: buffer.into() }
     }
 
     pub fn copy_of(tensor: &Tensor, pool: &Arc<Pool>) -> Result<Self> {
-        let mut block = pool.take_one(tensor.bytes().len())?;
-        block.as_mut().copy_from_slice(tensor.bytes());
-        Ok(Self::new(tensor.dtype(), tensor.shape(), block))
+        let mut buffer = pool.take_one(tensor.bytes().len())?;
+        buffer.as_mut().copy_from_slice(tensor.bytes());
+        Ok(Self::new(tensor.dtype(), tensor.shape(), buffer))
     }
 
     pub fn is_shared(&self) -> bool {
-        Arc::strong_count(&self.block) > 1
+        Arc::strong_count(&self.buffer) > 1
     }
 
     /// For kernels alone.
@@ -37,12 +37,12 @@ impl Resident {
     /// It shares the memory.
     pub fn tensor(&self) -> Tensor {
         let tensor = Tensor::from_bytes(self.dtype, &self.shape, Bytes::from_owner(self.clone()));
-        tensor.expect("the block fits the type")
+        tensor.expect("the buffer fits the type")
     }
 }
 
 impl AsRef<[u8]> for Resident {
     fn as_ref(&self) -> &[u8] {
-        Block::as_ref(&self.block)
+        PooledBuffer::as_ref(&self.buffer)
     }
 }

@@ -4,7 +4,7 @@ use gradfuse_compiler::Result;
 use itertools::Itertools;
 
 use crate::alphabet::Alphabet;
-use crate::reader::{Reading, Stretch};
+use crate::reader::{FrameRun, Reading};
 
 /// An untrained model may switch between a few classes, as if one of them were a blank.
 const FEWEST_SYMBOLS: usize = 3;
@@ -20,11 +20,10 @@ impl<'r> Emissions<'r> {
     /// The class that the model uses as its blank, if it is trained. Such a model is sure of that
     /// class and of some symbols, and the class has the most frames and lies between symbols.
     fn learned_blank(&self) -> Option<usize> {
-        let frames = self.stretches().map(|it| (it.class, it.frames)).into_grouping_map().sum();
+        let frames = self.runs().map(|it| (it.class, it.frames)).into_grouping_map().sum();
         let (blank, _) = frames.into_iter().max_by_key(|&(class, frames)| (frames, class))?;
-        let (blanks, symbols): (Vec<_>, Vec<_>) =
-            self.stretches().partition(|it| it.class == blank);
-        let sure = |all: &[&Stretch]| all.iter().filter(|it| it.is_sure).count();
+        let (blanks, symbols): (Vec<_>, Vec<_>) = self.runs().partition(|it| it.class == blank);
+        let sure = |all: &[&FrameRun]| all.iter().filter(|it| it.is_sure).count();
         // On the kind of data that it needs tuning for, it doubts most symbols, but not its blank.
         let is_sure = 2 * sure(&blanks) > blanks.len() && 8 * sure(&symbols) > symbols.len();
         let kinds = symbols.iter().filter(|it| it.is_sure).map(|it| it.class).unique().count();
@@ -48,7 +47,7 @@ impl<'r> Emissions<'r> {
 
     pub fn check_blank(&self, alphabet: &Alphabet) -> Result<()> {
         let Some(class) = self.rival_blank(alphabet) else { return Ok(()) };
-        let all: usize = self.stretches().map(|it| it.frames).sum();
+        let all: usize = self.runs().map(|it| it.frames).sum();
         let percent = |class| 100 * self.frames(class) / all;
         Err(invalid!(
             "{}, but the model emits it in {}% of its frames, and class {class} in {}%, between its \
@@ -62,7 +61,7 @@ impl<'r> Emissions<'r> {
 
     /// A class that has no token would vanish from the text, which is right only for a blank.
     pub fn check_listed(&self, alphabet: &Alphabet, rival_blank: Option<usize>) -> Result<()> {
-        let mut classes = self.stretches().map(|it| it.class);
+        let mut classes = self.runs().map(|it| it.class);
         match classes.find(|&class| !alphabet.lists(class) && Some(class) != rival_blank) {
             Some(class) => {
                 Err(invalid!("the model emits class {class}, which {} lacks", alphabet.name))
@@ -87,17 +86,17 @@ impl<'r> Emissions<'r> {
         counts.map(|count| 2 * count > readings && self.is_trained())
     }
 
-    fn stretches(&self) -> impl Iterator<Item = &Stretch> {
-        self.0.iter().flat_map(|reading| &reading.stretches)
+    fn runs(&self) -> impl Iterator<Item = &FrameRun> {
+        self.0.iter().flat_map(|reading| &reading.runs)
     }
 
     fn frames(&self, class: usize) -> usize {
-        self.stretches().filter(|it| it.class == class).map(|it| it.frames).sum()
+        self.runs().filter(|it| it.class == class).map(|it| it.frames).sum()
     }
 
     /// How often the class lies between two others within one file.
     fn gaps(&self, class: usize) -> usize {
-        let triples = self.0.iter().flat_map(|reading| reading.stretches.windows(3));
+        let triples = self.0.iter().flat_map(|reading| reading.runs.windows(3));
         triples.filter(|three| three[1].class == class).count()
     }
 }
@@ -106,14 +105,14 @@ impl<'r> Emissions<'r> {
 mod tests {
     use super::*;
 
-    /// Each letter is a stretch, and a capital is a sure one.
+    /// Each letter is a run, and a capital is a sure one.
     fn is_trained(files: &[&str]) -> bool {
-        let stretch = |letter: u8| Stretch {
+        let run = |letter: u8| FrameRun {
             class: letter.to_ascii_lowercase().into(),
             frames: 1,
             is_sure: letter.is_ascii_uppercase(),
         };
-        let reading = |file: &&str| Reading { stretches: file.bytes().map(stretch).collect() };
+        let reading = |file: &&str| Reading { runs: file.bytes().map(run).collect() };
         Emissions::of(&files.iter().map(reading).collect_vec()).is_trained()
     }
 

@@ -21,11 +21,11 @@ pub struct Reader<'n> {
 
 /// The best path through one file.
 pub struct Reading {
-    pub stretches: Vec<Stretch>,
+    pub runs: Vec<FrameRun>,
 }
 
 /// Frames in a row that have the same best class.
-pub struct Stretch {
+pub struct FrameRun {
     pub class: usize,
     pub frames: usize,
     /// Whether any of them is sure.
@@ -72,21 +72,21 @@ impl<'n> Reader<'n> {
             let own = best[at * frames..][..frames].iter().take(network.own_frames(signal));
             let own: Option<Vec<_>> = own.copied().collect();
             let own = own.ok_or_else(|| invalid!("{name}: the model's scores are not finite"))?;
-            let stretches = own.chunk_by(|a, b| a.0 == b.0).map(|frames| Stretch {
+            let runs = own.chunk_by(|a, b| a.0 == b.0).map(|frames| FrameRun {
                 class: frames[0].0,
                 frames: frames.len(),
                 is_sure: frames.iter().any(|&(_, is_sure)| is_sure),
             });
-            Ok(Reading { stretches: stretches.collect() })
+            Ok(Reading { runs: runs.collect() })
         };
         signals.iter().enumerate().map(reading).collect()
     }
 }
 
 impl Reading {
-    /// The class of each stretch.
+    /// The class of each run.
     pub fn classes(&self) -> impl DoubleEndedIterator<Item = usize> {
-        self.stretches.iter().map(|it| it.class)
+        self.runs.iter().map(|it| it.class)
     }
 }
 

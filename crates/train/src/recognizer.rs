@@ -6,7 +6,7 @@ use clap::Args;
 use gradfuse_compiler::{Model, OnnxFile, Result};
 use itertools::chain;
 
-use crate::alphabet::{Alphabet, Source};
+use crate::alphabet::{Alphabet, AlphabetSource};
 use crate::companions::{Companions, Settings};
 use crate::network::{Network, NetworkFlags};
 
@@ -42,9 +42,9 @@ impl Recognizer {
         let beside = companions.alphabet.clone().filter(|_| file.metadata("character").is_none());
         let alphabet_path = flags.alphabet.clone().or(beside.clone());
         let source = match (&alphabet_path, file.metadata("character")) {
-            (Some(path), _) => Source::read(path, &companions),
+            (Some(path), _) => AlphabetSource::read(path, &companions),
             (_, Some(lines)) => {
-                Source::from_lines(format!("the `character` of {name}"), lines, &companions)
+                AlphabetSource::from_lines(format!("the `character` of {name}"), lines, &companions)
             }
             _ => Err(invalid!("{name}: it has no alphabet; give --alphabet")),
         };

@@ -31,7 +31,7 @@ fn simulate(case: &Case, sm: u32) -> Vec<Traffic> {
 }
 
 /// The tiles must be `rows` by `columns`, in a product of `m` by `n` by `k`. Each reads its rows
-/// and columns of the factors once, and writes its results.
+/// and columns of the operands once, and writes its results.
 fn assert_is_tiled(cases: Vec<Case>, [m, n, k]: [u64; 3], [rows, columns]: [u64; 2], name: &str) {
     for case in cases {
         let size = ["f64", "f32"].into_iter().zip([8, 4]).find(|(it, _)| case.mentions(it));
@@ -96,7 +96,7 @@ fn sixteen_bit_products_and_their_gradients_use_tensor_cores_where_there_are_any
     }
 }
 
-/// The loop in which a convolution's factors are multiplied.
+/// The loop in which a convolution's operands are multiplied.
 #[test]
 fn the_loop_over_the_terms_never_divides() {
     fn has(body: &[Statement], test: fn(&Expression) -> bool) -> bool {

@@ -1,6 +1,6 @@
 //! Kernels for x86-64.
 
-mod look_up;
+mod table_permute;
 
 use gradfuse_ir::kernel::{Kernel, Statement, StoreMode, VectorType};
 use gradfuse_ir::plan::WORKSPACE_MARGIN;
@@ -164,8 +164,8 @@ impl<'a> Machine<'a> for Cpu<'a> {
         Err(invalid!("a host kernel has no warp to exchange values with"))
     }
 
-    fn look_up(&self, table: &[Value<'a>], picks: Value<'a>) -> Result<Value<'a>> {
-        Ok(look_up::look_up(self.level, table, picks))
+    fn table_permute(&self, table: &[Value<'a>], picks: Value<'a>) -> Result<Value<'a>> {
+        Ok(table_permute::table_permute(self.level, table, picks))
     }
 
     fn prefetch(&self, address: Pointer<'a>) {

@@ -38,7 +38,7 @@ pub trait Machine<'a> {
     fn warp_load(&self, _row: Pointer<'a>, _transposed: bool) -> Result<Value<'a>> {
         Err(invalid!("this target has no tensor cores"))
     }
-    fn look_up(&self, _table: &[Value<'a>], _picks: Value<'a>) -> Result<Value<'a>> {
+    fn table_permute(&self, _table: &[Value<'a>], _picks: Value<'a>) -> Result<Value<'a>> {
         Err(invalid!("this target cannot index its registers"))
     }
     fn prefetch(&self, address: Pointer<'a>);
@@ -180,7 +180,7 @@ impl<'a> Emitter<'a, '_> {
             }
             Expression::LookUp { ref table, picks } => {
                 let table = table.iter().copied().map(get).collect::<Result<Vec<_>>>()?;
-                self.machine.look_up(&table, get(picks)?)?
+                self.machine.table_permute(&table, get(picks)?)?
             }
             Expression::Fold(op, x) => get(x)?.fold(op),
             Expression::WarpExchange(x, mask) => self.machine.warp_exchange(get(x)?, mask)?,

@@ -47,7 +47,7 @@ pub fn exp(x: Value, rate: f64) -> Value {
         let n = rounded - rounder;
         let r_over_rate = n.mul_add(-LN_2_REST.single / rate, n.mul_add(-LN_2 / rate, x));
 
-        let power = look_up(&powers, rounded.to_bits());
+        let power = table_permute(&powers, rounded.to_bits());
         let slope = r_over_rate.mul_add(EXP[1] * rate * rate, EXP[0] * rate);
         // This scales by `2^floor(n)`.
         instruction("scalef", (power * r_over_rate).mul_add(slope, power), Some(n))
@@ -65,8 +65,11 @@ pub fn log(x: Value) -> Value {
         // The bits of a normal `x` are ready sooner, and begin as its fraction's do.
         let normal = if x.code.keeps_subnormals.get() { fraction } else { x };
         let entry = normal.to_bits() >> (FRACTION_BITS.single - INDEX_BITS);
-        let r = fraction.mul_add(look_up(&TABLE.map(|it| it.0), entry), -1.0);
-        r.mul_add(horner(r, &LOG), exponent.mul_add(LN_2, look_up(&TABLE.map(|it| it.1), entry)))
+        let r = fraction.mul_add(table_permute(&TABLE.map(|it| it.0), entry), -1.0);
+        r.mul_add(
+            horner(r, &LOG),
+            exponent.mul_add(LN_2, table_permute(&TABLE.map(|it| it.1), entry)),
+        )
     })
 }
 
@@ -101,7 +104,7 @@ pub fn erf(x: Value) -> Value {
         let r = piece.mul_add(-ERF_DENSITY.recip(), size);
         let entry = (piece + (1 << FRACTION_BITS.single) as f64).to_bits();
         let mut terms: [_; ERF_DEGREE + 1] =
-            array::from_fn(|power| look_up(&TABLE.map(|it| it[power]), entry));
+            array::from_fn(|power| table_permute(&TABLE.map(|it| it[power]), entry));
         terms[0] = terms[0].unless(piece.compare(Comparison::Eq, 0.0), r);
         let sum = terms.into_iter().rev().reduce(|sum, term| sum.mul_add(r, term));
         sum.expect("a polynomial has terms").intrinsic("llvm.copysign", &[x.raw])
@@ -137,7 +140,7 @@ fn erf_entry(entry: usize) -> [f64; ERF_DEGREE + 1] {
 }
 
 /// The entries that the last bits of each lane of `index` name.
-fn look_up<'a>(table: &[f64; ENTRIES], index: Value<'a>) -> Value<'a> {
+fn table_permute<'a>(table: &[f64; ENTRIES], index: Value<'a>) -> Value<'a> {
     let (low, high) = table.split_at(LANES as usize);
     let [low, high] = [low, high].map(|half| index.code.lanes(DType::F32, half.iter().copied()));
     let arguments = [low.raw, index.raw, high.raw];

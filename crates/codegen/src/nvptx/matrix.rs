@@ -22,9 +22,9 @@ pub fn mul_add<'a>([left, right]: [Value<'a>; 2], sums: Value<'a>) -> Result<Val
         DType::F16 => ("f32.f32", code.context.f16_type().vec_type(2).into()),
         _ => ("bf16", code.register_type(VectorType::scalar(DType::I32))),
     };
-    let blocks = [left, right].into_iter().flat_map(|factor| {
-        let block = move |lane| code.builder.build_bit_cast(factor.part(lane, 2).raw, pair, "");
-        (0..factor.ty.lanes).step_by(2).map(block).map(Built::built)
+    let blocks = [left, right].into_iter().flat_map(|operand| {
+        let block = move |lane| code.builder.build_bit_cast(operand.part(lane, 2).raw, pair, "");
+        (0..operand.ty.lanes).step_by(2).map(block).map(Built::built)
     });
     let arguments: Vec<_> = blocks.chain((0..SUMS.lanes).map(|lane| sums.lane(lane).raw)).collect();
     let call = code.intrinsic(&format!("llvm.nvvm.mma.m16n8k16.row.col.{suffix}"), &[], &arguments);

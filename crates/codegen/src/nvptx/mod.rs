@@ -177,8 +177,8 @@ impl<'a> Machine<'a> for Gpu<'a, '_> {
         Ok(Value::shuffle(&picks.iter().map(exchange).collect::<Vec<_>>(), &picks))
     }
 
-    fn warp_mul_add(&self, factors: [Value<'a>; 2], sums: Value<'a>) -> Result<Value<'a>> {
-        matrix::mul_add(factors, sums)
+    fn warp_mul_add(&self, operands: [Value<'a>; 2], sums: Value<'a>) -> Result<Value<'a>> {
+        matrix::mul_add(operands, sums)
     }
 
     fn warp_load(&self, row: Pointer<'a>, transposed: bool) -> Result<Value<'a>> {

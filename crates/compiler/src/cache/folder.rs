@@ -42,11 +42,11 @@ impl Cache {
         let entry = [key.as_bytes(), contents].concat();
         if LEAST_BYTES.max(entry.len() as u64) <= self.limit {
             DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
-            let draft = Temporary::new(&self.folder, Permissions::from_mode(0o600), SUFFIX)?;
-            draft.file().write_all(&entry)?;
+            let temporary = Temporary::new(&self.folder, Permissions::from_mode(0o600), SUFFIX)?;
+            temporary.file().write_all(&entry)?;
             // The file system's own clock is coarser than the one that reading sets.
-            draft.file().set_modified(SystemTime::now())?;
-            draft.persist(&self.path(key))?;
+            temporary.file().set_modified(SystemTime::now())?;
+            temporary.persist(&self.path(key))?;
         }
         self.trim()
     }

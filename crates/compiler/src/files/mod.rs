@@ -11,7 +11,9 @@ use gradfuse_ir::{Error, Graph, Result, ensure, invalid, text};
 use gradfuse_onnx::files::beside;
 use gradfuse_runtime::files::{is_stream, read_safetensors, write_safetensors};
 
-pub(crate) use gradfuse_runtime::files::{Draft, ensure_extension, naming};
+pub(crate) use gradfuse_runtime::files::{
+    AtomicFile, AtomicFile as Draft, ensure_extension, naming,
+};
 pub use npy::read_npy;
 pub use room::ensure_room;
 pub use sources::ensure_spares;
@@ -84,13 +86,13 @@ pub fn weights_beside(graph: &Path) -> PathBuf {
 pub(crate) fn write_graph(path: &Path, graph: &Graph) -> Result<()> {
     ensure_extension(path, "a graph's text", &["gf", "txt"])?;
     if is_stream(path) {
-        return Draft::new(path, text::print_annotated(graph).into_bytes())?.publish();
+        return AtomicFile::new(path, text::print_annotated(graph).into_bytes())?.publish();
     }
     let weights_path = weights_beside(path);
     let weights_name = weights_path.file_name().unwrap_or_default().to_string_lossy();
     let (source, weights) = text::print_with_weights(graph, &weights_name);
     // Both files are complete before either replaces anything.
-    let source = Draft::new(path, source.into_bytes())?;
+    let source = AtomicFile::new(path, source.into_bytes())?;
     if !weights.is_empty() {
         write_safetensors(path.with_file_name(&*weights_name), &weights)?;
     }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use gradfuse_ir::{Result, ensure};
 use rustix::process::{Resource, getrlimit};
 
-use super::Draft;
+use super::AtomicFile;
 
 /// Each file, with its size in bytes, must be writable, and all must fit on their disks at once.
 pub fn ensure_room(files: &[(PathBuf, u64)]) -> Result<()> {
@@ -15,7 +15,7 @@ pub fn ensure_room(files: &[(PathBuf, u64)]) -> Result<()> {
     let mut needs = HashMap::new();
     for (path, bytes) in files {
         let name = path.display();
-        drop(Draft::new(path, Vec::new())?);
+        drop(AtomicFile::new(path, Vec::new())?);
         ensure!(*bytes <= largest, "{name}: it needs {bytes} bytes, but `ulimit -f` is {largest}");
         if let Some((disk, free)) = free_bytes(path) {
             let needed = needs.entry(disk).or_insert(0);

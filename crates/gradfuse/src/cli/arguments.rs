@@ -19,7 +19,7 @@ use crate::{
 
 /// A model that is transformed but not run.
 #[derive(Args)]
-pub struct Source {
+pub struct ModelArguments {
     /// A .gf or .onnx file
     model: PathBuf,
     /// Makes an ONNX input a constant, such as one whose value decides a shape
@@ -30,7 +30,9 @@ pub struct Source {
     dims: Vec<(String, i64)>,
 }
 
-impl Source {
+pub use ModelArguments as Source;
+
+impl ModelArguments {
     pub fn load(&self) -> Result<Model> {
         ensure_distinct("--const", &self.constants)?;
         ensure_distinct("--dim", &self.dims)?;

@@ -2,13 +2,13 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use super::arguments::Source;
+use super::arguments::ModelArguments;
 use crate::Result;
 
 #[derive(Args)]
 pub struct Grad {
     #[command(flatten)]
-    source: Source,
+    source: ModelArguments,
     /// Inputs or weights, by name or by glob
     #[arg(long, value_name = "A,B", value_delimiter = ',', required = true)]
     wrt: Vec<String>,

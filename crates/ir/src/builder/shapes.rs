@@ -68,7 +68,7 @@ impl<'b> Tracer<'b> {
         if is_identity { self } else { self.then(Op::Transpose(order.to_vec())) }
     }
 
-    /// Stretches to `shape`, adding leading axes as NumPy does.
+    /// Broadcasts to `shape`, adding leading axes as NumPy does.
     pub fn broadcast(self, shape: &[Dim]) -> Self {
         let x = if self.rank() == 0 { self } else { self.with_rank(shape.len()) };
         if x.shape() == shape { x } else { x.then(Op::Broadcast(shape.to_vec())) }
@@ -111,14 +111,14 @@ impl<'b> Tracer<'b> {
         axes.iter().filter_map(|&axis| shape.get(axis)).product()
     }
 
-    /// Picks along `axis`. The other axes of this value and of `indices` stretch to each other.
+    /// Picks along `axis`. The other axes of this value and of `indices` broadcast to each other.
     pub fn gather(self, indices: Self, axis: usize) -> Self {
-        let operands = [self.stretched_like(indices, axis), indices.stretched_like(self, axis)];
+        let operands = [self.broadcast_like(indices, axis), indices.broadcast_like(self, axis)];
         self.builder.apply(Op::Gather { axis }, &operands)
     }
 
-    /// Stretches each axis of length 1, other than `axis`, to the length that `other` has there.
-    pub(crate) fn stretched_like(self, other: Self, axis: usize) -> Self {
+    /// Broadcasts each axis of length 1, other than `axis`, to the length that `other` has there.
+    pub(crate) fn broadcast_like(self, other: Self, axis: usize) -> Self {
         let mut shape = self.shape();
         for (at, (length, other)) in shape.iter_mut().zip(other.shape()).enumerate() {
             if at != axis && length.is(1) {

@@ -16,7 +16,8 @@ fn matmul<'b>(call: &Call<'_, 'b>) -> Result<Vec<Tracer<'b>>> {
     let types = format!("{} and {}", a.ty(), b.ty());
     ensure!(a.rank() > 0 && b.rank() > 0, "expected vectors or matrices, got {types}");
     let batch_rank = a.rank().max(b.rank()).saturating_sub(2);
-    let (mut left, mut right) = (Factor::of(a, batch_rank), Factor::of(b, batch_rank));
+    let (mut left, mut right) =
+        (MatmulOperand::of(a, batch_rank), MatmulOperand::of(b, batch_rank));
 
     let agree = |x: &Dim, y: &Dim, which: &str| -> Result<Dim> {
         a.builder().require(x, y, format!("the {which} axes of {types} must match"))?;
@@ -29,9 +30,9 @@ fn matmul<'b>(call: &Call<'_, 'b>) -> Result<Vec<Tracer<'b>>> {
             (_, true) => x.clone(),
             _ => agree(&x, &y, "batch")?,
         };
-        // An operand that is the same all along an axis goes without it, and is not stretched.
-        for (factor, own) in [(&mut left, x), (&mut right, y)] {
-            factor.axes.extend((!own.is(1)).then(|| (letter, length.clone())));
+        // An operand that is the same all along an axis goes without it, and is not broadcast.
+        for (operand, own) in [(&mut left, x), (&mut right, y)] {
+            operand.axes.extend((!own.is(1)).then(|| (letter, length.clone())));
         }
         letters.extend((!length.is(1)).then_some(letter));
         shape.push(length);
@@ -53,13 +54,13 @@ fn matmul<'b>(call: &Call<'_, 'b>) -> Result<Vec<Tracer<'b>>> {
 }
 
 /// An operand, and the axes that it takes into the contraction.
-struct Factor<'b> {
+struct MatmulOperand<'b> {
     value: Tracer<'b>,
     batch_rank: usize,
     axes: Vec<(char, Dim)>,
 }
 
-impl<'b> Factor<'b> {
+impl<'b> MatmulOperand<'b> {
     fn of(value: Tracer<'b>, batch_rank: usize) -> Self {
         Self { value, batch_rank, axes: Vec::new() }
     }

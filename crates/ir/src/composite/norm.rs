@@ -77,7 +77,7 @@ impl<'b> Moments<'b> {
         let (x, factor) = (call.operand("x")?, self.inverse_deviation(call)?);
         let scaled = match (parameters.read(call, "scale")?, parameters) {
             (Some(scale), Parameters::PerChannel(_)) => self.centred * (factor * scale),
-            (Some(scale), Parameters::Stretched(_)) => self.centred * factor * scale,
+            (Some(scale), Parameters::Broadcast(_)) => self.centred * factor * scale,
             (None, _) => self.centred * factor,
         };
         let y = parameters.read(call, "bias")?.map_or(scaled, |bias| scaled + bias);
@@ -103,8 +103,8 @@ fn element<'b>(x: Tracer<'b>, axes: &[usize], position: i64) -> Tracer<'b> {
 enum Parameters {
     /// A vector with one entry a channel, viewed with this shape.
     PerChannel(Shape),
-    /// Anything that stretches to this shape.
-    Stretched(Shape),
+    /// Anything that broadcasts to this shape.
+    Broadcast(Shape),
 }
 
 impl Parameters {
@@ -125,8 +125,8 @@ impl Parameters {
                 let reason = format!("the {name} must have one entry for each channel of {x}");
                 given.conform(&[view.iter().product()], &reason)?.reshape(view)
             }
-            Self::Stretched(shape) => {
-                let reason = format!("the {name} {} must stretch to {x}", given.ty());
+            Self::Broadcast(shape) => {
+                let reason = format!("the {name} {} must broadcast to {x}", given.ty());
                 let aligned = given.with_rank(shape.len());
                 ensure!(aligned.rank() == shape.len(), "{reason}");
                 let lengths = aligned.shape().into_iter().zip(shape);
@@ -151,7 +151,7 @@ fn trailing_norm<'b>(call: &Call<'_, 'b>, centre: bool) -> Result<Vec<Tracer<'b>
     let x = widened_data(call)?;
     let axes = (call.axis("axis", -1, x.rank())?..x.rank()).collect_vec();
     let moments = Moments::over(call, x, &axes, centre)?;
-    let mut results = vec![moments.normalize(call, &Parameters::Stretched(x.shape()))?];
+    let mut results = vec![moments.normalize(call, &Parameters::Broadcast(x.shape()))?];
     if call.flag("statistics")? {
         results.extend(moments.mean.into_iter().chain([moments.inverse_deviation(call)?]));
     }

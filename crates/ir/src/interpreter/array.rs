@@ -54,7 +54,7 @@ impl Array {
         self.elements[self.offset(position.iter().copied())]
     }
 
-    /// The offset of a position, which stretches as in [`Self::get`].
+    /// The offset of a position, which broadcasts as in [`Self::get`].
     pub fn offset(&self, position: impl IntoIterator<Item = usize>) -> usize {
         let axes = self.shape.iter().zip(position);
         axes.fold(

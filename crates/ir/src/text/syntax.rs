@@ -24,10 +24,10 @@ pub(super) type Expression = Spanned<Form>;
 pub(super) struct Function {
     pub name: String,
     pub parameters: Vec<Name>,
-    pub body: Block,
+    pub body: Body,
 }
 
-pub(super) struct Block {
+pub(super) struct Body {
     pub statements: Vec<Statement>,
     pub results: Vec<Argument>,
 }
@@ -126,5 +126,5 @@ pub(super) struct ScanHeader {
 
 pub(super) struct ScanExpression {
     pub header: ScanHeader,
-    pub body: Block,
+    pub body: Body,
 }

@@ -69,7 +69,7 @@ impl Array {
         Ok(Some(builder.concat(&parts, 0)?.reshape(&shape)))
     }
 
-    /// An axis of length 1 stretches, and so does an array of rank 0.
+    /// An axis of length 1 broadcasts, and so does an array of rank 0.
     fn get(&self, at: &[usize]) -> &Element {
         let step = |offset, (&length, &index)| offset * length + usize::min(index, length - 1);
         &self.elements[self.shape.iter().zip(at).fold(0, step)]

@@ -89,7 +89,7 @@ impl<'m> Folder<'m> {
         self.memo.known.borrow_mut().retain(|_, array| !array.assumptions.contains(dim));
     }
 
-    fn fix_input<'b>(&self, name: &str, ty: &Type) -> Result<Step<'b>> {
+    fn fix_input<'b>(&self, name: &str, ty: &Type) -> Result<Folded<'b>> {
         let &given = self.run.get(name).ok_or_else(|| {
             self.lacks_value.set(true);
             invalid!(
@@ -98,12 +98,12 @@ impl<'m> Folder<'m> {
             )
         })?;
         if given.dtype_and_shape().1.iter().product::<usize>() > Reach::Inputs.limit() {
-            return Ok(Step::Unknown);
+            return Ok(Folded::Unknown);
         }
         let tensor = fitting_value(name, ty, given)?;
         let array = Array::of(&tensor);
         self.fixed_inputs.borrow_mut().insert(name.into(), tensor);
-        Ok(Step::Done(array.into()))
+        Ok(Folded::Done(array.into()))
     }
 }
 
@@ -129,11 +129,11 @@ impl Walk<'_, '_> {
                 continue;
             }
             match self.step(value, reach)? {
-                Step::Done(array) => {
+                Folded::Done(array) => {
                     drop(self.memo.known.borrow_mut().insert(value.value(), array))
                 }
-                Step::Needs(operand) => waiting.push(operand),
-                Step::Unknown => {
+                Folded::Needs(operand) => waiting.push(operand),
+                Folded::Unknown => {
                     self.memo
                         .unknown
                         .borrow_mut()
@@ -149,7 +149,7 @@ impl Walk<'_, '_> {
         self.memo.known.borrow().get(&value.value()).cloned()
     }
 
-    fn step<'b>(&self, value: Tracer<'b>, reach: Reach) -> Result<Step<'b>> {
+    fn step<'b>(&self, value: Tracer<'b>, reach: Reach) -> Result<Folded<'b>> {
         let (ty, mut op) = (value.ty(), value.op());
         if let (Op::Dim(dim, dtype), Some(length)) = (&op, self.length) {
             op = Op::Dim(length(dim)?.into(), *dtype);
@@ -168,14 +168,14 @@ impl Walk<'_, '_> {
             && is_discrete(ty.dtype)
             && ty.elements().as_constant().is_none();
         if is_out_of_reach || !(shape.is_some() || may_shrink) {
-            return Ok(Step::Unknown);
+            return Ok(Folded::Unknown);
         }
         let mut operands = Vec::new();
         for operand in value.operands() {
-            let Some(array) = self.known(operand) else { return Ok(Step::Needs(operand)) };
+            let Some(array) = self.known(operand) else { return Ok(Folded::Needs(operand)) };
             operands.push(array);
         }
-        let Some(shape) = shape else { return Ok(Step::Unknown) };
+        let Some(shape) = shape else { return Ok(Folded::Unknown) };
         // The definition of `mod` mends a sign with selects, which would not give a plain dim.
         let is_open = |x: &Rc<Array>| x.elements.iter().any(|each| each.fixed().is_none());
         if let Op::Composite(composite) = &op
@@ -183,15 +183,15 @@ impl Walk<'_, '_> {
         {
             let expanded = composite.expand(value.builder(), &value.operands())?;
             let expanded = expanded[value.value().result];
-            return Ok(self.known(expanded).map_or(Step::Needs(expanded), Step::Done));
+            return Ok(self.known(expanded).map_or(Folded::Needs(expanded), Folded::Done));
         }
         let operands = operands.iter().map(|operand| &**operand).collect_vec();
         let array = Array::computed(&op, &operands, (ty.dtype, shape), &self.folder.lengths);
-        Ok(array.map_or(Step::Unknown, |array| Step::Done(array.into())))
+        Ok(array.map_or(Folded::Unknown, |array| Folded::Done(array.into())))
     }
 }
 
-enum Step<'b> {
+enum Folded<'b> {
     Done(Rc<Array>),
     Needs(Tracer<'b>),
     Unknown,

@@ -95,7 +95,7 @@ fn bias<'b>(node: &Node<'_, 'b>, scores: Tracer<'b>) -> Result<Option<Tracer<'b>
     let unless_seen = |seen| builder.scalar(0, scores.dtype()).where_true(seen, f64::NEG_INFINITY);
     let (key, mut terms) = (positions(scores, KEYS), Vec::new());
     if let Some(mask) = node.optional_input(3)? {
-        ensure!(mask.rank() <= 4, "the mask {} must stretch to {}", mask.ty(), scores.ty());
+        ensure!(mask.rank() <= 4, "the mask {} must broadcast to {}", mask.ty(), scores.ty());
         let mask = if mask.dtype() == DType::Bool { unless_seen(mask) } else { mask };
         let whole = Window::contiguous(0, &shape[KEYS]);
         let mask = mask.cast(scores.dtype()).with_rank(4);

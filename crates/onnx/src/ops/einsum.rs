@@ -84,7 +84,7 @@ fn evaluate<'b>(terms: Vec<Term<'b>>, wanted: &[u8]) -> Result<Tracer<'b>> {
         let own = own.ok_or_else(|| invalid!("no operand has `{}`", char::from(*letter)))?;
         Ok(own.iter().find(|length| !length.is(1)).cloned().unwrap_or(1.into()))
     };
-    // An axis of length 1 stretches, and so it can simply go.
+    // An axis of length 1 broadcasts, and so it can simply go.
     let ones = |term: &Term| term.value.shape().iter().positions(|it| it.is(1)).collect_vec();
     let terms = terms.iter().map(|term| term.without(&ones(term))).collect_vec();
     let needed_after = |done: usize| {

@@ -149,7 +149,7 @@ fn scatter_slices<'b>(node: &Node<'_, 'b>) -> Results<'b> {
     Ok(vec![scatter(node, view, updates, indices, 0)?.reshape(&x.shape())])
 }
 
-/// `indices` stretch to `updates`, which may be shorter than `x` along the other axes.
+/// `indices` broadcast to `updates`, which may be shorter than `x` along the other axes.
 fn scatter<'b>(
     node: &Node<'_, 'b>,
     x: Tracer<'b>,

@@ -68,7 +68,7 @@ fn group_norm_with_group_parameters<'b>(node: &Node<'_, 'b>) -> Results<'b> {
     node.builder().composite("group_norm", &operands, &grouping(node)?)
 }
 
-/// A scale or a bias, with the literal 1 for each open length that stretches to the data's.
+/// A scale or a bias, with the literal 1 for each open length that broadcasts to the data's.
 fn parameter<'b>(node: &Node<'_, 'b>, position: usize) -> Result<Option<Tracer<'b>>> {
     let Some(given) = node.optional_input(position)? else { return Ok(None) };
     let (asker, mut shape) = (node.asker(), given.shape());

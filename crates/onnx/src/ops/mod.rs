@@ -108,7 +108,7 @@ fn along(vector: Tracer, axis: usize, rank: usize) -> Tracer {
     vector.unsqueeze(&(0..rank).filter(|&other| other != axis).collect_vec())
 }
 
-/// The position of each element of `x` along `axis`, in a form that stretches to `x`.
+/// The position of each element of `x` along `axis`, in a form that broadcasts to `x`.
 fn positions(x: Tracer, axis: usize) -> Tracer {
     along(x.builder().iota(&x.shape()[axis], DType::I64), axis, x.rank())
 }

@@ -26,7 +26,7 @@ fn gemm<'b>(node: &Node<'_, 'b>) -> Results<'b> {
     let [product, c] = aligned(node, [product, c])?;
     let sum = product + scaled(c, beta);
     node.builder().status()?;
-    ensure!(sum.ty() == product.ty(), "{} must stretch to {}", c.ty(), product.ty());
+    ensure!(sum.ty() == product.ty(), "{} must broadcast to {}", c.ty(), product.ty());
     Ok(vec![sum])
 }
 

@@ -22,7 +22,7 @@ pub(super) const OPS: &[Entry] = &[
     op("Unsqueeze", 13, |node| unsqueeze(node, &node.list(1)?)),
 ];
 
-/// The operand and the shape stretch to each other.
+/// The operand and the shape broadcast to each other.
 fn expand<'b>(node: &Node<'_, 'b>) -> Results<'b> {
     let x = node.input(0)?;
     let frame = node.builder().full(0, &Type::new(x.dtype(), node.dims(1)?));

@@ -215,7 +215,7 @@ fn an_if_takes_the_branch_that_shapes_choose() {
 }
 
 #[test]
-fn the_last_element_of_an_open_axis_stretches() {
+fn the_last_element_of_an_open_axis_broadcasts() {
     let model = sized(&[
         node("Slice", "x -1 9223372036854775807 1", "last", &[]),
         node("Sub", "x last", "y", &[]),

@@ -15,7 +15,7 @@ fn gemm_transposes_and_scales() {
 }
 
 #[test]
-fn einsum_contracts_sums_and_stretches() {
+fn einsum_contracts_sums_and_broadcasts() {
     let weights = [floats("v", &[3], &[1.0, 10.0, 100.0]), floats("column", &[2, 1], &[1.0, 2.0])];
     let model = |equation, inputs| {
         graph("R C", &[node("Einsum", inputs, "y", &[text("equation", equation)])], &weights)

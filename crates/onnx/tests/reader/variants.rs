@@ -70,7 +70,7 @@ fn a_shape_that_is_no_expression_takes_a_variant_for_each_size() {
 }
 
 #[test]
-fn an_open_dim_that_is_1_stretches() {
+fn an_open_dim_that_is_1_broadcasts() {
     let cases = [
         node("Add", "x z", "y", &[]),
         node("MatMul", "x z", "y", &[]),
@@ -146,7 +146,7 @@ fn lengths_stay_small_however_often_an_axis_is_cut_and_joined() {
 }
 
 #[test]
-fn a_bound_or_a_scale_whose_open_length_is_1_stretches() {
+fn a_bound_or_a_scale_whose_open_length_is_1_broadcasts() {
     for (op, wanted) in [("Clip", 1.0), ("LayerNormalization", 0.0), ("RMSNormalization", 1.0)] {
         let mut model = graph("N", &[node(op, "x z", "y", &[])], &[]);
         model.input.push(declared("z", DataType::Float, "M"));

@@ -29,7 +29,7 @@ pub fn bind_dims(graph: &Graph, bindings: &Bindings) -> Result<Graph> {
     check_bindings(graph, bindings)?;
     let numbers =
         Substitution(bindings.iter().map(|(name, &n)| (name.clone(), n.into())).collect());
-    // An axis that becomes the literal 1 stretches, which could hide a mismatch from the ops.
+    // An axis that becomes the literal 1 broadcasts, which could hide a mismatch from the ops.
     for Requirement { left, right, reason } in graph.all_requirements()? {
         Requirement::unless_proved(&numbers.dim(&left), &numbers.dim(&right), reason)?;
     }

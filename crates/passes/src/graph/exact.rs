@@ -16,10 +16,10 @@ use crate::graph::constants::{literal, viewed};
 /// Deeper than this, a length is more likely the count of a mean than part of a mask.
 const POSITION_DEPTH: usize = 3;
 
-/// How far a demand for the written rounding goes back from a value. None passes a transcendental
-/// function, whose result is not exact anyway.
+/// A demand for the written rounding, by how far back from a value it reaches. None passes a
+/// transcendental function, whose result is not exact anyway.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Reach {
+enum Demand {
     /// Up to the nearest sum.
     Elementwise,
     /// Up to the nearest contraction.
@@ -31,7 +31,7 @@ enum Reach {
 
 #[derive(Default)]
 pub(crate) struct Exact {
-    values: HashMap<Value, Reach>,
+    values: HashMap<Value, Demand>,
     bodies: HashMap<NodeId, Exact>,
 }
 
@@ -64,11 +64,11 @@ impl Exact {
         // Unlike a sum of squares, one of differences can be rounded below 0.
         let may_cancel = matches!(op, Op::Reduce { .. })
             && *graph.op(operands[0].node) == Op::Binary(BinaryOp::Sub);
-        let own = self.reach(Value { node: id, result: 0 });
+        let own = self.demand(Value { node: id, result: 0 });
         let inherited = if may_cancel { own } else { own.and_then(|it| passed(op, it)) };
-        let reach = inherited.max(demanded(graph, id, &operands));
+        let demand = inherited.max(demanded(graph, id, &operands));
         for operand in operands.into_iter().filter(|&it| graph.ty(it).dtype.is_float()) {
-            self.raise(operand, reach);
+            self.raise(operand, demand);
         }
     }
 
@@ -77,54 +77,54 @@ impl Exact {
         let inputs = scan.body.inputs().map(|(_, input)| input).collect_vec();
         let outputs = scan.body.outputs().map(|(_, output)| output).collect_vec();
         for (result, &output) in izip!(graph.results(id), &outputs) {
-            body.raise(output, self.reach(result));
+            body.raise(output, self.demand(result));
             if result.result < scan.carries {
-                body.raise(inputs[result.result], self.reach(result));
+                body.raise(inputs[result.result], self.demand(result));
             }
         }
         let mut has_changed = true;
         while std::mem::take(&mut has_changed) {
             body.propagate(&scan.body);
             for (&carry, &next) in izip!(&inputs, &outputs).take(scan.carries) {
-                has_changed |= body.raise(next, body.reach(carry));
+                has_changed |= body.raise(next, body.demand(carry));
             }
         }
         for (&operand, input) in izip!(&graph.operands(id)[1..], inputs) {
-            self.raise(operand, body.reach(input));
+            self.raise(operand, body.demand(input));
         }
         self.bodies.insert(id, body);
     }
 
-    fn reach(&self, value: Value) -> Option<Reach> {
+    fn demand(&self, value: Value) -> Option<Demand> {
         self.values.get(&value).copied()
     }
 
     /// Tells whether that is news.
-    fn raise(&mut self, value: Value, reach: Option<Reach>) -> bool {
-        let further = reach.filter(|_| reach > self.reach(value));
-        further.map(|reach| self.values.insert(value, reach)).is_some()
+    fn raise(&mut self, value: Value, demand: Option<Demand>) -> bool {
+        let further = demand.filter(|_| demand > self.demand(value));
+        further.map(|demand| self.values.insert(value, demand)).is_some()
     }
 }
 
 /// What a node asks of its float operands for its own sake.
-fn demanded(graph: &Graph, id: NodeId, operands: &[Value]) -> Option<Reach> {
+fn demanded(graph: &Graph, id: NodeId, operands: &[Value]) -> Option<Demand> {
     use {BinaryOp::*, UnaryOp::*};
     match graph.op(id) {
-        Op::Unary(Floor) | Op::Binary(Fmod) => Some(Reach::Contraction),
-        Op::Cast(dtype) => (!dtype.is_float()).then_some(Reach::Contraction),
+        Op::Unary(Floor) | Op::Binary(Fmod) => Some(Demand::Contraction),
+        Op::Cast(dtype) => (!dtype.is_float()).then_some(Demand::Contraction),
         Op::Compare(Comparison::Eq | Comparison::Ne) => {
             let is_special = |&it: &Value| literal(graph, it).is_some_and(|it| !it.is_finite());
             let tests_finiteness = operands[0] == operands[1] || operands.iter().any(is_special);
-            (!tests_finiteness).then_some(Reach::Contraction)
+            (!tests_finiteness).then_some(Demand::Contraction)
         }
         Op::Compare(_) => {
             let has_threshold = operands.iter().any(|&it| is_threshold(graph, it));
-            (has_threshold && !is_clamp(graph, operands)).then_some(Reach::Contraction)
+            (has_threshold && !is_clamp(graph, operands)).then_some(Demand::Contraction)
         }
-        Op::Unary(Sqrt | Log | Log1p) => Some(Reach::Elementwise),
+        Op::Unary(Sqrt | Log | Log1p) => Some(Demand::Elementwise),
         Op::Binary(Pow) => {
             let is_root = literal(graph, operands[1]).is_some_and(|power| power.fract() != 0.0);
-            is_root.then_some(Reach::Elementwise)
+            is_root.then_some(Demand::Elementwise)
         }
         Op::Unary(Neg | Abs | Exp | Sigmoid | Tanh | Erf | Sin | Cos | Not)
         | Op::Binary(Add | Sub | Mul | Div | Max | Min | And | Or)
@@ -177,13 +177,13 @@ fn is_clamp(graph: &Graph, operands: &[Value]) -> bool {
 }
 
 /// What is left for the operands of `op` of a demand on its result.
-fn passed(op: &Op, reach: Reach) -> Option<Reach> {
+fn passed(op: &Op, demand: Demand) -> Option<Demand> {
     use UnaryOp::*;
     match op {
         Op::Unary(Exp | Log | Log1p | Sigmoid | Tanh | Erf | Sin | Cos) => None,
-        Op::Contract(_) => (reach == Reach::Contraction).then_some(Reach::Reductions),
+        Op::Contract(_) => (demand == Demand::Contraction).then_some(Demand::Reductions),
         Op::Reduce { .. } | Op::Scatter { .. } | Op::OverlapAdd(_) => {
-            (reach > Reach::Elementwise).then_some(reach)
+            (demand > Demand::Elementwise).then_some(demand)
         }
         Op::Unary(Neg | Abs | Floor | Sqrt | Not)
         | Op::Binary(_)
@@ -194,6 +194,6 @@ fn passed(op: &Op, reach: Reach) -> Option<Reach> {
         | Op::Check(_)
         | Op::Composite(_)
         | source_op!()
-        | moving_op!() => Some(reach),
+        | moving_op!() => Some(demand),
     }
 }

@@ -1,4 +1,4 @@
-//! Keeps a transposed convolution's filter finite, for the zeros that `phases.rs` pads its image with.
+//! Keeps a transposed convolution's filter finite, since `polyphase.rs` pads its image with zeros.
 //!
 //! A tap that is infinite or NaN would turn those zeros into NaN, at edges that it never reaches:
 //!
@@ -14,17 +14,17 @@ use gradfuse_ir::{Contraction, DType, Graph, Op, ReduceOp, Result, Slide, Tracer
 use itertools::Itertools;
 
 use crate::graph::axes::unshuffled;
-use crate::graph::rewrite::{Origin, origins};
+use crate::graph::rewrite::{Provenance, provenances};
 
 /// `graph` must be decomposed, and still have its cotangents marked.
 pub fn make_filters_finite(graph: &Graph) -> Result<Graph> {
     if !graph.node_ids().any(|id| matches!(graph.op(id), Op::OverlapAdd(_))) {
         return Ok(graph.clone());
     }
-    let origins = origins(graph);
+    let provenances = provenances(graph);
     graph.rebuild(|builder, id, operands| match graph.op(id) {
         Op::OverlapAdd(slides)
-            if origins[id.index()] == Origin::Forward
+            if provenances[id.index()] == Provenance::Forward
                 && let Some(sum) = with_finite_filter(operands[0], slides) =>
         {
             Ok(vec![sum])
@@ -43,15 +43,16 @@ fn with_finite_filter<'b>(windows: Tracer<'b>, slides: &[Slide]) -> Option<Trace
             && !positions.iter().any(|it| letters.contains(it))
     });
     let side = side.filter(|_| overlaps && windows.dtype().is_float())?;
-    let (mut factors, letters) = (windows.operands(), contraction.operands()[side]);
-    if matches!(unshuffled(factors[side]).op(), Op::Constant { tensor, .. } if tensor.is_finite()) {
+    let (mut operands, letters) = (windows.operands(), contraction.operands()[side]);
+    if matches!(unshuffled(operands[side]).op(), Op::Constant { tensor, .. } if tensor.is_finite())
+    {
         return None;
     }
 
     let _at = windows.builder().at(windows.location());
-    let is_finite = factors[side].abs().lt(f64::INFINITY);
-    factors[side] = factors[side].where_true(is_finite, 0.0);
-    let sum = factors[0].contract(factors[1], contraction.clone()).overlap_add(slides.to_vec());
+    let is_finite = operands[side].abs().lt(f64::INFINITY);
+    operands[side] = operands[side].where_true(is_finite, 0.0);
+    let sum = operands[0].contract(operands[1], contraction.clone()).overlap_add(slides.to_vec());
 
     // The axes of the result that the filter lacks get length 1, but for the positions.
     let summed = letters.iter().positions(|it| !contraction.result.contains(it)).collect_vec();

@@ -15,9 +15,9 @@ use itertools::Itertools;
 
 use crate::graph::constants::{literal, viewed};
 
-/// Where a subnormal in a value would come from. A use minds those from some source upwards.
+/// Why a value may hold a subnormal. A use minds the causes from some one upwards.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Source {
+enum Cause {
     /// An exponential or a contraction may underflow.
     Underflow,
     /// An input or a weight may hold one.
@@ -26,21 +26,21 @@ enum Source {
     Literal,
 }
 
-type Sources = HashMap<Value, Source>;
+type Causes = HashMap<Value, Cause>;
 
 /// The values that no kernel may flush as it reads or computes them.
 pub(crate) fn gradual_values(graph: &Graph) -> HashSet<Value> {
-    let sources = sources(graph);
-    let mut minded = Sources::new();
-    let mind = |minded: &mut Sources, value: Value, least: Source| {
-        if sources.get(&value).is_some_and(|&source| source >= least) {
+    let causes = causes(graph);
+    let mut minded = Causes::new();
+    let mind = |minded: &mut Causes, value: Value, least: Cause| {
+        if causes.get(&value).is_some_and(|&cause| cause >= least) {
             minded.entry(value).and_modify(|known| *known = least.min(*known)).or_insert(least);
         }
     };
     // Subnormals pile up from layer to layer, which one contraction alone cannot do.
     let underflowing = graph.node_ids().map(|id| graph.op(id)).filter(|op| underflows(op));
     let gains_by_flushing = !matches!(underflowing.collect_vec()[..], [] | [Op::Contract(_)]);
-    let at_outputs = if gains_by_flushing { Source::Literal } else { Source::Underflow };
+    let at_outputs = if gains_by_flushing { Cause::Literal } else { Cause::Underflow };
     for (_, output) in graph.outputs() {
         mind(&mut minded, output, at_outputs);
     }
@@ -48,7 +48,7 @@ pub(crate) fn gradual_values(graph: &Graph) -> HashSet<Value> {
         let (op, operands) = (graph.op(id), graph.operands(id));
         // These are marked by their results, since they read their operands in loops of their own.
         if op.kind() == OpKind::Nested || matches!(op, Op::Contract(_)) {
-            graph.results(id).for_each(|result| mind(&mut minded, result, Source::Literal));
+            graph.results(id).for_each(|result| mind(&mut minded, result, Cause::Literal));
         }
         let inherited = graph.results(id).filter_map(|result| minded.get(&result).copied()).min();
         for (position, &operand) in operands.iter().enumerate() {
@@ -61,13 +61,13 @@ pub(crate) fn gradual_values(graph: &Graph) -> HashSet<Value> {
     minded.into_keys().collect()
 }
 
-/// What is minded in the operands of `op`, if sources from `least` up are minded in its result.
-fn passed(op: &Op, least: Source) -> Option<Source> {
+/// What is minded in the operands of `op`, if causes from `least` up are minded in its result.
+fn passed(op: &Op, least: Cause) -> Option<Cause> {
     use UnaryOp::*;
     match op {
         // These give the same for a subnormal as for 0.
         Op::Unary(Exp | Sigmoid) => None,
-        Op::Contract(_) => Some(least.max(Source::Data)),
+        Op::Contract(_) => Some(least.max(Cause::Data)),
         Op::Unary(Neg | Abs | Floor | Sqrt | Log | Log1p | Tanh | Erf | Sin | Cos | Not)
         | Op::Binary(_)
         | Op::Compare(_)
@@ -84,17 +84,17 @@ fn passed(op: &Op, least: Source) -> Option<Source> {
     }
 }
 
-/// The least source that `op` minds in its operand at `position`.
-fn magnified(graph: &Graph, op: &Op, operands: &[Value], position: usize) -> Option<Source> {
+/// The least cause that `op` minds in its operand at `position`.
+fn magnified(graph: &Graph, op: &Op, operands: &[Value], position: usize) -> Option<Cause> {
     use {BinaryOp::*, UnaryOp::*};
     match op {
-        Op::Unary(Log | Sqrt) => Some(Source::Underflow),
-        Op::Binary(Div | Fmod) if position == 1 => Some(Source::Underflow),
-        Op::Binary(Pow) => (position == 0).then_some(Source::Underflow),
-        Op::Binary(Mul | Div) => Some(Source::Literal),
-        Op::Unary(Floor) => Some(Source::Data),
-        Op::Cast(dtype) => (!dtype.is_float()).then_some(Source::Data),
-        Op::Compare(_) => (!has_normal_literal(graph, operands)).then_some(Source::Data),
+        Op::Unary(Log | Sqrt) => Some(Cause::Underflow),
+        Op::Binary(Div | Fmod) if position == 1 => Some(Cause::Underflow),
+        Op::Binary(Pow) => (position == 0).then_some(Cause::Underflow),
+        Op::Binary(Mul | Div) => Some(Cause::Literal),
+        Op::Unary(Floor) => Some(Cause::Data),
+        Op::Cast(dtype) => (!dtype.is_float()).then_some(Cause::Data),
+        Op::Compare(_) => (!has_normal_literal(graph, operands)).then_some(Cause::Data),
         Op::Unary(Neg | Abs | Exp | Log1p | Sigmoid | Tanh | Erf | Sin | Cos | Not)
         | Op::Binary(Add | Sub | Max | Min | And | Or | Fmod)
         | Op::Select
@@ -110,34 +110,34 @@ fn magnified(graph: &Graph, op: &Op, operands: &[Value], position: usize) -> Opt
     }
 }
 
-fn sources(graph: &Graph) -> Sources {
-    let mut sources = Sources::new();
+fn causes(graph: &Graph) -> Causes {
+    let mut causes = Causes::new();
     for id in graph.node_ids() {
-        if let Some(source) = source_of(graph, id, &sources) {
+        if let Some(cause) = cause_of(graph, id, &causes) {
             let floats = graph.results(id).filter(|&result| graph.ty(result).dtype.is_float());
-            sources.extend(floats.map(|result| (result, source)));
+            causes.extend(floats.map(|result| (result, cause)));
         }
     }
-    sources
+    causes
 }
 
-fn source_of(graph: &Graph, id: NodeId, sources: &Sources) -> Option<Source> {
+fn cause_of(graph: &Graph, id: NodeId, causes: &Causes) -> Option<Cause> {
     let operands = graph.operands(id);
-    let given = operands.iter().filter_map(|operand| sources.get(operand).copied()).collect_vec();
+    let given = operands.iter().filter_map(|operand| causes.get(operand).copied()).collect_vec();
     // A layer's bias is data, but a layer's result is not.
-    let joined = given.iter().copied().find(|&it| it == Source::Literal);
+    let joined = given.iter().copied().find(|&it| it == Cause::Literal);
     let joined = joined.or(given.iter().copied().min());
     match graph.op(id) {
-        Op::Input { .. } => Some(Source::Data),
-        Op::Constant { tensor, .. } if tensor.len() > LARGEST_SETTING => Some(Source::Data),
-        op @ (Op::Scalar(..) | Op::Constant { .. }) => holds_tiny(op).then_some(Source::Literal),
-        Op::Scan(_) => has_literal(graph, id, sources).then_some(Source::Literal),
+        Op::Input { .. } => Some(Cause::Data),
+        Op::Constant { tensor, .. } if tensor.len() > LARGEST_SETTING => Some(Cause::Data),
+        op @ (Op::Scalar(..) | Op::Constant { .. }) => holds_tiny(op).then_some(Cause::Literal),
+        Op::Scan(_) => has_literal(graph, id, causes).then_some(Cause::Literal),
         Op::Contract(_)
             if operands.iter().any(|&it| holds_tiny(graph.op(viewed(graph, it).node))) =>
         {
             joined
         }
-        op if underflows(op) => Some(Source::Underflow),
+        op if underflows(op) => Some(Cause::Underflow),
         Op::Unary(UnaryOp::Log | UnaryOp::Sqrt | UnaryOp::Cos | UnaryOp::Floor) => None,
         Op::Binary(BinaryOp::Add | BinaryOp::Sub) if has_normal_literal(graph, &operands) => None,
         Op::Binary(BinaryOp::Max)
@@ -149,7 +149,7 @@ fn source_of(graph: &Graph, id: NodeId, sources: &Sources) -> Option<Source> {
             None
         }
         // The sum under a softmax has a term that is 1.
-        Op::Reduce { op: ReduceOp::Sum, .. } => joined.filter(|&it| it > Source::Underflow),
+        Op::Reduce { op: ReduceOp::Sum, .. } => joined.filter(|&it| it > Cause::Underflow),
         Op::Dim(..)
         | Op::Iota(..)
         | Op::Unary(_)
@@ -187,9 +187,9 @@ fn underflows(op: &Op) -> bool {
 }
 
 /// Whether a subnormal constant is in a node's operands, or anywhere in its body.
-fn has_literal(graph: &Graph, id: NodeId, sources: &Sources) -> bool {
+fn has_literal(graph: &Graph, id: NodeId, causes: &Causes) -> bool {
     holds_tiny(graph.op(id))
-        || graph.operands(id).iter().any(|it| sources.get(it) == Some(&Source::Literal))
+        || graph.operands(id).iter().any(|it| causes.get(it) == Some(&Cause::Literal))
 }
 
 /// That of f32, which an f64 may be cast to.

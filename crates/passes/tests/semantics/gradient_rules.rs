@@ -15,7 +15,7 @@ fn unary_ops() {
 }
 
 #[test]
-fn binary_ops_and_selects_that_stretch() {
+fn binary_ops_and_selects_that_broadcast() {
     let shapes: [&[usize]; 4] = [&[2, 3], &[2, 1], &[3], &[]];
     for (a, b) in iproduct!(shapes, shapes) {
         check_formula(&[positive(a, 0), positive(b, 1), random(&[2, 1], 2)], |x| {

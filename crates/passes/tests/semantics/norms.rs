@@ -132,7 +132,7 @@ fn bad_norms_are_refused() {
     assert_refused("group_norm", &x[..1], &[("groups", 3i64.into())], &["3 groups", "divide"]);
     assert_refused("group_norm", &x[..1], &[("groups", 0i64.into())], &["positive"]);
     assert_refused("instance_norm", &x, &[], &["scale", "each channel"]);
-    assert_refused("layer_norm", &x, &[], &["scale", "stretch"]);
+    assert_refused("layer_norm", &x, &[], &["scale", "broadcast"]);
     assert_refused("rms_norm", &x[..1], &[("epsilon", (-1.0).into())], &["epsilon"]);
     assert_refused("batch_norm", &x[..1], &[], &["mean and variance"]);
 }

@@ -57,8 +57,8 @@ fn matmul_follows_numpy() {
     assert_eq!(product(&[3], &[3]), [floats(&[], &[14.])]);
     assert_eq!(product(&[2], &[2, 2, 1]), [floats(&[2, 1], &[5., 11.])]);
     assert_eq!(product(&[2, 1, 2], &[2]), [floats(&[2, 1], &[5., 11.])]);
-    let stretched = floats(&[2, 3, 1, 1], &[5., 11., 17., 11., 25., 39.]);
-    assert_eq!(product(&[2, 1, 1, 2], &[3, 2, 1]), [stretched]);
+    let broadcast = floats(&[2, 3, 1, 1], &[5., 11., 17., 11., 25., 39.]);
+    assert_eq!(product(&[2, 1, 1, 2], &[3, 2, 1]), [broadcast]);
     assert_eq!(product(&[2, 0], &[0, 1]), [floats(&[2, 1], &[0., 0.])]);
     let vector = ints(&[2], &[1 << 31, 3]);
     assert_eq!(apply("matmul", &[vector.clone(), vector], &[]), [ints(&[], &[(1 << 62) + 9])]);

@@ -49,7 +49,7 @@ pub struct Traffic {
     pub bytes: u64,
     /// Of 32 bytes each.
     pub sectors: u64,
-    /// The further turns that shared memory takes because threads want different words of a bank.
+    /// The replays that shared memory takes because threads want different words of a bank.
     pub bank_conflicts: u64,
     /// The most barriers that any one block passes.
     pub barriers: u64,

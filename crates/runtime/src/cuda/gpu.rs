@@ -38,7 +38,7 @@ pub(super) struct State {
 pub(super) struct Allocation {
     pub gpu: Gpu,
     pub address: Address,
-    /// `None` for memory that a caller has lent.
+    /// `None` for memory that is borrowed from a caller.
     capacity: Option<usize>,
 }
 

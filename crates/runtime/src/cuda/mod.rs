@@ -1,9 +1,9 @@
 //! Programs on NVIDIA GPUs. A real card and the simulator differ only below [`driver::Driver`].
 
+mod borrowed;
 mod driver;
 mod frame;
 mod gpu;
-mod lent;
 #[cfg(feature = "cuda")]
 mod nvidia;
 mod program;
@@ -12,8 +12,8 @@ mod replay;
 mod simulated;
 mod tensor;
 
+pub use borrowed::{Borrowed, Needs};
 pub use driver::{Address, Stream, Traffic};
 pub use gpu::Gpu;
-pub use lent::{Lent, Needs};
 pub use program::Program;
 pub use tensor::{DeviceTensor, DeviceTensors};

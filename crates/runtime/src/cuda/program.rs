@@ -26,7 +26,7 @@ pub struct Program {
     plan: Plan,
     gpu: Gpu,
     /// Whether a stream that is not ours may still be using the kernels and the constants.
-    pub(super) has_used_lent_stream: AtomicBool,
+    pub(super) has_used_borrowed_stream: AtomicBool,
     module: Arc<Module>,
     /// By their position among the plan's buffers.
     constants: HashMap<usize, DeviceTensor>,
@@ -64,11 +64,11 @@ impl Program {
                 constants.insert(position, kept[output].clone());
             }
         }
-        let (has_used_lent_stream, last_layout, replays, host_pool) = Default::default();
+        let (has_used_borrowed_stream, last_layout, replays, host_pool) = Default::default();
         Ok(Self {
             plan,
             gpu,
-            has_used_lent_stream,
+            has_used_borrowed_stream,
             module,
             constants,
             last_layout,
@@ -257,7 +257,7 @@ pub(super) fn start(
 impl Drop for Program {
     fn drop(&mut self) {
         let driver = &mut *self.gpu.lock().driver;
-        if *self.has_used_lent_stream.get_mut() {
+        if *self.has_used_borrowed_stream.get_mut() {
             // The driver repeats a kernel's failure to every later call.
             _ = driver.wait_for_device();
         }

@@ -42,7 +42,12 @@ impl DeviceTensor {
     /// Its row-major elements must stay at `address` until each run that takes it has ended.
     #[doc(hidden)]
     #[allow(unsafe_code)]
-    pub unsafe fn lent(gpu: &Gpu, dtype: DType, shape: &[usize], address: Address) -> Result<Self> {
+    pub unsafe fn borrowed(
+        gpu: &Gpu,
+        dtype: DType,
+        shape: &[usize],
+        address: Address,
+    ) -> Result<Self> {
         let memory = Arc::new(gpu.borrow(address, bytes(dtype, shape))?);
         Ok(Self { dtype, shape: shape.into(), memory })
     }

@@ -9,7 +9,7 @@ use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
 use strum::IntoEnumIterator;
 
-use super::{Draft, ensure_extension, naming};
+use super::{AtomicFile, ensure_extension, naming};
 
 /// The key of a file's own notes, which no tensor can have.
 const RESERVED: &str = "__metadata__";
@@ -73,5 +73,5 @@ pub fn write_safetensors(path: impl AsRef<Path>, tensors: &Tensors) -> Result<()
         });
         safetensors::serialize(views, None).map_err(|error| invalid!("{error}"))
     })?;
-    Draft::new(path.as_ref(), contents)?.publish()
+    AtomicFile::new(path.as_ref(), contents)?.publish()
 }

@@ -95,10 +95,11 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let (path, count) = (folder.path().join("out"), || fs::read_dir(&folder).unwrap().count());
         for (before, text) in [(0, "first"), (1, "second")] {
-            let draft = Temporary::new(folder.path(), Permissions::from_mode(0o600), "").unwrap();
-            draft.file().write_all(text.as_bytes()).unwrap();
+            let temporary =
+                Temporary::new(folder.path(), Permissions::from_mode(0o600), "").unwrap();
+            temporary.file().write_all(text.as_bytes()).unwrap();
             assert_eq!(count(), before);
-            draft.persist(&path).unwrap();
+            temporary.persist(&path).unwrap();
             assert_eq!((count(), fs::read_to_string(&path).unwrap()), (1, text.into()));
         }
     }
@@ -108,8 +109,8 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("out");
         fs::write(&path, "old").and_then(|()| fs::write(staging_for(&path), "killed")).unwrap();
-        let draft = Temporary::new(folder.path(), Permissions::from_mode(0o600), "").unwrap();
-        draft.file().write_all(b"new").and_then(|()| draft.persist(&path)).unwrap();
+        let temporary = Temporary::new(folder.path(), Permissions::from_mode(0o600), "").unwrap();
+        temporary.file().write_all(b"new").and_then(|()| temporary.persist(&path)).unwrap();
         assert_eq!(fs::read_to_string(&path).unwrap(), "new");
         assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
     }

@@ -12,7 +12,7 @@ use gradfuse_ir::mapping::map_file;
 use gradfuse_ir::plan::{ALIGNMENT, Plan, WORKSPACE_MARGIN};
 use gradfuse_ir::{CpuLevel, Error, Result, Target, Tensor, Tensors, invalid};
 
-use crate::files::{Draft, naming};
+use crate::files::{AtomicFile, naming};
 use container::{Data, Sections};
 
 /// Rises with every change to the container, to a stored type, or to how kernels are called.
@@ -55,7 +55,7 @@ impl Image {
     }
 
     pub fn save(&self, path: &Path) -> Result<()> {
-        Draft::written_by(path, |file| self.encode(&[], file))?.publish()
+        AtomicFile::written_by(path, |file| self.encode(&[], file))?.publish()
     }
 
     /// A constant that is a clone of one in `outside` is stored as its position there.

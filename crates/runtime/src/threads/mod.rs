@@ -8,7 +8,7 @@ use std::{mem, process};
 use gradfuse_ir::{Error, Result, ensure};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
-pub(crate) use team::{Team, Work};
+pub(crate) use team::{Launches, Team};
 
 const MAX_THREADS: usize = 1024;
 

@@ -24,7 +24,7 @@ const PATIENCE: Duration = Duration::from_micros(200);
 const CLAIMS_PER_SHARE: u64 = 4;
 
 /// The launches of one run.
-pub(crate) trait Work: Send + Sync + 'static {
+pub(crate) trait Launches: Send + Sync + 'static {
     /// No two calls at the same time have the same `worker`.
     fn run(&self, launch: usize, tasks: Range<u64>, worker: usize);
 }
@@ -52,7 +52,7 @@ struct Board<W> {
     is_over: AtomicBool,
 }
 
-impl<'a, W: Work> Team<'a, W> {
+impl<'a, W: Launches> Team<'a, W> {
     pub fn new(threads: &'a Threads, work: W) -> Self {
         let board = Board {
             work,
@@ -106,7 +106,7 @@ impl<W> Drop for Team<'_, W> {
     }
 }
 
-impl<W: Work> Board<W> {
+impl<W: Launches> Board<W> {
     fn help(&self, helper: usize) {
         let has_tasks = || self.claimed.load(SeqCst) < self.posted.load(SeqCst);
         loop {
@@ -179,12 +179,12 @@ mod tests {
     }
 
     /// No task ends until all have begun, so each has a thread of its own.
-    struct Meeting {
+    struct Rendezvous {
         barrier: Barrier,
         flushing: AtomicUsize,
     }
 
-    impl Work for Meeting {
+    impl Launches for Rendezvous {
         fn run(&self, _: usize, _: Range<u64>, _: usize) {
             self.flushing.fetch_add(flushes_subnormals().into(), SeqCst);
             self.barrier.wait();
@@ -195,8 +195,8 @@ mod tests {
     fn every_thread_flushes_subnormals_in_a_task_and_only_there() {
         const COUNT: usize = 7;
         let threads = Threads::new(COUNT).unwrap();
-        let meeting = Meeting { barrier: Barrier::new(COUNT), flushing: 0.into() };
-        let mut team = Team::new(&threads, meeting);
+        let rendezvous = Rendezvous { barrier: Barrier::new(COUNT), flushing: 0.into() };
+        let mut team = Team::new(&threads, rendezvous);
         team.launch(0, COUNT as u64);
         // The helpers have gone to sleep by the second launch.
         thread::sleep(10 * PATIENCE);
@@ -215,8 +215,8 @@ mod tests {
             thread::scope(|scope| (0..count).for_each(|_| drop(scope.spawn(work))));
         };
         let threads = Threads::borrowed(COUNT, Box::new(fork_join)).unwrap();
-        let meeting = Meeting { barrier: Barrier::new(COUNT), flushing: 0.into() };
-        let mut team = Team::new(&threads, meeting);
+        let rendezvous = Rendezvous { barrier: Barrier::new(COUNT), flushing: 0.into() };
+        let mut team = Team::new(&threads, rendezvous);
         team.launch(0, COUNT as u64);
         assert_eq!(team.board.work.flushing.load(SeqCst), COUNT);
     }

@@ -16,7 +16,7 @@ use unicode_normalization::UnicodeNormalization;
 use unicode_normalization::char::is_combining_mark;
 
 use case::Folding;
-pub use source::Source;
+pub use source::AlphabetSource;
 
 #[derive(Debug)]
 pub struct Alphabet {

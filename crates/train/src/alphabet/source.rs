@@ -11,7 +11,7 @@ use super::{Alphabet, Blank, is_special, is_text};
 use crate::companions::Companions;
 use crate::text_file;
 
-pub struct Source {
+pub struct AlphabetSource {
     name: String,
     tokens: Tokens,
     /// Whether the tokens are a Hugging Face tokenizer's, to which the following three belong.
@@ -31,7 +31,7 @@ enum Token {
     Described { content: String },
 }
 
-impl Source {
+impl AlphabetSource {
     pub fn read(path: &Path, companions: &Companions) -> Result<Self> {
         let (text, name) = (text_file::read(path)?, path.display().to_string());
         if !path.extension().is_some_and(|it| it.eq_ignore_ascii_case("json")) {

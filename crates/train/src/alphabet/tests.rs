@@ -9,7 +9,8 @@ fn read(files: &[(&str, &str)], count: usize, is_image: bool) -> Result<Alphabet
     let folder = tempfile::tempdir().unwrap();
     files.iter().for_each(|(name, text)| fs::write(folder.path().join(name), text).unwrap());
     let companions = Companions::find(&folder.path().join("model.onnx"), None)?;
-    Source::read(&folder.path().join(files[0].0), &companions)?.alphabet(count, None, is_image)
+    AlphabetSource::read(&folder.path().join(files[0].0), &companions)?
+        .alphabet(count, None, is_image)
 }
 
 fn encoded(lines: &str, count: usize, text: &str) -> Result<Vec<usize>> {
@@ -49,7 +50,7 @@ fn a_line_with_a_space_keeps_its_class() {
 fn a_stated_blank_does_not_excuse_a_list_that_is_too_long() {
     let companions = Companions::find(Path::new("nowhere/model.onnx"), None).unwrap();
     let encoded = |lines| {
-        let source = Source::from_lines("a.txt".into(), lines, &companions)?;
+        let source = AlphabetSource::from_lines("a.txt".into(), lines, &companions)?;
         source.alphabet(3, Some(0), false)?.encode("ab")
     };
     assert_refused(encoded("a\nb\nc"), "has 3 classes, so expected 1 symbols");

@@ -18,10 +18,10 @@ use itertools::Itertools;
 
 use sketch::{Named, Sketch};
 
-type Step = fn(&mut Sketch) -> Option<Named>;
+type Generator = fn(&mut Sketch) -> Option<Named>;
 
 /// With how often each is tried.
-const STEPS: &[(usize, Step)] = &[
+const GENERATORS: &[(usize, Generator)] = &[
     (7, elementwise::unary),
     (10, elementwise::binary),
     (3, elementwise::select),
@@ -94,7 +94,8 @@ fn differentiate(sketch: &mut Sketch, of: &str) {
 
 impl Sketch {
     fn grow(&mut self, steps: usize) {
-        let choices = STEPS.iter().flat_map(|&(weight, step)| vec![step; weight]).collect_vec();
+        let choices =
+            GENERATORS.iter().flat_map(|&(weight, step)| vec![step; weight]).collect_vec();
         for _ in 0..steps {
             while {
                 let step = self.choose(&choices);

@@ -39,7 +39,7 @@ pub fn scan(sketch: &mut Sketch) -> Option<Named> {
     let op = sketch.word("add mul max");
     let mixed = sketch.assign(format!("{op}({carry}, {each})"))?;
     for _ in 0..sketch.random.usize(..3) {
-        let step = sketch.choose(super::STEPS).1;
+        let step = sketch.choose(super::GENERATORS).1;
         sketch.attempt(step);
     }
     let last = sketch.values.last()?.clone();

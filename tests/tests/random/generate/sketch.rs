@@ -8,7 +8,7 @@ use gradfuse_ir::{Op, Signature, concrete_shape};
 use gradfuse_passes::decompose;
 use itertools::{Itertools, chain};
 
-use super::{Step, names_in};
+use super::{Generator, names_in};
 
 /// Primes, and the widths of vectors, warps and tiles with their neighbours.
 const LENGTHS: &[i64] = &[
@@ -109,7 +109,7 @@ impl Sketch {
     }
 
     /// Leaves no trace of a step that fails.
-    pub fn attempt(&mut self, step: Step) -> Option<Named> {
+    pub fn attempt(&mut self, step: Generator) -> Option<Named> {
         let before = self.clone();
         let result = step(self);
         if result.is_none() {

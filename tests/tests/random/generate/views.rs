@@ -3,11 +3,11 @@
 use gradfuse::{Dim, Type};
 use itertools::{Itertools, multiunzip};
 
-use super::{Named, Sketch, Step, list};
+use super::{Generator, Named, Sketch, list};
 
 /// Views of views, whose indices must cancel or compose.
 pub fn chain(sketch: &mut Sketch) -> Option<Named> {
-    let views: [Step; 6] = [reshape, transpose, broadcast, slice, strided_slice, pad];
+    let views: [Generator; 6] = [reshape, transpose, broadcast, slice, strided_slice, pad];
     let link = |_| {
         let view = sketch.choose(&views);
         sketch.attempt(view)
@@ -45,8 +45,8 @@ pub fn transpose(sketch: &mut Sketch) -> Option<Named> {
 
 pub fn broadcast(sketch: &mut Sketch) -> Option<Named> {
     let x = sketch.any(0)?;
-    let stretched = |dim: Dim| if dim.is(1) { sketch.length() } else { dim };
-    let mut shape = x.shape().into_iter().map(stretched).collect_vec();
+    let broadcast = |dim: Dim| if dim.is(1) { sketch.length() } else { dim };
+    let mut shape = x.shape().into_iter().map(broadcast).collect_vec();
     if shape == x.shape() {
         shape.insert(0, sketch.length());
     }

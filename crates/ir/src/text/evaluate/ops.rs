@@ -19,7 +19,7 @@ struct Primitive {
     name: &'static str,
     operands: &'static [&'static str],
     attributes: &'static [&'static str],
-    /// Makes the op, and may stretch its operands. Valid ones stay as they are, so that printed
+    /// Makes the op, and may broadcast its operands. Valid ones stay as they are, so that printed
     /// text reads back as the same graph.
     make: fn(&mut [Tracer], &Options) -> Result<Op>,
 }
@@ -51,7 +51,7 @@ const PRIMITIVES: &[Primitive] = primitives! {
     reduce_min(x; axes) |x, options| reduce(ReduceOp::Min, x[0], options);
     gather(x, indices; axis) |x, options| {
         let axis = options.axis(x[0].rank())?;
-        [x[0], x[1]] = [x[0].stretched_like(x[1], axis), x[1].stretched_like(x[0], axis)];
+        [x[0], x[1]] = [x[0].broadcast_like(x[1], axis), x[1].broadcast_like(x[0], axis)];
         Ok(Op::Gather { axis })
     };
     scatter_add(updates, indices; axis, length) |x, options| scatter(ReduceOp::Sum, x, options);

@@ -9,7 +9,7 @@ use super::arguments::arrange;
 use super::expression::Place;
 use super::item::Item;
 use crate::text::error::{At, Parsed, Span};
-use crate::text::syntax::{Block, Name, ScanExpression};
+use crate::text::syntax::{Body, Name, ScanExpression};
 use crate::{Builder, DType, Dim, Graph, Op, Scan, Tracer, Type, invalid};
 
 const OPTIONS: &[&str] = &["counts", "steps", "reverse"];
@@ -58,7 +58,7 @@ impl<'s, 'b> Scope<'s, 'b> {
     fn body(
         &self,
         parameters: Vec<(&'s Name, Type)>,
-        block: &'s Block,
+        block: &'s Body,
         span: Span,
     ) -> Parsed<(Graph, Vec<&'s str>)> {
         let builder = Builder::new();

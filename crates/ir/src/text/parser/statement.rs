@@ -6,7 +6,7 @@ use crate::text::VERSION;
 use crate::text::error::{At, Parsed};
 use crate::text::lexer::Token;
 use crate::text::syntax::{
-    Block, Data, File, Form, Function, Name, Role, Spanned, Statement, Target, TypeExpression,
+    Body, Data, File, Form, Function, Name, Role, Spanned, Statement, Target, TypeExpression,
 };
 use crate::{Comparison, Direction, Error, Location, Source, invalid};
 
@@ -82,13 +82,13 @@ impl Parser<'_> {
     }
 
     /// Statements between braces. The last may be a `return`.
-    pub(super) fn block(&mut self) -> Parsed<Block> {
+    pub(super) fn block(&mut self) -> Parsed<Body> {
         self.blocks += 1;
         check_nesting(self.blocks).at(self.span())?;
         self.skip_newlines();
         self.expect('{')?;
         self.skip_newlines();
-        let mut block = Block { statements: Vec::new(), results: Vec::new() };
+        let mut block = Body { statements: Vec::new(), results: Vec::new() };
         while block.results.is_empty() && !self.ends_line() {
             if self.eat_keyword("return") {
                 block.results = self.separated(Self::argument)?;

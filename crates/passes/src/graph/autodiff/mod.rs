@@ -5,10 +5,10 @@ mod cut;
 mod names;
 mod norms;
 mod residuals;
+mod reverse;
 mod rules;
 mod scan;
 mod split;
-mod sweep;
 
 use std::collections::HashMap;
 
@@ -21,8 +21,8 @@ use itertools::{Itertools, chain};
 use crate::graph::flow::{ANY, Flow};
 use crate::{decompose, prune};
 use names::Names;
+use reverse::ReversePass;
 pub use split::split;
-use sweep::Sweep;
 
 /// Adds an output `<prefix><name>`, the gradient of the output `of`, for each input or weight in
 /// `wrt`. Unless `of` has rank 0, the input `seed_<of>` holds its cotangent.
@@ -84,12 +84,12 @@ fn add_gradients<'b>(
     let variables: HashMap<_, _> = variables(model).collect();
     let (starts, ends) = (wrt.iter().map(|(name, _)| variables[name]), seeds.iter().map(|it| it.0));
     let active = Flow::of(model, rules::has_gradient).between(starts, ends);
-    let sweep = Sweep::forward(builder, model, inputs, active, &SizeHints::of(model))?;
+    let pass = ReversePass::forward(builder, model, inputs, active, &SizeHints::of(model))?;
     // A gradient of zeros comes from no op, and is located at what was differentiated.
     let _at = seeds.first().map(|(target, _)| at_gradient_of(builder, model, target.node));
-    let gradients = sweep.backward(seeds)?;
+    let gradients = pass.backward(seeds)?;
 
-    model.outputs().for_each(|(name, value)| builder.output(name, sweep.copy(value)));
+    model.outputs().for_each(|(name, value)| builder.output(name, pass.copy(value)));
     for (variable, name) in wrt.iter().map(|(variable, name)| (variables[variable], name)) {
         let zeros = || builder.full(0.0, model.ty(variable));
         builder.output(name, gradients.get(&variable).copied().unwrap_or_else(zeros));

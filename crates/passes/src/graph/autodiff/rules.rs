@@ -102,7 +102,7 @@ impl<'g, 'b> Application<'g, 'b> {
             },
             Op::Select => {
                 let condition = self.operands[0];
-                let g = g.sum(&stretched_axes(g, &[x, condition]));
+                let g = g.sum(&broadcast_axes(g, &[x, condition]));
                 let taken = if position == 1 {
                     g.where_true(condition, 0.0)
                 } else {
@@ -175,13 +175,13 @@ fn winners<'b>(
     }
 }
 
-/// Undoes the stretching of `x`.
+/// Undoes the broadcasting of `x`.
 fn sum_to<'b>(g: Tracer<'b>, x: Tracer<'b>) -> Tracer<'b> {
-    g.sum(&stretched_axes(g, &[x])).reshape(&x.shape())
+    g.sum(&broadcast_axes(g, &[x])).reshape(&x.shape())
 }
 
 /// The axes of `g` along which all of `operands` are constant.
-fn stretched_axes(g: Tracer, operands: &[Tracer]) -> Vec<usize> {
+fn broadcast_axes(g: Tracer, operands: &[Tracer]) -> Vec<usize> {
     (0..g.rank()).filter(|&axis| operands.iter().all(|x| x.count(&[axis]).is(1))).collect()
 }
 

@@ -13,12 +13,12 @@ use gradfuse_ir::{
 use itertools::{Itertools, chain};
 
 use super::residuals::residuals;
+use super::reverse::ReversePass;
 use super::rules::has_gradient;
-use super::sweep::Sweep;
 use crate::graph::flow::{Flow, body_values};
 
 /// One step of a scan, with its gradient.
-struct Step {
+struct DifferentiatedStep {
     /// Its inputs are the body's, then the cotangents of `carried`, `summed` and `seeded`. Its
     /// outputs are the body's, then the cotangents of `carried`, `summed` and `stepped`.
     graph: Graph,
@@ -32,7 +32,7 @@ struct Step {
     seeded: Vec<usize>,
 }
 
-impl Step {
+impl DifferentiatedStep {
     fn differentiate(
         scan: &Scan,
         wanted: &[bool],
@@ -66,15 +66,15 @@ impl Step {
         let totals = declare("total", &inputs, &summed);
         let seeds = declare("seed", &outputs, &seeded);
 
-        let sweep = Sweep::forward(&builder, body, &arguments, active, hints)?;
+        let pass = ReversePass::forward(&builder, body, &arguments, active, hints)?;
         let seeded_outputs = chain!(&carried, &seeded).map(|&at| outputs[at]);
-        let cotangents = sweep.backward(seeded_outputs.zip(chain!(later, seeds)))?;
+        let cotangents = pass.backward(seeded_outputs.zip(chain!(later, seeds)))?;
         let found = |at: usize| cotangents.get(&inputs[at]).copied();
         let or_zeros =
             |&at: &usize| found(at).unwrap_or_else(|| builder.full(0.0, body.ty(inputs[at])));
         let totals = summed.iter().zip(totals);
         let results = chain!(
-            outputs.iter().map(|&output| sweep.copy(output)),
+            outputs.iter().map(|&output| pass.copy(output)),
             carried.iter().map(or_zeros),
             totals.map(|(&at, total)| found(at).map_or(total, |term| total + term)),
             stepped.iter().map(or_zeros),
@@ -130,7 +130,7 @@ impl Step {
 /// What the forward scan leaves for the backward one.
 pub(super) struct Recording<'g, 'b> {
     scan: &'g Scan,
-    step: Step,
+    step: DifferentiatedStep,
     operands: Vec<Tracer<'b>>,
     /// Values of the step, and the sequence that each took.
     stacks: Vec<(Value, Tracer<'b>)>,
@@ -147,7 +147,7 @@ impl<'g, 'b> Recording<'g, 'b> {
         hints: &SizeHints,
     ) -> Result<(Vec<Tracer<'b>>, Self)> {
         let location = operands[0].builder().location();
-        let step = Step::differentiate(scan, &wanted[1..], given, hints, &location)?;
+        let step = DifferentiatedStep::differentiate(scan, &wanted[1..], given, hints, &location)?;
         let mut outputs = step.outputs().take(given.len()).collect_vec();
         let mut stacked: HashMap<_, _> =
             outputs.iter().copied().zip(0..).skip(scan.carries).collect();
@@ -177,7 +177,7 @@ impl<'g, 'b> Recording<'g, 'b> {
     /// Adds the backward scan, and gives the cotangents of the operands from those of the results.
     pub fn reverse(&self, given: &[Option<Tracer<'b>>]) -> Result<Vec<Option<Tracer<'b>>>> {
         let (scan, counts, operands) = (self.scan, self.operands[0], &self.operands[1..]);
-        let Step { carried, stepped, summed, seeded, .. } = &self.step;
+        let DifferentiatedStep { carried, stepped, summed, seeded, .. } = &self.step;
         let zeros = |at: usize| counts.builder().full(0.0, &operands[at].ty());
         let last = carried.iter().map(|&at| given[at].unwrap_or_else(|| zeros(at)));
         let carries = chain!(last, summed.iter().map(|&at| zeros(at))).collect_vec();

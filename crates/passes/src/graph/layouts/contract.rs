@@ -6,7 +6,7 @@ use gradfuse_ir::limits::MAX_RANK;
 use gradfuse_ir::{Contraction, Dim, Op, Tracer};
 use itertools::{Itertools, chain, izip};
 
-use super::laid::Laid;
+use super::with_layout::WithLayout;
 use crate::graph::axes::{aligned, unshuffled};
 use gradfuse_ir::SizeHints;
 
@@ -14,16 +14,16 @@ use gradfuse_ir::SizeHints;
 const LONG_SUM: f64 = 2048.0;
 const RESULTS_PER_TERM: f64 = 16.0;
 
-pub(super) struct Factor<'b> {
+pub(super) struct ContractOperand<'b> {
     stored: Tracer<'b>,
     /// In the stored order.
     letters: Vec<u8>,
     is_constant: bool,
 }
 
-impl<'b> Factor<'b> {
-    pub fn new(laid: Laid<'b>, letters: &[u8], is_constant: bool) -> Self {
-        Self { stored: laid.stored, letters: laid.permuted(letters), is_constant }
+impl<'b> ContractOperand<'b> {
+    pub fn new(value: WithLayout<'b>, letters: &[u8], is_constant: bool) -> Self {
+        Self { stored: value.stored, letters: value.permuted(letters), is_constant }
     }
 
     /// The axes that are longer than 1.
@@ -45,30 +45,30 @@ impl<'b> Factor<'b> {
         self.innermost().filter(|letter| !self.is_constant && !other.letters.contains(letter))
     }
 
-    /// Beside a factor with open dims, such a one holds weights, though they may be in training.
+    /// Beside an operand with open dims, such a one holds weights, though they may be in training.
     fn is_fixed(&self) -> bool {
         self.stored.ty().elements().as_constant().is_some()
     }
 
-    /// Packing such a factor would copy every window.
+    /// Packing such an operand would copy every window.
     fn is_unfolded(&self) -> bool {
         matches!(unshuffled(self.stored).op(), Op::Unfold(_))
     }
 }
 
 pub(super) fn contract<'b>(
-    factors: [Factor<'b>; 2],
+    operands: [ContractOperand<'b>; 2],
     written: &[u8],
     hints: &SizeHints,
-) -> Laid<'b> {
-    let (leader, last) = lane_axis(&factors, written, hints);
-    let letters = chain(&factors[leader].letters, &factors[1 - leader].letters).copied().unique();
+) -> WithLayout<'b> {
+    let (leader, last) = lane_axis(&operands, written, hints);
+    let letters = chain(&operands[leader].letters, &operands[1 - leader].letters).copied().unique();
     let letters = letters.filter(|letter| written.contains(letter));
     let result = letters.sorted_by_key(|&letter| Some(letter) == last).collect_vec();
     let order = result.iter().filter_map(|it| written.iter().position(|own| own == it)).collect();
 
-    let split = long_sum(&factors, &result, hints);
-    let [left, right] = factors;
+    let split = long_sum(&operands, &result, hints);
+    let [left, right] = operands;
     let stored = if left.long_axes().all(|(letter, _)| written.contains(&letter)) {
         aligned(left.stored, &left.letters, &result)
             * aligned(right.stored, &right.letters, &result)
@@ -78,44 +78,49 @@ pub(super) fn contract<'b>(
         let parts = left.stored.contract(right.stored, contraction);
         if split.is_some() { parts.sum(&[0]).squeeze(&[0]) } else { parts }
     };
-    Laid { stored, order }
+    WithLayout { stored, order }
 }
 
 /// The outermost summed axis, if the sum is so long for its few results, as a filter's gradient is,
 /// that each point of that axis should have a sum of its own.
-fn long_sum(factors: &[Factor; 2], result: &[u8], hints: &SizeHints) -> Option<u8> {
-    let axes = factors.iter().flat_map(Factor::long_axes).unique_by(|&(letter, _)| letter);
+fn long_sum(operands: &[ContractOperand; 2], result: &[u8], hints: &SizeHints) -> Option<u8> {
+    let axes =
+        operands.iter().flat_map(ContractOperand::long_axes).unique_by(|&(letter, _)| letter);
     let (kept, summed): (Vec<_>, Vec<_>) = axes.partition(|(letter, _)| result.contains(letter));
     let ((outermost, _), inner) = summed.split_first()?;
     let [results, terms] =
         [&kept[..], inner].map(|axes| hints.length(&axes.iter().map(|(_, it)| it).product()));
     let is_long = terms >= LONG_SUM && results <= RESULTS_PER_TERM * terms;
-    let has_weights = factors.iter().any(|factor| factor.is_constant);
+    let has_weights = operands.iter().any(|operand| operand.is_constant);
     (is_long && !has_weights && result.len() < MAX_RANK).then_some(*outermost)
 }
 
-/// The factor whose order the result follows, and the axis that then goes last.
-fn lane_axis(factors: &[Factor; 2], written: &[u8], hints: &SizeHints) -> (usize, Option<u8>) {
+/// The operand whose order the result follows, and the axis that then goes last.
+fn lane_axis(
+    operands: &[ContractOperand; 2],
+    written: &[u8],
+    hints: &SizeHints,
+) -> (usize, Option<u8>) {
     let size =
-        |k: usize| (!factors[k].is_constant, hints.length(&factors[k].stored.ty().elements()));
+        |k: usize| (!operands[k].is_constant, hints.length(&operands[k].stored.ty().elements()));
     let larger = usize::from(size(1) > size(0));
     let is_batch =
-        |letter: &u8| written.contains(letter) && factors[1 - larger].letters.contains(letter);
-    if let Some(channel) = factors[larger].innermost().filter(is_batch) {
+        |letter: &u8| written.contains(letter) && operands[1 - larger].letters.contains(letter);
+    if let Some(channel) = operands[larger].innermost().filter(is_batch) {
         return (larger, Some(channel));
     }
 
-    let own = [0, 1].map(|k| factors[k].own_axes(&factors[1 - k]));
-    let ready = [0, 1].map(|k| factors[k].ready_axis(&factors[1 - k]));
+    let own = [0, 1].map(|k| operands[k].own_axes(&operands[1 - k]));
+    let ready = [0, 1].map(|k| operands[k].ready_axis(&operands[1 - k]));
     // Weights have fewer axes of their own than the data that they are applied to.
     let fitness = |&k: &usize| {
         let written_place =
             own[k].iter().map(|(it, _)| written.iter().position(|own| own == it)).max();
-        let factor = &factors[k];
+        let operand = &operands[k];
         (
-            !factor.is_unfolded(),
-            factor.is_constant,
-            factor.is_fixed(),
+            !operand.is_unfolded(),
+            operand.is_constant,
+            operand.is_fixed(),
             ready[k].is_some(),
             Reverse(own[k].len()),
             written_place,

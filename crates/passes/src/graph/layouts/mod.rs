@@ -1,22 +1,26 @@
-//! Chooses the order of every value's axes in memory.
+//! Layout assignment: chooses the order of every value's axes in memory.
 //!
 //! A contraction puts last the axis that its vectors want, which for a convolution is the channel.
 //! The transposition that restores the order as written then sinks through the ops that follow,
 //! until another contraction absorbs it or it reaches an output.
+//!
+//! ```text
+//! relu(conv(x))  ->  transpose(relu(conv(x) as NHWC), to NCHW)
+//! ```
 
 mod channels;
 mod contract;
-mod laid;
 mod reshape;
+mod with_layout;
 
 use gradfuse_ir::{Builder, Graph, Op, Result, Slide, Tracer, Value, source_op};
 use itertools::{Itertools, chain};
 
 use crate::graph::constants::constant_nodes;
 use crate::target::Machine;
-use contract::Factor;
+use contract::ContractOperand;
 use gradfuse_ir::SizeHints;
-use laid::Laid;
+use with_layout::WithLayout;
 
 /// Leaves a graph with no contraction as it is. `graph` must be decomposed.
 pub(crate) fn choose_layouts(graph: &Graph, machine: &Machine) -> Result<Graph> {
@@ -24,28 +28,32 @@ pub(crate) fn choose_layouts(graph: &Graph, machine: &Machine) -> Result<Graph> 
         return Ok(graph.clone());
     }
     let (hints, constant) = (SizeHints::of(graph), constant_nodes(graph));
-    let laid_out = graph.rebuild(|builder, id, operands| {
-        let laid = match graph.op(id) {
+    let rebuilt = graph.rebuild(|builder, id, operands| {
+        let placed = match graph.op(id) {
             Op::Contract(contraction) => {
-                let factors = [0, 1].map(|k| {
+                let sides = [0, 1].map(|k| {
                     let is_constant = constant[graph.operands(id)[k].node.index()];
-                    Factor::new(Laid::of(operands[k]), contraction.operands()[k], is_constant)
+                    ContractOperand::new(
+                        WithLayout::of(operands[k]),
+                        contraction.operands()[k],
+                        is_constant,
+                    )
                 });
-                Some(contract::contract(factors, &contraction.result, &hints))
+                Some(contract::contract(sides, &contraction.result, &hints))
             }
             Op::Pad(windows) if let Some(last) = channels::summed_axis(graph, id, machine) => {
-                let x = Laid::of(operands[0]).with_last(Some(last));
-                Some(Laid { stored: x.stored.pad(x.permuted(windows), operands[1]), ..x })
+                let x = WithLayout::of(operands[0]).with_last(Some(last));
+                Some(WithLayout { stored: x.stored.pad(x.permuted(windows), operands[1]), ..x })
             }
             op => following_operands(builder, op, operands),
         };
-        let Some(laid) = laid else { return builder.add(graph.op(id).clone(), operands) };
+        let Some(value) = placed else { return builder.add(graph.op(id).clone(), operands) };
         if let Some(label) = graph.label(Value { node: id, result: 0 }) {
-            laid.stored.labelled(label);
+            value.stored.labelled(label);
         }
-        Ok(vec![laid.as_written()])
+        Ok(vec![value.as_written()])
     });
-    laid_out?.without_dead_nodes()
+    rebuilt?.without_dead_nodes()
 }
 
 /// Applies an op in the order that its operands have. `None` if it needs them as written.
@@ -53,8 +61,8 @@ fn following_operands<'b>(
     builder: &'b Builder,
     op: &Op,
     operands: &[Tracer<'b>],
-) -> Option<Laid<'b>> {
-    let all = operands.iter().map(|&operand| Laid::of(operand)).collect_vec();
+) -> Option<WithLayout<'b>> {
+    let all = operands.iter().map(|&operand| WithLayout::of(operand)).collect_vec();
     let lead = all.iter().filter(|it| it.stored.rank() > 0).max_by_key(|it| it.influence())?;
     let moved = match op {
         Op::Transpose(order) => return Some(lead.transposed(order)),
@@ -83,21 +91,22 @@ fn following_operands<'b>(
         | source_op!() => return None,
     };
     let operands = all.iter().map(|operand| operand.in_order(&lead.order)).collect_vec();
-    Some(Laid { stored: builder.apply(moved, &operands), order: lead.order.clone() })
+    Some(WithLayout { stored: builder.apply(moved, &operands), order: lead.order.clone() })
 }
 
 /// The taps go before a last axis that does not slide, which so stays the last.
-fn unfold<'b>(x: &Laid<'b>, slides: &[Slide]) -> Laid<'b> {
+fn unfold<'b>(x: &WithLayout<'b>, slides: &[Slide]) -> WithLayout<'b> {
     let rank = x.order.len();
     let order = chain(x.order.clone(), rank..rank + slides.len()).collect_vec();
-    let windows = Laid { stored: x.stored.unfold(x.placed(slides)), order };
+    let windows = WithLayout { stored: x.stored.unfold(x.placed(slides)), order };
     let last = x.innermost().filter(|&axis| slides.iter().all(|slide| slide.axis != axis));
     windows.with_last(last)
 }
 
-fn overlap_add<'b>(windows: &Laid<'b>, slides: &[Slide]) -> Laid<'b> {
+fn overlap_add<'b>(windows: &WithLayout<'b>, slides: &[Slide]) -> WithLayout<'b> {
     let taps = windows.order.len() - slides.len()..windows.order.len();
     let order = windows.order.iter().copied().filter(|axis| !taps.contains(axis)).collect_vec();
-    let x = Laid { stored: windows.in_order(&chain(order.clone(), taps).collect_vec()), order };
-    Laid { stored: x.stored.overlap_add(x.placed(slides)), ..x }
+    let x =
+        WithLayout { stored: windows.in_order(&chain(order.clone(), taps).collect_vec()), order };
+    WithLayout { stored: x.stored.overlap_add(x.placed(slides)), ..x }
 }

@@ -3,7 +3,7 @@
 use egg::Id;
 use gradfuse_ir::{BinaryOp, DType, Dim, Op, ReduceOp, Scalar, Type, UnaryOp};
 
-use super::egraph::{EGraph, Head, Origin, Term};
+use super::egraph::{EGraph, Head, Provenance, Term};
 
 /// The forms of a class that rules see. Until the next rebuild, a class that absorbs a chain such
 /// as `x + 0 + 0` has one for each link, and rules try them in pairs and triples.
@@ -68,7 +68,7 @@ impl<'e> Class<'e> {
 
     /// Whether it is computed from a cotangent, and is no value of the forward graph.
     pub fn is_gradient(self) -> bool {
-        self.egraph[self.id].data.origin == Origin::Gradient
+        self.egraph[self.id].data.provenance == Provenance::Gradient
     }
 
     /// Whether it must be rounded just as it is written.
@@ -122,20 +122,20 @@ impl<'e> Class<'e> {
         })
     }
 
-    /// The smallest other value that stretches to this one.
-    pub fn stretched_from(self) -> Option<Self> {
+    /// The smallest other value that broadcasts to this one.
+    pub fn broadcast_from(self) -> Option<Self> {
         let broadcasts = self.forms().filter(|form| matches!(form.op, Op::Broadcast(_)));
         let sources = broadcasts.map(|form| form.operand(0)).filter(|&source| source != self);
         sources.min_by_key(|x| (x.shape().iter().filter(|n| !n.is(1)).count(), x.shape().len()))
     }
 
-    pub fn unstretched(self) -> Self {
-        self.stretched_from().unwrap_or(self)
+    pub fn unbroadcast(self) -> Self {
+        self.broadcast_from().unwrap_or(self)
     }
 
     /// The value of every element, if it is known.
     pub fn constant(self) -> Option<Scalar> {
-        self.unstretched().all_forms().find_map(|form| match form.op {
+        self.unbroadcast().all_forms().find_map(|form| match form.op {
             Op::Scalar(value, _) => Some(*value),
             _ => None,
         })

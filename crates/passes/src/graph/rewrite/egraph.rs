@@ -57,14 +57,14 @@ impl Language for Term {
 #[derive(Clone, Copy, Debug)]
 pub struct Facts {
     pub types: TypesId,
-    pub origin: Origin,
+    pub provenance: Provenance,
     /// Whether it must be rounded just as it is written.
     pub is_exact: bool,
 }
 
-/// A class that has values of two origins has the later one.
+/// A class that has values of two provenances has the later one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Origin {
+pub enum Provenance {
     /// A rule made it, from no cotangent.
     Rule,
     Gradient,
@@ -72,8 +72,8 @@ pub enum Origin {
 }
 
 impl Facts {
-    pub fn learn(&mut self, origin: Origin, is_exact: bool) {
-        self.origin = self.origin.max(origin);
+    pub fn learn(&mut self, provenance: Provenance, is_exact: bool) {
+        self.provenance = self.provenance.max(provenance);
         self.is_exact |= is_exact;
     }
 }
@@ -116,8 +116,8 @@ impl Analysis<Term> for Typing {
 
     fn make(egraph: &mut EGraph, term: &Term, _: Id) -> Facts {
         let is_gradient =
-            term.operands.iter().any(|&id| egraph[id].data.origin == Origin::Gradient);
-        let origin = if is_gradient { Origin::Gradient } else { Origin::Rule };
+            term.operands.iter().any(|&id| egraph[id].data.provenance == Provenance::Gradient);
+        let provenance = if is_gradient { Provenance::Gradient } else { Provenance::Rule };
         let operands = operand_types(egraph, &term.operands);
         let typing = &mut egraph.analysis;
         let types = match term.head {
@@ -125,13 +125,13 @@ impl Analysis<Term> for Typing {
             Head::Result(result) => typing.intern(&typing.types(operands[0])[result].clone()),
             Head::Built(_, types) | Head::Missing(_, types) => types,
         };
-        Facts { types, origin, is_exact: false }
+        Facts { types, provenance, is_exact: false }
     }
 
     /// A class's users keep their own facts, so none is made again.
     fn merge(&mut self, kept: &mut Facts, other: Facts) -> DidMerge {
         assert_eq!(kept.types, other.types, "only values of one type are merged");
-        kept.learn(other.origin, other.is_exact);
+        kept.learn(other.provenance, other.is_exact);
         DidMerge(false, false)
     }
 }

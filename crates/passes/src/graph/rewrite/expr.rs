@@ -51,12 +51,12 @@ impl Expr {
         Self::unary(Op::Broadcast(shape.to_vec()), x)
     }
 
-    /// Makes this expression, stretched if it is smaller, a form of `class`, and tells whether
+    /// Makes this expression, broadcast if it is smaller, a form of `class`, and tells whether
     /// that is news. One that is ill typed, such as a step past the limit, is left out.
     pub fn equate(self, egraph: &mut EGraph, class: Id) -> bool {
-        let stretched = Self::broadcast(self, Class::new(egraph, class).shape());
+        let broadcast = Self::broadcast(self, Class::new(egraph, class).shape());
         let Facts { types, is_exact, .. } = egraph[class].data;
-        let added = stretched.add(egraph, is_exact).filter(|&id| egraph[id].data.types == types);
+        let added = broadcast.add(egraph, is_exact).filter(|&id| egraph[id].data.types == types);
         added.is_some_and(|id| egraph.union(class, id))
     }
 

@@ -1,6 +1,6 @@
 //! Picks one term for each class, so that all the roots together cost the least.
 //!
-//! The search starts from the region as it was written and takes only steps that lower the cost of
+//! The search starts from the region as it was written and takes only swaps that lower the cost of
 //! the whole, with shared terms counted once. So it keeps the input unless it finds better.
 
 use std::collections::BTreeMap;
@@ -56,7 +56,7 @@ impl Candidate<'_> {
 }
 
 /// A class, and the position of one of its candidates.
-type Step = (usize, usize);
+type Swap = (usize, usize);
 
 struct Search<'e> {
     roots: Vec<usize>,
@@ -116,31 +116,31 @@ impl<'e> Search<'e> {
         let order = self.valid_order(&self.roots);
         let (in_use, start) = (self.membership(&order), self.cost(&order));
         let mut best = start;
-        let mut by_reduction: BTreeMap<usize, Vec<(Cost, Step)>> = BTreeMap::new();
+        let mut by_reduction: BTreeMap<usize, Vec<(Cost, Swap)>> = BTreeMap::new();
         for &class in &order {
             for position in 0..self.candidates[class].len() {
                 if self.choices[class] == Some(position) {
                     continue;
                 }
-                let step = (class, position);
-                if let Some((cost, reductions)) = self.attempt(&[step], &mut best) {
+                let swap = (class, position);
+                if let Some((cost, reductions)) = self.attempt(&[swap], &mut best) {
                     for reduction in reductions.into_iter().filter(|&other| !in_use[other]) {
-                        by_reduction.entry(reduction).or_default().push((cost, step));
+                        by_reduction.entry(reduction).or_default().push((cost, swap));
                     }
                 }
             }
         }
         // A new reduction may pay only if it replaces several, so its users move together.
-        for steps in by_reduction.into_values() {
-            let cheapest = steps.into_iter().sorted().map(|(_, step)| step);
+        for swaps in by_reduction.into_values() {
+            let cheapest = swaps.into_iter().sorted().map(|(_, swap)| swap);
             self.attempt(&cheapest.unique_by(|&(class, _)| class).collect_vec(), &mut best);
         }
         best < start
     }
 
-    /// Keeps the steps if they beat `best`. Gives their cost, and the reductions that they need.
-    fn attempt(&mut self, steps: &[Step], best: &mut Cost) -> Option<(Cost, Vec<usize>)> {
-        let before = steps.iter().map(|&(class, position)| self.choices[class].replace(position));
+    /// Keeps the swaps if they beat `best`. Gives their cost, and the reductions that they need.
+    fn attempt(&mut self, swaps: &[Swap], best: &mut Cost) -> Option<(Cost, Vec<usize>)> {
+        let before = swaps.iter().map(|&(class, position)| self.choices[class].replace(position));
         let before = before.collect_vec();
         let outcome = self.order(&self.roots).map(|mut order| {
             let cost = self.cost(&order);
@@ -149,7 +149,7 @@ impl<'e> Search<'e> {
         });
         match outcome {
             Some((cost, _)) if cost < *best => *best = cost,
-            _ => steps.iter().zip(before).for_each(|(&(class, _), old)| self.choices[class] = old),
+            _ => swaps.iter().zip(before).for_each(|(&(class, _), old)| self.choices[class] = old),
         }
         outcome
     }

@@ -5,7 +5,7 @@ mod cost;
 mod egraph;
 mod expr;
 mod extract;
-mod origins;
+mod provenance;
 mod region;
 mod rules;
 mod saturate;
@@ -18,8 +18,8 @@ use gradfuse_ir::{Builder, Graph, Requirement, Result, SizeHints};
 use itertools::Itertools;
 
 use crate::graph::exact::Exact;
-pub(crate) use egraph::Origin;
-pub(crate) use origins::origins;
+pub(crate) use egraph::Provenance;
+pub(crate) use provenance::provenances;
 use region::Region;
 use rules::Rule;
 
@@ -56,12 +56,12 @@ fn rewrite_keeping(
         graph.operands(id).iter().for_each(|operand| last_use[operand.node.index()] = Some(id));
     }
     let outputs: HashSet<_> = graph.outputs().map(|(_, value)| value).collect();
-    let origins = origins(graph);
+    let provenances = provenances(graph);
     let rewrite_body =
         |scan, body: &Graph| rewrite_keeping(body, exact.in_body(scan), hints, rules);
     for nodes in nodes.chunks(REGION_NODES) {
         let mut region = Region::import(graph, nodes, &copies, rewrite_body)?;
-        region.learn(&origins, exact);
+        region.learn(&provenances, exact);
         saturate::saturate(&mut region.egraph, rules);
         let escapes = |value| {
             outputs.contains(&value) || last_use[value.node.index()] > nodes.last().copied()

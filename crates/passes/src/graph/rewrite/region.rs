@@ -10,7 +10,7 @@ use gradfuse_ir::{
 use indexmap::IndexMap;
 use itertools::Itertools;
 
-use super::egraph::{EGraph, Head, Origin, Term, typed_term};
+use super::egraph::{EGraph, Head, Provenance, Term, typed_term};
 use super::extract::extract;
 use crate::graph::exact::Exact;
 
@@ -77,9 +77,9 @@ impl<'g> Region<'g> {
     }
 
     /// Tells each class what is known of its values in the whole graph.
-    pub fn learn(&mut self, origins: &[Origin], exact: &Exact) {
+    pub fn learn(&mut self, provenances: &[Provenance], exact: &Exact) {
         for (&value, &class) in &self.classes {
-            self.egraph[class].data.learn(origins[value.node.index()], exact.contains(value));
+            self.egraph[class].data.learn(provenances[value.node.index()], exact.contains(value));
         }
     }
 

@@ -85,7 +85,7 @@ fn averaged<'e>(mean: Class<'e>, axes: &[usize]) -> impl Iterator<Item = (Class<
 
 /// `max(count, 1)` will do: it differs only when there is nothing to sum.
 fn is_count(divisor: Class, count: &Dim) -> bool {
-    divisor.unstretched().forms().any(|form| match form.op {
+    divisor.unbroadcast().forms().any(|form| match form.op {
         Op::Scalar(value, dtype) => {
             count.as_constant().is_some_and(|n| Scalar::Int(n.max(1)).cast(*dtype) == *value)
         }

@@ -25,9 +25,9 @@ rules! {
 fn hoist_broadcast(at: Class) -> Vec<Expr> {
     at.forms()
         .filter(|form| form.op.is_elementwise())
-        .filter(|form| form.operands().any(|operand| operand.stretched_from().is_some()))
+        .filter(|form| form.operands().any(|operand| operand.broadcast_from().is_some()))
         .map(|form| {
-            Expr::Apply(form.op.clone(), form.operands().map(|x| x.unstretched().into()).collect())
+            Expr::Apply(form.op.clone(), form.operands().map(|x| x.unbroadcast().into()).collect())
         })
         .collect()
 }

@@ -13,7 +13,7 @@ use super::expr::Expr;
 pub struct Rule {
     #[cfg(test)]
     pub name: &'static str,
-    /// Other ways to compute a class. Each may be smaller than the class, if it stretches to it.
+    /// Other ways to compute a class. Each may be smaller than the class, if it broadcasts to it.
     pub search: fn(Class) -> Vec<Expr>,
 }
 

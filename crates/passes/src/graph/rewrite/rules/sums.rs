@@ -43,11 +43,11 @@ fn sum_of_neg(at: Class) -> Vec<Expr> {
 }
 
 fn sum_of_broadcast(at: Class) -> Vec<Expr> {
-    let sums = at.sums().filter_map(|(stretched, axes)| {
-        let x = stretched.stretched_from()?;
+    let sums = at.sums().filter_map(|(broadcast, axes)| {
+        let x = broadcast.broadcast_from()?;
         let (repeated, real): (Vec<_>, Vec<_>) =
             axes.iter().partition(|&&axis| x.is_constant_along(axis));
-        let count = stretched.count(&repeated);
+        let count = broadcast.count(&repeated);
         let total = Expr::binary(Mul, Expr::sum(x, &real), Expr::dim(&count, at.dtype()));
         Some(zero_if_empty(total, &count, at.dtype()))
     });

@@ -14,7 +14,7 @@ rules! {
     slice_of_slice,         // ->  one slice
     slice_of_pad,           // slice(pad(x, w), w)  ->  x
     reshape_of_scalar,      // ->  broadcast(x)
-    reshape_of_broadcast,   // ->  broadcast(reshape(x)), unless it mixes stretched and real axes
+    reshape_of_broadcast,   // ->  broadcast(reshape(x)), unless it mixes broadcast and real axes
     transpose_of_broadcast, // ->  broadcast(transpose(x))
     slice_of_broadcast,     // ->  broadcast(slice(x))
 }
@@ -51,7 +51,7 @@ fn transpose_of_transpose(at: Class) -> Vec<Expr> {
 }
 
 fn broadcast_of_broadcast(at: Class) -> Vec<Expr> {
-    at.stretched_from().and_then(Class::stretched_from).into_iter().map(Expr::from).collect()
+    at.broadcast_from().and_then(Class::broadcast_from).into_iter().map(Expr::from).collect()
 }
 
 fn slice_of_slice(at: Class) -> Vec<Expr> {
@@ -98,29 +98,29 @@ fn reshape_of_scalar(at: Class) -> Vec<Expr> {
 }
 
 fn reshape_of_broadcast(at: Class) -> Vec<Expr> {
-    under_broadcast(at, |op, stretched, x| {
+    under_broadcast(at, |op, broadcast, x| {
         let Op::Reshape(shape) = op else { return None };
         if x.shape().is_empty() {
             return Some(x.into());
         }
-        Some(Expr::unary(Op::Reshape(unstretched_shape(x, stretched.shape(), shape)?), x))
+        Some(Expr::unary(Op::Reshape(unbroadcast_shape(x, broadcast.shape(), shape)?), x))
     })
 }
 
-/// The shape `to` with 1 along the axes that are made of stretched axes of `from`.
-fn unstretched_shape(x: Class, from: &[Dim], to: &[Dim]) -> Option<Shape> {
+/// The shape `to` with 1 along the axes that are made of broadcast axes of `from`.
+fn unbroadcast_shape(x: Class, from: &[Dim], to: &[Dim]) -> Option<Shape> {
     // Lengths are matched by their products, which a 0 would make ambiguous.
     if from.iter().any(|length| length.is(0)) {
         return None;
     }
     let axes = from.iter().enumerate().filter(|(_, length)| !length.is(1));
     let (mut targets, mut shape) = (to.iter(), Shape::new());
-    for (is_stretched, run) in &axes.chunk_by(|&(axis, _)| x.is_constant_along(axis)) {
+    for (is_broadcast, run) in &axes.chunk_by(|&(axis, _)| x.is_constant_along(axis)) {
         let (wanted, mut covered): (Dim, Dim) = (run.map(|(_, length)| length).product(), 1.into());
         while covered != wanted {
             let length = targets.next()?;
             covered = covered * length;
-            shape.push(if is_stretched { 1.into() } else { length.clone() });
+            shape.push(if is_broadcast { 1.into() } else { length.clone() });
         }
     }
     shape.extend(targets.cloned());
@@ -145,7 +145,7 @@ fn slice_of_broadcast(at: Class) -> Vec<Expr> {
     })
 }
 
-/// `hoist` gets a view, its operand, and the value that stretches to that operand.
+/// `hoist` gets a view, its operand, and the value that broadcasts to that operand.
 fn under_broadcast(at: Class, hoist: impl Fn(&Op, Class, Class) -> Option<Expr>) -> Vec<Expr> {
-    views(at).filter_map(|(op, operand)| hoist(op, operand, operand.stretched_from()?)).collect()
+    views(at).filter_map(|(op, operand)| hoist(op, operand, operand.broadcast_from()?)).collect()
 }

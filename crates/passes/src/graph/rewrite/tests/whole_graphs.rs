@@ -102,7 +102,7 @@ fn a_rule_sees_into_earlier_regions() {
     assert_agree(&graph, &rewritten, "regions");
 }
 
-/// An op that rules match, on values that stretch to `[n, m, 2]`.
+/// An op that rules match, on values that broadcast to `[n, m, 2]`.
 fn random_op<'b>(kind: u8, a: Tracer<'b>, b: Tracer<'b>, axis: usize) -> Tracer<'b> {
     let reversed = |x: Tracer<'b>| {
         let length = x.count(&[axis]);

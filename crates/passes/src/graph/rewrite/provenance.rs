@@ -2,20 +2,23 @@
 
 use gradfuse_ir::{Graph, Op, Value};
 
-use super::egraph::Origin;
+use super::egraph::Provenance;
 
 /// For each node, whether it is a cotangent or is computed from one.
-pub fn origins(graph: &Graph) -> Vec<Origin> {
-    let mut origins = Vec::with_capacity(graph.node_count());
+pub fn provenances(graph: &Graph) -> Vec<Provenance> {
+    let mut provenances = Vec::with_capacity(graph.node_count());
     for node in graph.node_ids() {
         let is_gradient = match graph.op(node) {
             Op::Cotangent => true,
             Op::Input { .. } => {
                 graph.users(Value { node, result: 0 }).all(|user| *graph.op(user) == Op::Cotangent)
             }
-            _ => graph.operands(node).iter().any(|it| origins[it.node.index()] == Origin::Gradient),
+            _ => graph
+                .operands(node)
+                .iter()
+                .any(|it| provenances[it.node.index()] == Provenance::Gradient),
         };
-        origins.push(if is_gradient { Origin::Gradient } else { Origin::Forward });
+        provenances.push(if is_gradient { Provenance::Gradient } else { Provenance::Forward });
     }
-    origins
+    provenances
 }

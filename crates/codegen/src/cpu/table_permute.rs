@@ -1,11 +1,11 @@
-//! Reads a table that is in registers, which is several times as fast as a gather from memory.
+//! Table permute: reads a table that is in registers, several times as fast as a gather from memory.
 
 use gradfuse_ir::{Comparison, CpuLevel, DType};
 
 use crate::emit::Value;
 
 #[deny(clippy::wildcard_enum_match_arm)]
-pub fn look_up<'a>(level: CpuLevel, table: &[Value<'a>], picks: Value<'a>) -> Value<'a> {
+pub fn table_permute<'a>(level: CpuLevel, table: &[Value<'a>], picks: Value<'a>) -> Value<'a> {
     let (lanes, instruction) = match level {
         CpuLevel::Avx2 => (8, "llvm.x86.avx2.permps"),
         CpuLevel::Avx512 => (16, "llvm.x86.avx512.permvar.sf.512"),

@@ -1,4 +1,4 @@
-//! A value whose axes lie in another order than the graph wrote them.
+//! A value with its layout: the order of its axes in memory, which need not be the written one.
 
 use gradfuse_ir::{Op, Slide, Tracer};
 use itertools::Itertools;
@@ -6,13 +6,13 @@ use itertools::Itertools;
 use crate::graph::axes::rearranged;
 
 #[derive(Clone)]
-pub(super) struct Laid<'b> {
+pub(super) struct WithLayout<'b> {
     pub stored: Tracer<'b>,
     /// For each axis of `stored`, the written axis that it is.
     pub order: Vec<usize>,
 }
 
-impl<'b> Laid<'b> {
+impl<'b> WithLayout<'b> {
     pub fn of(value: Tracer<'b>) -> Self {
         match value.op() {
             Op::Transpose(order) => Self { stored: value.operands()[0], order: inverse(&order) },

@@ -10,29 +10,29 @@ use crate::proto::{NodeProto, OperatorSetIdProto};
 use crate::scope::{Callee, Functions};
 
 #[derive(Default)]
-pub(crate) struct Census {
+pub(crate) struct OpCounts {
     /// A function's nodes count once, however often it is called.
-    pub op_counts: BTreeMap<String, usize>,
+    pub by_op: BTreeMap<String, usize>,
     /// For each op that cannot be read, its opset and the first node that uses it.
     unsupported: BTreeMap<String, String>,
-    functions: HashMap<(String, String), Extent>,
+    functions: HashMap<(String, String), InlinedSize>,
 }
 
 /// The size of some nodes once every call is replaced by its function's body.
 #[derive(Clone, Copy, Default)]
-struct Extent {
+struct InlinedSize {
     nodes: usize,
     depth: usize,
 }
 
-impl Census {
+impl OpCounts {
     pub fn of(
         nodes: &[NodeProto],
         opsets: &[OperatorSetIdProto],
         functions: &Functions,
     ) -> Result<Self> {
-        let mut census = Self::default();
-        census.count(nodes, opsets, functions, 0).map(|_| census)
+        let mut counts = Self::default();
+        counts.count(nodes, opsets, functions, 0).map(|_| counts)
     }
 
     pub fn unsupported_ops(&self) -> Vec<String> {
@@ -45,13 +45,13 @@ impl Census {
         opsets: &[OperatorSetIdProto],
         functions: &Functions,
         depth: usize,
-    ) -> Result<Extent> {
-        let mut extent = Extent { nodes: nodes.len(), depth: 0 };
-        extent.check(depth)?;
+    ) -> Result<InlinedSize> {
+        let mut size = InlinedSize { nodes: nodes.len(), depth: 0 };
+        size.check(depth)?;
         for node in nodes {
-            *self.op_counts.entry(node.qualified_op()).or_default() += 1;
+            *self.by_op.entry(node.qualified_op()).or_default() += 1;
             for graph in node.attribute.iter().filter(|attribute| !attribute.g.is_empty()) {
-                extent.include(self.count(&graph.graph()?.node, opsets, functions, depth + 1)?);
+                size.include(self.count(&graph.graph()?.node, opsets, functions, depth + 1)?);
             }
             match functions.callee(node, opsets) {
                 Some(Callee::Function(function)) => {
@@ -61,14 +61,14 @@ impl Census {
                         let body = self.count(&function.node, own_opsets, functions, depth + 1)?;
                         self.functions.insert(key.clone(), body);
                     }
-                    extent.include(self.functions[&key]);
+                    size.include(self.functions[&key]);
                 }
                 None if !node.is_constant() => self.refuse(node, opsets),
                 _ => {}
             }
-            extent.check(depth)?;
+            size.check(depth)?;
         }
-        Ok(extent)
+        Ok(size)
     }
 
     fn refuse(&mut self, node: &NodeProto, opsets: &[OperatorSetIdProto]) {
@@ -80,7 +80,7 @@ impl Census {
     }
 }
 
-impl Extent {
+impl InlinedSize {
     fn include(&mut self, inner: Self) {
         self.nodes += inner.nodes;
         self.depth = self.depth.max(inner.depth + 1);

@@ -10,19 +10,19 @@ use gradfuse_ir::{ensure, invalid};
 use crate::types::{Declared, declared};
 
 /// Its locks may be taken only in detached work.
-pub enum Source {
+pub enum Loaded {
     /// It compiles at the first run, since many are only derived from or saved.
     Graph(Box<Model>, Mutex<Option<Arc<Program>>>),
     Saved(PathBuf, Arc<Program>),
 }
 
-impl From<Model> for Source {
+impl From<Model> for Loaded {
     fn from(model: Model) -> Self {
         Self::Graph(model.into(), Mutex::default())
     }
 }
 
-impl Source {
+impl Loaded {
     pub fn open(
         path: &Path,
         constants: Tensors,

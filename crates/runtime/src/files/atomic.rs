@@ -9,8 +9,8 @@ use gradfuse_ir::{Error, Result, invalid};
 
 use super::Temporary;
 
-/// Contents that are ready to take a file's place. Dropping a draft leaves nothing behind.
-pub struct Draft<'a> {
+/// Contents that are ready to take a file's place. Dropping them leaves nothing behind.
+pub struct AtomicFile<'a> {
     path: &'a Path,
     pending: Pending<'a>,
 }
@@ -27,7 +27,7 @@ pub fn is_stream(path: &Path) -> bool {
     path.metadata().is_ok_and(|found| !found.is_file() && !found.is_dir())
 }
 
-impl<'a> Draft<'a> {
+impl<'a> AtomicFile<'a> {
     pub fn new(path: &'a Path, contents: Vec<u8>) -> Result<Self> {
         Self::written_by(path, move |file| file.write_all(&contents))
     }

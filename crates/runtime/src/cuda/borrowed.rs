@@ -18,7 +18,7 @@ pub struct Needs {
 }
 
 /// The addresses of what [`Needs`] asks for, and the stream to run on.
-pub struct Lent<'a> {
+pub struct Borrowed<'a> {
     pub outputs: &'a [Address],
     pub workspace: Address,
     pub stream: Stream,
@@ -39,13 +39,13 @@ impl Program {
     /// The stream must be one of this GPU's. The memory must be as large as [`Self::needs`] says,
     /// and serve nothing else until the stream has passed the run.
     #[allow(unsafe_code)]
-    pub unsafe fn run_lent(&self, inputs: &DeviceTensors, lent: &Lent) -> Result<()> {
+    pub unsafe fn run_borrowed(&self, inputs: &DeviceTensors, borrowed: &Borrowed) -> Result<()> {
         let declared = &self.plan().signature.outputs;
-        let (wanted, given) = (declared.len(), lent.outputs.len());
+        let (wanted, given) = (declared.len(), borrowed.outputs.len());
         ensure!(wanted == given, "expected memory for {wanted} outputs, got it for {given}");
         let layout = self.layout(self.plan().signature.bind(inputs)?)?;
         if !layout.failure_record.is_empty()
-            && self.gpu().lock().driver.is_capturing(lent.stream)?
+            && self.gpu().lock().driver.is_capturing(borrowed.stream)?
         {
             return Err(Error::Unsupported(
                 "a graph with checks, such as CTC, waits to read them, which a CUDA graph cannot \
@@ -53,20 +53,20 @@ impl Program {
                     .into(),
             ));
         }
-        let places = declared.iter().zip(&layout.outputs).zip(lent.outputs);
+        let places = declared.iter().zip(&layout.outputs).zip(borrowed.outputs);
         // SAFETY: the caller promised it.
         let outputs = places.map(|(((_, ty), output), &address)| unsafe {
-            DeviceTensor::lent(self.gpu(), ty.dtype, &output.shape, address)
+            DeviceTensor::borrowed(self.gpu(), ty.dtype, &output.shape, address)
         });
         let outputs = outputs.collect::<Result<_>>()?;
-        let workspace = Some(self.gpu().borrow(lent.workspace, layout.workspace_bytes)?);
-        if !self.has_used_lent_stream.load(Relaxed) {
+        let workspace = Some(self.gpu().borrow(borrowed.workspace, layout.workspace_bytes)?);
+        if !self.has_used_borrowed_stream.load(Relaxed) {
             // The weights were prepared on our own stream.
             self.gpu().wait()?;
-            self.has_used_lent_stream.store(true, Relaxed);
+            self.has_used_borrowed_stream.store(true, Relaxed);
         }
         let frame = Frame { layout, outputs, workspace };
-        self.execute_in(frame, inputs, Some(lent.stream), |commands, driver| {
+        self.execute_in(frame, inputs, Some(borrowed.stream), |commands, driver| {
             start(commands, None, driver)
         })
         .map(drop)

@@ -1,4 +1,5 @@
-//! One pass forward through a graph and one back, for a whole model or for one step of a scan.
+//! The reverse pass of autodiff, for a whole model or for one step of a scan: the graph is copied
+//! forward, and cotangents then flow back through it.
 
 use std::collections::{HashMap, HashSet};
 
@@ -12,7 +13,7 @@ use super::scan::Recording;
 /// A value that has no entry has the cotangent zero, which is never built.
 pub(super) type Cotangents<'b> = HashMap<Value, Tracer<'b>>;
 
-pub(super) struct Sweep<'g, 'b> {
+pub(super) struct ReversePass<'g, 'b> {
     graph: &'g Graph,
     /// The values that both depend on a variable and reach what is differentiated.
     active: HashSet<Value>,
@@ -20,7 +21,7 @@ pub(super) struct Sweep<'g, 'b> {
     recordings: HashMap<NodeId, Recording<'g, 'b>>,
 }
 
-impl<'g, 'b> Sweep<'g, 'b> {
+impl<'g, 'b> ReversePass<'g, 'b> {
     /// Copies `graph` into `builder`, with scans that record what their gradients need.
     pub fn forward(
         builder: &'b Builder,
