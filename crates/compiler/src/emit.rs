@@ -3,7 +3,8 @@
 use std::path::Path;
 
 use gradfuse_ir::{CpuLevel, Result, Target, invalid, text};
-use gradfuse_passes::{decompose, dump_loops, dump_schedule, lower, optimize};
+pub use gradfuse_passes::pass_names;
+use gradfuse_passes::{decompose, dump_after, dump_loops, dump_schedule, lower, optimize};
 use strum::{Display, EnumString, VariantNames};
 
 use crate::{Model, files};
@@ -60,6 +61,13 @@ impl Model {
         })
     }
 
+    /// The graph or the loop IR as one pass leaves it. The passes, which [`pass_names`] lists, may
+    /// change in any release.
+    pub fn emit_after(&self, pass: &str, target: Option<Target>) -> Result<String> {
+        let target = target.map_or_else(|| CpuLevel::host().map(Target::Cpu), Ok)?;
+        dump_after(self.general()?, target, pass)
+    }
+
     /// Writes [`Self::emit`] to a file, whose name must not have another format's extension. A
     /// failure leaves an existing file as it was.
     pub fn emit_to(
@@ -80,6 +88,6 @@ impl Model {
             (Stage::Loops | Stage::Schedule | Stage::Kernels, _) => &["txt"],
         };
         files::ensure_extension(path.as_ref(), &format!("the stage `{stage}`"), extensions)?;
-        files::Draft::new(path.as_ref(), text.into_bytes())?.publish()
+        files::AtomicFile::new(path.as_ref(), text.into_bytes())?.publish()
     }
 }

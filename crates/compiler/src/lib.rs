@@ -14,7 +14,7 @@ pub use cache::Cache;
 pub use compile::Progress;
 #[doc(hidden)]
 pub use compile::on_own_threads;
-pub use emit::Stage;
+pub use emit::{Stage, pass_names};
 pub use files::read_npy;
 #[doc(hidden)]
 pub use files::{ensure_fit_for_program, ensure_room, ensure_spares, is_program, weights_beside};

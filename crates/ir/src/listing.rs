@@ -34,6 +34,11 @@ impl Listing {
         self.text.extend([&line, "\n"]);
     }
 
+    /// For a line that people search for, and want to find whole.
+    pub fn unbroken(&mut self, text: &str) {
+        self.text.extend([&"  ".repeat(self.depth), text, "\n"]);
+    }
+
     /// Begins a block in braces that lasts until [`Self::close`].
     pub fn open(&mut self, head: &str) {
         self.line(&format!("{head} {{"));

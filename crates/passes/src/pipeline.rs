@@ -2,7 +2,7 @@
 //!
 //! A debug build verifies the program after each pass, and [`dump_after`] prints it there.
 
-#[cfg(test)]
+#[cfg(all(test, debug_assertions))]
 mod tests;
 
 use gradfuse_ir::{Graph, Result, Signature, Target, invalid, text};
@@ -143,13 +143,6 @@ fn run_loop_passes(
     let optimized = run_graph_passes(graph, GRAPH_PASSES, machine)?;
     let mut program = crate::lower::lower(&optimized, signature, machine);
     program.aliases = graph.aliases().to_vec();
-    for (i, (a, _)) in graph.inputs().enumerate() {
-        for (o, (b, _)) in graph.outputs().enumerate() {
-            if b.ends_with(a) {
-                program.aliases.push((i, o))
-            }
-        }
-    }
     verify_after(LOWER, || loop_ir::verify(&program));
     for &(name, pass) in passes {
         if let (Setup(run) | Both(run), Some(setup)) = (pass, &mut program.setup) {

@@ -11,9 +11,7 @@ use gradfuse_ir::{Error, Graph, Result, ensure, invalid, text};
 use gradfuse_onnx::files::beside;
 use gradfuse_runtime::files::{is_stream, read_safetensors, write_safetensors};
 
-pub(crate) use gradfuse_runtime::files::{
-    AtomicFile, AtomicFile as Draft, ensure_extension, naming,
-};
+pub(crate) use gradfuse_runtime::files::{AtomicFile, ensure_extension, naming};
 pub use npy::read_npy;
 pub use room::ensure_room;
 pub use sources::ensure_spares;

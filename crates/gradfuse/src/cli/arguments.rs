@@ -30,8 +30,6 @@ pub struct ModelArguments {
     dims: Vec<(String, i64)>,
 }
 
-pub use ModelArguments as Source;
-
 impl ModelArguments {
     pub fn load(&self) -> Result<Model> {
         ensure_distinct("--const", &self.constants)?;

@@ -5,23 +5,27 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use gradfuse_ir::invalid;
 use strum::VariantNames;
 
-use super::arguments::Source;
+use super::arguments::ModelArguments;
 use super::progress::with_spinner;
 use crate::ensure_fit_for_program;
-use crate::{Result, Stage, Target};
+use crate::{Result, Stage, Target, pass_names};
 
 #[derive(Args)]
 pub struct Compile {
     #[command(flatten)]
-    source: Source,
+    source: ModelArguments,
     /// cpu, x86-64-v3, x86-64-v4 or sm_NN [default: cpu, or sm_80 for ptx]
     #[arg(long)]
     target: Option<Target>,
     /// Prints this stage in place of saving a program
     #[arg(long, value_name = "STAGE", ignore_case = true, value_parser = stage())]
     emit: Option<Stage>,
+    /// Prints the graph or the loop IR as this pass leaves it
+    #[arg(long, value_name = "PASS", ignore_case = true, conflicts_with_all = ["emit", "output"])]
+    #[arg(value_parser = PossibleValuesParser::new(pass_names()))]
+    emit_after: Option<String>,
     /// The .gfx program to save, or with --emit where to write [default: standard output]
-    #[arg(short, long, value_name = "FILE", required_unless_present = "emit")]
+    #[arg(short, long, value_name = "FILE", required_unless_present_any = ["emit", "emit_after"])]
     output: Option<PathBuf>,
 }
 
@@ -31,6 +35,10 @@ fn stage() -> impl TypedValueParser<Value = Stage> {
 
 impl Compile {
     pub fn execute(self) -> Result<String> {
+        if let Some(pass) = &self.emit_after {
+            let model = self.source.load()?;
+            return with_spinner(|_| model.emit_after(pass, self.target));
+        }
         self.output.iter().try_for_each(|output| self.source.ensure_spared_by(output))?;
         let model = match self.emit {
             Some(_) => self.source.load()?,
@@ -46,7 +54,7 @@ impl Compile {
                 ensure_fit_for_program(&path).map_err(hint)?;
                 model.compile_to_reporting(&path, self.target, report).map(|()| "".into())
             }
-            (None, None) => unreachable!("one of the two flags is required"),
+            (None, None) => unreachable!("one of the flags is required"),
         })
     }
 }

@@ -54,6 +54,17 @@ fn rates_follow_from_a_saved_launchs_work_at_the_runs_sizes() {
 }
 
 #[test]
+fn a_saved_program_keeps_its_labels_and_its_rates() {
+    let folder = Folder::new();
+    folder.succeeds("compile model.onnx -o model.gfx");
+    for file in ["model.onnx", "model.gfx"] {
+        let launch = &report(&folder, file)["launches"][0];
+        assert_eq!(keys(launch), ["gb_per_s", "gflop_per_s", "label", "ms", "tasks"]);
+        assert_eq!(launch["label"], "y (forward Add y, Mul scaled)");
+    }
+}
+
+#[test]
 #[cfg(feature = "cuda-sim")]
 fn the_simulator_gives_counts_in_place_of_times() {
     let figures = report(&Folder::new(), "model.onnx --device cuda-sim");

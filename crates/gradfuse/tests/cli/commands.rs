@@ -71,12 +71,23 @@ fn compile_emits_each_stage() {
         assert_eq!(folder.outputs("stage.gf --inputs in.safetensors")["y"].dtype(), DType::F32);
     }
     assert_holds(&emit("graph --dim N=400"), &["f32[400, 2]"]);
-    assert_holds(&emit("kernels"), &["kernel"]);
+    assert_holds(&emit("loops --target sm_90"), &["y[", " = fma("]);
+    assert_holds(&emit("schedule --target x86-64-v3"), &["y: vectors of "]);
+    assert_holds(&emit("kernels"), &["kernel", "(forward Add y, Mul scaled)"]);
     assert_holds(&emit("llvm --target x86-64-v4"), &["define", "kernel_0"]);
     assert_holds(&emit("asm --target x86-64-v3"), &["kernel_0:"]);
     assert_holds(&emit("ptx"), &[".target sm_80", ".entry kernel_0"]);
     assert_holds(&emit("PTX --target sm_90"), &[".target sm_90"]);
     assert_holds(&emit("dot"), &["digraph", "fc.w"]);
+}
+
+#[test]
+fn compile_emits_what_a_named_pass_leaves() {
+    let folder = Folder::new();
+    let after = |pass: &str| folder.succeeds(&format!("compile model.onnx --emit-after {pass}"));
+    assert_eq!(after("layouts"), folder.succeeds("compile model.onnx --emit optimized"));
+    assert_holds(&after("lower"), &["input x: f32[N, 2]"]);
+    assert_holds(&after("FLATTEN"), &["input x: f32[2 * N]"]);
 }
 
 #[test]

@@ -40,17 +40,18 @@ impl Plan {
         }
         for (position, launch) in self.launches.iter().enumerate() {
             let buffers = launch.buffers.iter().map(|buffer| format!("b{}", buffer.0));
-            let arguments =
-                chain(buffers, launch.sizes.iter().map(|it| listing.dim(it))).join(", ");
+            let sizes = launch.sizes.iter().map(|size| listing.dim(size));
+            let arguments = chain(buffers, sizes).join(", ");
             let (kernel, tasks) = (launch.kernel, listing.dim(&launch.tasks));
             let threads = match launch.threads {
                 1 => String::new(),
                 threads => format!(" threads={threads}"),
             };
-            listing.line(&format!(
-                "{prefix}launch {position}: kernel_{kernel}({arguments}) tasks={tasks}{threads} {}",
-                Text(&launch.label)
+            let label = Text(&launch.label);
+            listing.unbroken(&format!(
+                "{prefix}launch {position}: kernel_{kernel} tasks={tasks}{threads} {label}"
             ));
+            listing.line(&format!("  ({arguments})"));
         }
         for PlannedCheck { check, shape } in &self.checks {
             let shape = shape.iter().map(|length| listing.dim(length)).join(", ");

@@ -13,7 +13,7 @@ use itertools::{Itertools, chain};
 
 use super::{
     Access, Expr, ExprDag, ExprId, Footprint, Form, Item, LoopKernel, LoopProgram, Matmul, Nest,
-    Role, Sink, Stmt, points_of,
+    Provenance, Role, Sink, Stmt, points_of,
 };
 
 /// An expression longer than this gets a line of its own.
@@ -28,6 +28,8 @@ pub(crate) struct Printer<'p> {
     /// Each kernel numbers its own as they appear, so that an edit elsewhere renames none.
     indices: HashMap<u32, usize>,
     values: usize,
+    /// The label that was shown last. A statement that has the same goes without.
+    label: String,
 }
 
 impl fmt::Display for LoopProgram {
@@ -38,7 +40,8 @@ impl fmt::Display for LoopProgram {
 
 impl<'p> Printer<'p> {
     pub fn new(program: &'p LoopProgram) -> Self {
-        Self { program, listing: Listing::default(), indices: HashMap::new(), values: 0 }
+        let (listing, indices, values, label) = Default::default();
+        Self { program, listing, indices, values, label }
     }
 
     pub fn finish(self) -> String {
@@ -57,12 +60,9 @@ impl<'p> Printer<'p> {
             for (position, kernel) in part.kernels.iter().enumerate() {
                 (printer.indices, printer.values) = Default::default();
                 printer.line("");
-                printer.block(
-                    format!("{prefix}kernel {position} {}", Text(&kernel.label())),
-                    |it| {
-                        contents(it, kernel);
-                    },
-                );
+                printer.label = kernel.label();
+                let head = format!("{prefix}kernel {position} {}", Text(&printer.label));
+                printer.block(head, |printer| contents(printer, kernel));
             }
             printer.finish()
         });
@@ -224,8 +224,8 @@ impl<'p> Printer<'p> {
         };
         self.block(format!("{keyword} {groups}"), |printer| {
             let [lhs, rhs] = [&matmul.lhs, &matmul.rhs].map(|it| printer.access(it));
-            let (sum, label) = (printer.access(&matmul.sum), matmul.provenance.label());
-            printer.line(format!("{sum} = sum({lhs} * {rhs})  {}", Text(&label)));
+            let text = format!("{} = sum({lhs} * {rhs})", printer.access(&matmul.sum));
+            printer.labelled(text, &matmul.provenance);
             matmul.epilogue.iter().for_each(|stmt| printer.stmt(stmt));
         });
     }
@@ -253,7 +253,16 @@ impl<'p> Printer<'p> {
                 )
             }
         };
-        self.line(format!("{text}  {}", Text(&stmt.provenance.label())));
+        self.labelled(text, &stmt.provenance);
+    }
+
+    fn labelled(&mut self, text: String, provenance: &Provenance) {
+        let before = std::mem::replace(&mut self.label, provenance.label());
+        self.line(if before == self.label {
+            text
+        } else {
+            format!("{text}  {}", Text(&self.label))
+        });
     }
 
     /// Prints the expressions that need a line of their own, and gives the text that stands for each.

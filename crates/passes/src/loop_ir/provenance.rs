@@ -55,7 +55,11 @@ fn label<'p>(
     names: impl IntoIterator<Item = &'p str>,
     locations: impl Iterator<Item = &'p Location>,
 ) -> String {
-    let locations = locations.unique().collect_vec();
+    let mut locations = locations.unique().collect_vec();
+    // A copy of an input or of a literal has no source, and says nothing beside those that do.
+    if locations.iter().any(|it| it.source.is_some()) {
+        locations.retain(|it| it.source.is_some());
+    }
     let directions = locations.iter().map(|it| it.direction).sorted().dedup().collect_vec();
     let with_sources = |direction: &Direction| {
         let own = locations.iter().filter(|it| it.direction == *direction);

@@ -23,6 +23,15 @@ pub(super) struct Scope<'a> {
     pub exact: &'a Exact,
     /// The values that need gradual underflow.
     pub gradual: HashSet<Value>,
+    /// The output that each value is written straight to.
+    pub output_names: HashMap<Value, &'a str>,
+}
+
+impl<'a> Scope<'a> {
+    /// What the user calls a value.
+    pub fn name(&self, value: Value) -> Option<&'a str> {
+        self.output_names.get(&value).copied().or_else(|| self.graph.label(value))
+    }
 }
 
 /// Where a value is read from. Its own axes follow the `prefix`.
@@ -150,8 +159,9 @@ impl<'c> Inliner<'c> {
     fn compute(&mut self, scope: &Scope, node: NodeId, at: &Element) -> ExprId {
         let graph = scope.graph;
         let (ty, operands) = (&graph.node(node).types[0], graph.operands(node));
-        // Literals and their views are shared by all lines that have them, and cost nothing.
-        if matches!(graph.op(node).kind(), OpKind::Elementwise | OpKind::Selection) {
+        // Literals, views and casts may be shared by many lines, and have the location of the first.
+        let computes = matches!(graph.op(node).kind(), OpKind::Elementwise | OpKind::Selection);
+        if computes && !matches!(graph.op(node), Op::Cast(_)) {
             self.locations.push(graph.node(node).location.clone());
         }
         let mut operand = |position: usize| self.broadcast(scope, operands[position], at);

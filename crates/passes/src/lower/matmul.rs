@@ -41,7 +41,7 @@ pub(super) fn matmul(
         .map(|side| operand(scope, operands[side], &at(contraction.operands()[side]), context));
 
     let mut values = choice.epilogue.iter().map(|&node| Value { node, result: 0 });
-    let name = values.find_map(|value| graph.label(value)).unwrap_or("contract");
+    let name = values.find_map(|value| scope.name(value)).unwrap_or("contract");
     let provenance = Provenance::new(name, [graph.node(result.node).location.clone()]);
     let sum = Access::new(context.add_buffer(ty.dtype, Vec::new(), Role::Forwarded), Vec::new());
     scope.storage.insert(result, ValueStorage::Element(sum.clone()));
@@ -50,7 +50,7 @@ pub(super) fn matmul(
         let mut inliner = Inliner::new(context);
         let (element, to) = (inliner.element(scope, value, &index), Access::new(buffer, index));
         scope.storage.insert(value, ValueStorage::Element(to.clone()));
-        let own = Provenance::new(graph.label(value).unwrap_or(name), []);
+        let own = provenance.renamed(scope.name(value).unwrap_or(name));
         inliner.into_stmt(element, Sink::Store(to), &own)
     });
     let epilogue = stmts.collect();

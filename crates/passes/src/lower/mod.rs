@@ -38,6 +38,7 @@ pub(crate) fn lower(graph: &Graph, signature: Signature, machine: &Machine) -> L
         storage: HashMap::new(),
         exact: &Exact::of(graph),
         gradual: gradual_values(graph),
+        output_names: HashMap::new(),
     };
     let mut buffer_for = |value: Value, role: Role| {
         let Type { dtype, shape } = graph.ty(value).clone();
@@ -57,6 +58,7 @@ pub(crate) fn lower(graph: &Graph, signature: Signature, machine: &Machine) -> L
         let buffer = buffer_for(value, Role::Output(position));
         if stored[value.node.index()] && !outputs.contains_key(&value) {
             outputs.insert(value, buffer);
+            scope.output_names.insert(value, name);
         } else {
             let provenance = Provenance::new(name, [graph.node(value.node).location.clone()]);
             copied.push((provenance, value, buffer));

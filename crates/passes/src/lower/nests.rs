@@ -104,7 +104,7 @@ impl Lowering<'_> {
         let graph = scope.graph;
         let (op, operands) = (graph.op(node), graph.operands(node));
         let result = Value { node, result: 0 };
-        let name = graph.results(node).find_map(|value| graph.label(value));
+        let name = graph.results(node).find_map(|value| scope.name(value));
         let name = name.map_or_else(|| op.name(), Into::into);
         let provenance = Provenance::new(&name, [graph.node(node).location.clone()]);
         let target = |index: &[Dim]| Access::new(buffers[0], [&scope.sample, index].concat());

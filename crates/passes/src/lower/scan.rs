@@ -53,6 +53,7 @@ impl Lowering<'_> {
             storage: HashMap::new(),
             exact: scope.exact.in_body(node),
             gradual: HashSet::new(),
+            output_names: HashMap::new(),
         };
         let sample = body.sample.clone();
         let then = |position: Dim| [&sample[..], &[position]].concat();

@@ -82,10 +82,12 @@ pub(crate) struct TransposeTile {
 }
 
 impl Machine {
+    #[deny(clippy::wildcard_enum_match_arm)]
     pub fn of(target: Target) -> Result<Self> {
         match target {
             Target::Cpu(level) => host::described(level).map(host::machine),
             Target::Cuda { sm } => Some(gpu::machine(gpu::described(sm))),
+            _ => None,
         }
         .ok_or_else(|| Error::Unsupported(format!("the target {target} has no description")))
     }

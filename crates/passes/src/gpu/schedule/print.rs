@@ -42,11 +42,7 @@ impl ThreadMapping {
             format!("{loops} on {} threads", group.subgroup.width)
         });
         let mut choices = groups.collect_vec();
-        choices.push(if self.lanes > 1 {
-            format!("vectors of {}", self.lanes)
-        } else {
-            "scalar".into()
-        });
+        choices.push(vectors(self.lanes));
         choices.extend(self.peel.as_ref().map(|_| "peeled".into()));
         choices.extend(self.unrolled.filter(|&it| it > 1).map(|count| format!("unroll {count}")));
         let reduced =
@@ -92,7 +88,11 @@ impl Gemm {
             printer.line(format!("split-K in {parts} parts, which a second launch adds"));
         }
         let epilogue = self.split_k.as_ref().map_or(&self.epilogue, |sum| &sum.epilogue);
-        let choices = [format!("vectors of {}", epilogue.lanes)];
+        let choices = [vectors(epilogue.lanes)];
         printer.block("epilogue", |printer| printer.nest_summary(&epilogue.nest, &choices));
     }
+}
+
+fn vectors(lanes: u32) -> String {
+    if lanes > 1 { format!("vectors of {lanes}") } else { "scalar".into() }
 }

@@ -4,12 +4,12 @@ use gradfuse_ir::plan::BufferId;
 use itertools::{Itertools, izip};
 
 use super::{Verdict, require};
-use crate::loop_ir::{Context, Item, LoopKernel, Partition, Printer, Role, Sink, Stmt};
+use crate::loop_ir::{Access, Context, Item, LoopKernel, Partition, Printer, Role, Sink, Stmt};
 
 pub(super) fn check(kernel: &LoopKernel, context: &Context, names: &Printer) -> Verdict {
     kernel.items().try_for_each(|item| within_nests(item, &[], names))?;
     if let Some(partition) = &kernel.partition {
-        between_future_rows(&kernel.body, partition, names)?;
+        between_future_rows(kernel, partition, names)?;
     }
     between_rows(kernel, context, names)
 }
@@ -43,8 +43,10 @@ fn between_stmts(stmts: &[Stmt], double_buffers: &[BufferId], names: &Printer) -
     Ok(())
 }
 
-/// An item must read what another writes in the row that it is at itself.
-fn between_future_rows(body: &[Item], partition: &Partition, names: &Printer) -> Verdict {
+/// An item must write elements of its own in each row unless it is known to cross them, and must
+/// read what another writes in the row that it is at itself.
+fn between_future_rows(kernel: &LoopKernel, partition: &Partition, names: &Printer) -> Verdict {
+    let body = &kernel.body;
     let accesses = body.iter().map(Item::accesses).collect_vec();
     let touches = accesses.iter().enumerate().flat_map(|(item, accesses)| {
         accesses.iter().map(move |&(access, writes)| (access.buffer, (item, access, writes)))
@@ -54,6 +56,17 @@ fn between_future_rows(body: &[Item], partition: &Partition, names: &Printer) ->
         let loops = izip!(body, axis).filter_map(|(item, &at)| item.loops().get(at)).collect_vec();
         let is_axis = loops.len() == body.len() && loops.iter().map(|it| &it.extent).all_equal();
         require!(is_axis, "the loops of an axis of the rows differ");
+        for (item, accesses) in accesses.iter().enumerate() {
+            let shared = accesses.iter().find(|(to, writes)| {
+                *writes && !to.index_ids().contains(&loops[item].id) && !is_tasks_own(to, kernel)
+            });
+            if let Some((to, _)) = shared.filter(|_| !partition.crossing.contains(&item)) {
+                return Err(format!(
+                    "several rows write one element of {}",
+                    names.buffer(to.buffer)
+                ));
+            }
+        }
         for (buffer, touches) in &touches {
             let is_read_apart = |writer| touches.iter().any(|&(item, _, w)| !w && item != writer);
             if touches.iter().any(|&(item, _, writes)| writes && is_read_apart(item)) {
@@ -68,14 +81,18 @@ fn between_future_rows(body: &[Item], partition: &Partition, names: &Printer) ->
 
 /// Each row, or else each task, must write elements of its own.
 fn between_rows(kernel: &LoopKernel, context: &Context, names: &Printer) -> Verdict {
-    let task = kernel.tasks.as_ref().map(|tasks| &tasks.index);
     let long_rows = kernel.rows.iter().filter(|row| row.extent.range().1 > 1).collect_vec();
     for (to, _) in kernel.body.iter().flat_map(Item::accesses).filter(|(_, writes)| *writes) {
         let ids = to.index_ids();
         let is_apart = matches!(context.buffer(to.buffer).role, Role::Scratch | Role::Forwarded)
-            || task.is_some_and(|task| ids.contains(&task.id) || task.extent.is(1))
+            || is_tasks_own(to, kernel)
             || long_rows.iter().all(|row| ids.contains(&row.id));
         require!(is_apart, "several rows write one element of {}", names.buffer(to.buffer));
     }
     Ok(())
+}
+
+fn is_tasks_own(to: &Access, kernel: &LoopKernel) -> bool {
+    let task = kernel.tasks.as_ref().map(|tasks| &tasks.index);
+    task.is_some_and(|task| to.index_ids().contains(&task.id) || task.extent.is(1))
 }
