@@ -13,19 +13,21 @@ use crate::inputs::Recipe;
 #[derive(Clone)]
 pub struct Case {
     pub name: String,
+    /// One choice of each file is. Files take turns, so that the sample has every dtype.
+    pub is_in_sample: bool,
     source: String,
 }
 
 impl Case {
     pub fn new(source: &str) -> Self {
-        Self { name: "inline".into(), source: source.into() }
+        Self { name: "inline".into(), is_in_sample: true, source: source.into() }
     }
 
     /// A graph of `examples/`, with these lines for its header.
     pub fn example(name: &str, header: &[&str]) -> Self {
         let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("../examples/{name}.gf"));
         let header = header.iter().map(|line| format!("#! {line}\n")).join("");
-        Self { name: name.into(), source: fs::read_to_string(path).unwrap() + &header }
+        Self { name: name.into(), ..Self::new(&(fs::read_to_string(path).unwrap() + &header)) }
     }
 
     /// The cases of all files under a folder of this package.
@@ -33,9 +35,15 @@ impl Case {
         let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join(folder);
         let case = |path: PathBuf| Self {
             name: path.strip_prefix(&folder).unwrap().with_extension("").display().to_string(),
-            source: fs::read_to_string(&path).unwrap(),
+            ..Self::new(&fs::read_to_string(&path).unwrap())
         };
-        files_under(&folder).into_iter().map(case).flat_map(Self::variants).collect()
+        let files = files_under(&folder).into_iter().map(case).map(Self::variants);
+        let sampled = files.enumerate().flat_map(|(file, choices)| {
+            let turn = file % choices.len();
+            let choices = choices.into_iter().enumerate();
+            choices.map(move |(choice, case)| Self { is_in_sample: choice == turn, ..case })
+        });
+        sampled.collect()
     }
 
     pub fn forward(&self) -> Result<Model> {
@@ -124,7 +132,7 @@ impl Case {
         let runs = self.source.chars().chunk_by(|&c| is_in_word(c));
         let runs = runs.into_iter().map(|(_, run)| run.collect::<String>());
         let source = runs.map(|run| if run == word { text.into() } else { run }).collect();
-        Self { name: format!("{}/{text}", self.name), source }
+        Self { name: format!("{}/{text}", self.name), source, ..*self }
     }
 
     /// One case for each choice of the `each` lines.

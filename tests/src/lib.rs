@@ -6,10 +6,12 @@ mod compare;
 mod differences;
 mod halves;
 mod inputs;
+mod matrix;
 mod running;
 
 pub use case::Case;
 pub use compare::{compare, tolerance};
 pub use differences::{Line, check_differences};
 pub use halves::check_halves;
+pub use matrix::MatrixPart;
 pub use running::{OnHost, compile, compile_for_simulator};

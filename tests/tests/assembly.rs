@@ -5,7 +5,7 @@ use std::{env, fs};
 
 use gradfuse::{Model, Result, Stage, Target};
 use gradfuse_ir::{ensure, invalid};
-use gradfuse_tests::Case;
+use gradfuse_tests::{Case, MatrixPart};
 use itertools::{Itertools, chain, iproduct};
 use libtest_mimic::{Arguments, Trial};
 
@@ -48,10 +48,13 @@ impl Assembler {
 
 fn main() -> ExitCode {
     let tests = chain(Case::all_in("files"), Case::all_in("tests/gpu/shapes")).collect_vec();
-    let mut trials = Vec::new();
+    let (mut trials, part) = (Vec::new(), MatrixPart::chosen());
     for ((number, case), (turn, assembler)) in
         iproduct!(tests.iter().enumerate(), ASSEMBLERS.into_iter().enumerate())
     {
+        if !part.has(case.is_in_sample) {
+            continue;
+        }
         // Every SM on every change would take too long, so they take turns.
         let waits = |shift: usize| (number + shift) % ASSEMBLERS.len() != turn;
         trials.push(trial("assembles", case, assembler, waits(0), assembles));
@@ -60,7 +63,9 @@ fn main() -> ExitCode {
         }
     }
     for (case, assembler) in iproduct!(Case::all_in("workloads"), ASSEMBLERS) {
-        trials.push(trial("stays_in_registers", &case, assembler, false, stays_in_registers));
+        if part.has(case.is_in_sample && assembler.sm == 90) {
+            trials.push(trial("stays_in_registers", &case, assembler, false, stays_in_registers));
+        }
     }
     libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
 }

@@ -7,7 +7,8 @@ use std::slice;
 use gradfuse::{Bindings, CpuLevel, Model, Result, Tensors};
 use gradfuse_ir::ensure;
 use gradfuse_tests::{
-    Case, OnHost, check_differences, check_halves, compare, compile, compile_for_simulator,
+    Case, MatrixPart, OnHost, check_differences, check_halves, compare, compile,
+    compile_for_simulator,
 };
 use libtest_mimic::{Arguments, Trial};
 
@@ -35,8 +36,9 @@ impl Device {
 }
 
 fn main() -> ExitCode {
-    let mut trials = Vec::new();
-    for case in Case::all_in("files") {
+    let (mut trials, part) = (Vec::new(), MatrixPart::chosen());
+    let cases = |folder| Case::all_in(folder).into_iter().filter(|it| part.has(it.is_in_sample));
+    for case in cases("files") {
         for level in [CpuLevel::Avx2, CpuLevel::Avx512] {
             let is_missing = CpuLevel::host().is_ok_and(|host| host < level);
             let [usual, all_fixed] = on_device(&case, level.name(), Device::Cpu(level));
@@ -55,7 +57,7 @@ fn main() -> ExitCode {
             trials.push(trial(&case, "differences", check_differences));
         }
     }
-    for case in Case::all_in("tests/gpu/shapes") {
+    for case in cases("tests/gpu/shapes") {
         trials.push(trial(&case, "cuda-sim", |case| {
             agrees(case, &case.fullest()?, &case.runs(), Device::Simulator)?;
             fixed_runs(case, &case.runs(), Device::Simulator)

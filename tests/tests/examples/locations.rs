@@ -6,7 +6,7 @@ use gradfuse_passes::optimize;
 use gradfuse_tests::Case;
 use itertools::{Itertools, chain};
 
-use crate::core_op;
+use crate::{AVX2, core_op};
 
 /// The nodes that do work, with those of scans' bodies.
 fn work(graph: &Graph) -> Vec<Node> {
@@ -17,7 +17,7 @@ fn work(graph: &Graph) -> Vec<Node> {
 
 /// The distinct locations of the ops called `op` in the optimized graph.
 fn located(model: &Model, op: &str) -> Vec<String> {
-    let nodes = work(&optimize(model.graph()).unwrap()).into_iter();
+    let nodes = work(&optimize(model.graph(), AVX2).unwrap()).into_iter();
     let locations =
         nodes.filter(|node| node.op.name() == op).map(|it| it.location).sorted().dedup();
     let shown = locations.map(|it| format!("{} {}", it.direction, it.source.unwrap()));
@@ -38,14 +38,12 @@ fn every_op_of_an_optimized_graph_has_a_source() {
             Case::example("norm_slice_ctc", &["grad loss: *"])
         ]
     );
-    // The first choice of each file's `each` lines is enough, and is most often a 16-bit float.
-    let files = Case::all_in("files").into_iter();
-    let files = files.unique_by(|case| case.name.split('/').take(2).join("/"));
+    let files = Case::all_in("files").into_iter().filter(|case| case.is_in_sample);
     for case in chain(examples, files) {
         let fullest = case.fullest().unwrap();
         let fixed = fullest.with_dims(case.runs().last().unwrap());
         for model in chain([case.forward().unwrap(), fullest], fixed) {
-            for node in work(&optimize(model.graph()).unwrap()) {
+            for node in work(&optimize(model.graph(), AVX2).unwrap()) {
                 assert!(node.location.source.is_some(), "{}: {}", case.name, node.op.name());
             }
         }

@@ -1,13 +1,19 @@
 //! Tests on the graphs under examples/ and in the manual.
 
 mod crf;
+mod launches;
 mod lean;
 mod locations;
 mod manual;
 mod setup;
 mod stages;
 
+use gradfuse::{CpuLevel, Target};
 use gradfuse_tests::Case;
+
+/// Never the host's, so that every machine gives the same text.
+const AVX2: Target = Target::Cpu(CpuLevel::Avx2);
+const GPU: Target = Target::Cuda { sm: 90 };
 
 /// A core op's example, with the gradient that training needs and then the lines of `header`.
 fn core_op(name: &str, header: &[&str]) -> Case {

@@ -1,12 +1,11 @@
-//! Snapshots of each stage of each core op. `make snapshots` writes them again.
+//! Snapshots of each stage of compilation. `make snapshots` writes them again.
 
-use gradfuse::{CpuLevel, Dim, Model, Stage, Target};
+use gradfuse::{CpuLevel, Dim, Model, Stage, Target, pass_names};
 use gradfuse_tests::Case;
 
-use crate::core_op;
+use crate::{AVX2, GPU, core_op};
 
-/// Never the host's, so that every machine gives the same text.
-const CPU: Target = Target::Cpu(CpuLevel::Avx512);
+const AVX512: Target = Target::Cpu(CpuLevel::Avx512);
 
 fn directions(case: &Case) -> [(String, Model); 2] {
     let models = [("forward", case.forward()), ("gradient", case.fullest())];
@@ -44,7 +43,7 @@ fn graphs_and_kernels() {
                 assert_snapshot(format!("{name}-{stage}"), shown);
                 before = text;
             }
-            let kernels = with_fixed_dims(&model).emit(Stage::Kernels, Some(CPU)).unwrap();
+            let kernels = with_fixed_dims(&model).emit(Stage::Kernels, Some(AVX512)).unwrap();
             assert_snapshot(format!("{name}-kernels"), &kernels);
         }
     }
@@ -54,10 +53,45 @@ fn graphs_and_kernels() {
 #[test]
 fn llvm_and_ptx() {
     let model = with_fixed_dims(&core_op("rms_norm", &[]).forward().unwrap());
-    for (stage, target) in [(Stage::Llvm, CPU), (Stage::Ptx, Target::Cuda { sm: 80 })] {
+    for (stage, target) in [(Stage::Llvm, AVX512), (Stage::Ptx, Target::Cuda { sm: 80 })] {
         assert_snapshot(
             format!("rms_norm-forward-{stage}"),
             &model.emit(stage, Some(target)).unwrap(),
         );
     }
+}
+
+/// Graphs that are small enough to read at every stage, for a CPU and for a GPU.
+#[test]
+fn loops_and_schedules() {
+    for case in Case::all_in("tests/examples/small") {
+        let (name, model) = (&case.name, case.fullest().unwrap());
+        assert_snapshot(
+            format!("{name}-optimized"),
+            &model.emit(Stage::Optimized, Some(AVX2)).unwrap(),
+        );
+        for target in [AVX2, GPU] {
+            for stage in [Stage::Loops, Stage::Schedule, Stage::Kernels] {
+                let text = model.emit(stage, Some(target)).unwrap();
+                assert_snapshot(format!("{name}-{target}-{stage}"), &text);
+            }
+        }
+    }
+}
+
+#[test]
+fn what_each_pass_changes() {
+    let model = Case::example("centre", &[]).forward().unwrap();
+    let (mut all, mut before) = (String::new(), String::new());
+    for pass in pass_names() {
+        let text = model.emit_after(pass, Some(AVX2)).unwrap();
+        if text != before {
+            all += &format!("==== {pass}\n{text}\n");
+        }
+        before = text;
+    }
+    assert_snapshot("centre-passes".into(), &all);
+    assert_eq!(model.emit_after("alias_outputs", Some(AVX2)), model.emit(Stage::Loops, Some(AVX2)));
+    let error = model.emit_after("fuse", Some(AVX2)).unwrap_err().to_string();
+    assert!(error.starts_with("there is no pass `fuse`; there are decompose, "), "{error}");
 }
