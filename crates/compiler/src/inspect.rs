@@ -35,11 +35,15 @@ fn describe_program(Image { plan, code, fixed_inputs }: &Image) -> String {
         _ => None,
     });
     let bytes: usize = constants.unique_by(|it| it.identity()).map(|it| it.bytes().len()).sum();
+    let in_place = plan.in_place.iter().map(|&(input, output)| {
+        format!("{} by {}", plan.signature.inputs[input].0, plan.signature.outputs[output].0)
+    });
     sections([
         ("target", vec![code.target().to_string()]),
         ("inputs", typed(&plan.signature.inputs)),
         ("fixed inputs", fixed.collect()),
         ("outputs", typed(&plan.signature.outputs)),
+        ("overwritten in a state", in_place.collect()),
         ("weights and constants", vec![format!("{bytes} bytes")]),
         ("launches", plan.launches.iter().map(|launch| launch.label.clone()).collect()),
     ])

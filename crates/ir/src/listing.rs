@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use crate::text::spelling::is_numbered;
 use crate::{Atom, Dim, Index};
 
 /// A longer line is broken after a comma or a sign, or before a string.
@@ -58,7 +59,8 @@ impl Listing {
     pub fn dim_with(&mut self, dim: &Dim, index_name: &impl Fn(&Index) -> String) -> String {
         let text = dim.spelled(&mut |atom, text| match atom {
             Atom::Index(index) => Some(index_name(index)),
-            Atom::Symbol(_) => None,
+            // It must not be taken for a buffer, an index or a value.
+            Atom::Symbol(name) => is_numbered(name, &['b', 'i', 'v']).then(|| format!("`{name}`")),
             _ => (text.len() > ATOM_WIDTH && !atom.has_indices()).then(|| self.name(text)),
         });
         let is_long = text.len() > DIM_WIDTH && dim.as_symbol().is_none() && !dim.has_indices();

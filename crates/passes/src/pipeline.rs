@@ -12,10 +12,10 @@ use crate::graph::{finite_filters, layouts, polyphase};
 use crate::loop_ir::{self, LoopProgram};
 use crate::plan::{self, Lowered};
 use crate::schedule::ScheduledProgram;
-use crate::target::{Backend, Gpu, Host, Machine};
+use crate::target::{Backend, Gpu, Host, MachineModel};
 use crate::{decompose, fuse, gpu, host, normalize, prune, rewrite, setup, unify_dims, widen};
 
-type GraphPass = fn(&Graph, &Machine) -> Result<Graph>;
+type GraphPass = fn(&Graph, &MachineModel) -> Result<Graph>;
 
 const GRAPH_PASSES: &[(&str, GraphPass)] = &[
     ("decompose", |graph, _| decompose(graph)),
@@ -37,7 +37,9 @@ const LOOP_PASSES: &[(&str, LoopPass)] = &[
     ("interchange", Run(normalize::interchange)),
     ("collapse_matmuls", Run(normalize::collapse_matmuls)),
     ("lengthen_loops", Run(normalize::lengthen_loops)),
+    ("collapse_columns", OnHost(host::collapse_columns)),
     ("pack_operands", OnHost(host::pack_operands)),
+    ("winograd_filters", OnHost(host::winograd_filters)),
     ("split_setup", Run(setup::split_off)),
     ("inline_setup", Setup(setup::inline_maps)),
     ("interchange_setup", Setup(setup::follow_sources)),
@@ -61,37 +63,53 @@ const LOOP_PASSES: &[(&str, LoopPass)] = &[
     ("tile_transposes", Both(fuse::tile_transposes)),
     ("pipeline_scans", OnGpu(gpu::pipeline_scans)),
     ("alias_outputs", Run(plan::alias_outputs)),
+    ("order_rows", OnHost(host::order_rows)),
+    ("block_rows", OnHost(host::block_rows)),
 ];
 
-/// Chooses each kernel's schedule, which may add loops and buffers to it. Emission follows.
+/// Chooses each kernel's schedule. On a GPU that adds the copies to shared memory, which depend on
+/// the room that the other choices leave. Emission follows.
 const SCHEDULE: &str = "schedule";
 
 /// A pass from loop IR to loop IR, by where it applies.
 #[derive(Clone, Copy)]
 enum LoopPass {
     /// To the kernels of each run.
-    Run(fn(&mut LoopProgram, &Machine)),
+    Run(fn(&mut LoopProgram, &MachineModel)),
     /// To those that run once, when the program is loaded.
-    Setup(fn(&mut LoopProgram, &Machine)),
-    Both(fn(&mut LoopProgram, &Machine)),
-    /// To the kernels of each run, on one kind of target.
+    Setup(fn(&mut LoopProgram, &MachineModel)),
+    Both(fn(&mut LoopProgram, &MachineModel)),
+    /// To both, on one kind of target.
     OnHost(fn(&mut LoopProgram, &Host)),
     OnGpu(fn(&mut LoopProgram, &Gpu)),
 }
 use LoopPass::{Both, OnGpu, OnHost, Run, Setup};
 
+impl LoopPass {
+    /// Tells whether it applies.
+    fn run(self, program: &mut LoopProgram, is_setup: bool, machine: &MachineModel) -> bool {
+        match (self, is_setup, &machine.backend) {
+            (Run(run), false, _) | (Setup(run), true, _) | (Both(run), ..) => run(program, machine),
+            (OnHost(run), _, Backend::Host(host)) => run(program, host),
+            (OnGpu(run), _, Backend::Gpu(gpu)) => run(program, gpu),
+            (Run(_) | Setup(_) | OnHost(_) | OnGpu(_), ..) => return false,
+        }
+        true
+    }
+}
+
 pub fn lower(graph: &Graph, target: Target) -> Result<Lowered> {
-    Ok(plan::emit(scheduled(graph, &Machine::of(target)?)?))
+    Ok(plan::emit(scheduled(graph, &MachineModel::of(target)?)?))
 }
 
 /// Gives small tensors many tasks, tiles and partial results, so that tests reach those quickly.
 pub fn lower_in_miniature(graph: &Graph, target: Target) -> Result<Lowered> {
-    Ok(plan::emit(scheduled(graph, &Machine::of(target)?.in_miniature())?))
+    Ok(plan::emit(scheduled(graph, &MachineModel::of(target)?.in_miniature())?))
 }
 
 /// The graph that is lowered: primitives alone, simplified.
 pub fn optimize(graph: &Graph, target: Target) -> Result<Graph> {
-    run_graph_passes(graph, GRAPH_PASSES, &Machine::of(target)?)
+    run_graph_passes(graph, GRAPH_PASSES, &MachineModel::of(target)?)
 }
 
 pub fn pass_names() -> impl Iterator<Item = &'static str> {
@@ -100,7 +118,7 @@ pub fn pass_names() -> impl Iterator<Item = &'static str> {
 
 /// The program as text after one of [`pass_names`].
 pub fn dump_after(graph: &Graph, target: Target, pass: &str) -> Result<String> {
-    let machine = &Machine::of(target)?;
+    let machine = &MachineModel::of(target)?;
     let is_wanted = |name: &str| name.eq_ignore_ascii_case(pass);
     if let Some(last) = names(GRAPH_PASSES).position(is_wanted) {
         Ok(text::print(&run_graph_passes(graph, &GRAPH_PASSES[..=last], machine)?))
@@ -115,17 +133,17 @@ pub fn dump_after(graph: &Graph, target: Target, pass: &str) -> Result<String> {
 
 /// The loop IR that schedules are chosen for.
 pub fn dump_loops(graph: &Graph, target: Target) -> Result<String> {
-    Ok(run_loop_passes(graph, LOOP_PASSES, &Machine::of(target)?)?.to_string())
+    Ok(run_loop_passes(graph, LOOP_PASSES, &MachineModel::of(target)?)?.to_string())
 }
 
 pub fn dump_schedule(graph: &Graph, target: Target) -> Result<String> {
-    Ok(scheduled(graph, &Machine::of(target)?)?.to_string())
+    Ok(scheduled(graph, &MachineModel::of(target)?)?.to_string())
 }
 
 fn run_graph_passes(
     graph: &Graph,
     passes: &[(&str, GraphPass)],
-    machine: &Machine,
+    machine: &MachineModel,
 ) -> Result<Graph> {
     passes.iter().try_fold(graph.clone(), |graph, (name, pass)| {
         let graph = pass(&graph, machine)?;
@@ -137,7 +155,7 @@ fn run_graph_passes(
 fn run_loop_passes(
     graph: &Graph,
     passes: &[(&str, LoopPass)],
-    machine: &Machine,
+    machine: &MachineModel,
 ) -> Result<LoopProgram> {
     let signature = Signature::of(graph)?;
     let optimized = run_graph_passes(graph, GRAPH_PASSES, machine)?;
@@ -145,22 +163,15 @@ fn run_loop_passes(
     program.aliases = graph.aliases().to_vec();
     verify_after(LOWER, || loop_ir::verify(&program));
     for &(name, pass) in passes {
-        if let (Setup(run) | Both(run), Some(setup)) = (pass, &mut program.setup) {
-            run(setup, machine);
+        let on_setup = program.setup.as_mut().is_some_and(|setup| pass.run(setup, true, machine));
+        if pass.run(&mut program, false, machine) || on_setup {
+            verify_after(name, || loop_ir::verify(&program));
         }
-        match (pass, &machine.backend) {
-            (Run(run) | Both(run), _) => run(&mut program, machine),
-            (OnHost(run), Backend::Host(host)) => run(&mut program, host),
-            (OnGpu(run), Backend::Gpu(gpu)) => run(&mut program, gpu),
-            (Setup(_), _) if program.setup.is_some() => {}
-            (Setup(_) | OnHost(_) | OnGpu(_), _) => continue,
-        }
-        verify_after(name, || loop_ir::verify(&program));
     }
     Ok(program)
 }
 
-fn scheduled(graph: &Graph, machine: &Machine) -> Result<ScheduledProgram> {
+fn scheduled(graph: &Graph, machine: &MachineModel) -> Result<ScheduledProgram> {
     let scheduled =
         ScheduledProgram::choose(run_loop_passes(graph, LOOP_PASSES, machine)?, machine);
     verify_after(SCHEDULE, || loop_ir::verify(&scheduled.program));

@@ -4,7 +4,7 @@ use std::fmt;
 
 use crate::emit::Emitted;
 use crate::loop_ir::{Context, LoopKernel, LoopProgram, Printer};
-use crate::target::{Backend, Machine};
+use crate::target::{Backend, MachineModel};
 use crate::{gpu, host};
 
 pub(crate) struct ScheduledProgram {
@@ -20,9 +20,9 @@ pub(crate) enum Schedule {
 }
 
 impl ScheduledProgram {
-    pub fn choose(mut program: LoopProgram, machine: &Machine) -> Self {
+    pub fn choose(mut program: LoopProgram, machine: &MachineModel) -> Self {
         let choose_all = |LoopProgram { kernels, context, .. }: &mut LoopProgram| -> Vec<_> {
-            let choose = |kernel| match &machine.backend {
+            let choose = |kernel: &mut LoopKernel| match &machine.backend {
                 Backend::Host(host) => Schedule::Host(host::choose(kernel, context, machine, host)),
                 Backend::Gpu(gpu) => Schedule::Gpu(gpu::choose(kernel, context, gpu)),
             };

@@ -99,7 +99,34 @@ fn a_fused_kernel_counts_neither_its_scratch_nor_a_second_read() {
 }
 
 #[test]
-fn a_slice_counts_only_what_it_reads() {
-    let slice = "input x: f16[10000, 8]\noutput y = strided_slice(x, axes=[0], starts=[0], ends=[10000], steps=[2])";
-    assert_eq!(work(slice, AVX2, &Bindings::new()), [[0, 2 * 2 * 5000 * 8]]);
+fn only_what_is_read_counts() {
+    let halves = "input x: f32[100, 200]
+        left = strided_slice(x, axes=[1], ends=[100])
+        output y = left * strided_slice(x, axes=[1], starts=[100])";
+    let slice = "input x: f16[10000, 8]\noutput y = strided_slice(x, axes=[0], steps=[2])";
+    let scaled = "input x: f32[100, 1000]\ninput s: f32[100, 1]\noutput y = x * (s * 2 + 1)";
+    let picked = "input x: f32[100, 1000]\ninput z: f32[100, 1000]\ninput i: i32[100, 1]
+        output y = z * gather(x, i, 1)";
+    for (statements, expected) in [
+        (halves, [10_000, 120_000]),
+        (slice, [0, 160_000]),
+        (scaled, [100_200, 800_400]),
+        (picked, [100_000, 800_800]),
+    ] {
+        assert_eq!(work(statements, AVX2, &Bindings::new()), [expected], "{statements}");
+    }
+}
+
+#[test]
+fn many_lines_are_named_as_ranges() {
+    let steps =
+        (0..12).map(|n| format!("a{} = tanh(a{n})\n{}", n + 1, if n == 4 { "\n" } else { "" }));
+    let text = format!("gradfuse 1\ninput a0: f32[N]\n{}output y = a12", steps.format(""));
+    assert_eq!(labels(&Model::from_text(&text).unwrap(), AVX2), ["y (forward <text>:3-7,9-15)"]);
+}
+
+#[test]
+fn a_users_dim_is_not_taken_for_an_index() {
+    let model = Model::from_text("gradfuse 1\ninput x: f32[i0]\noutput y = exp(x)").unwrap();
+    assert!(model.emit_after("lower", Some(AVX2)).unwrap().contains("for i0 < `i0` {"));
 }

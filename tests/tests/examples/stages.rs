@@ -91,7 +91,7 @@ fn what_each_pass_changes() {
         before = text;
     }
     assert_snapshot("centre-passes".into(), &all);
-    assert_eq!(model.emit_after("alias_outputs", Some(AVX2)), model.emit(Stage::Loops, Some(AVX2)));
+    assert_eq!(model.emit_after("block_rows", Some(AVX2)), model.emit(Stage::Loops, Some(AVX2)));
     let error = model.emit_after("fuse", Some(AVX2)).unwrap_err().to_string();
     assert!(error.starts_with("there is no pass `fuse`; there are decompose, "), "{error}");
 }

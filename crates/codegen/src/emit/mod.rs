@@ -32,7 +32,7 @@ pub trait Machine<'a> {
     fn vacate(&self) {}
     fn complete(&self, _value: Value<'a>) {}
     fn warp_exchange(&self, value: Value<'a>, mask: u32) -> Result<Value<'a>>;
-    fn warp_mul_add(&self, _factors: [Value<'a>; 2], _sums: Value<'a>) -> Result<Value<'a>> {
+    fn warp_mul_add(&self, _operands: [Value<'a>; 2], _sums: Value<'a>) -> Result<Value<'a>> {
         Err(invalid!("this target has no tensor cores"))
     }
     fn warp_load(&self, _row: Pointer<'a>, _transposed: bool) -> Result<Value<'a>> {
@@ -178,7 +178,7 @@ impl<'a> Emitter<'a, '_> {
                 let sources = sources.iter().copied().map(get).collect::<Result<Vec<_>>>()?;
                 Value::shuffle(&sources, picks)
             }
-            Expression::LookUp { ref table, picks } => {
+            Expression::TablePermute { ref table, picks } => {
                 let table = table.iter().copied().map(get).collect::<Result<Vec<_>>>()?;
                 self.machine.table_permute(&table, get(picks)?)?
             }

@@ -212,7 +212,7 @@ impl Printer<'_> {
             Expression::Shuffle(_, lanes) => {
                 format!("shuffle({listed}, {})", lane_list(lanes.iter().map(|&lane| lane.into())))
             }
-            Expression::LookUp { .. } => format!("look_up({listed})"),
+            Expression::TablePermute { .. } => format!("table_permute({listed})"),
             Expression::Fold(op, _) => format!("fold_{op}({listed})"),
             Expression::WarpExchange(_, mask) => format!("warp_exchange({listed}, {mask})"),
             Expression::WarpMulAdd { .. } => format!("warp_mma({listed})"),

@@ -155,7 +155,7 @@ pub enum Expression {
     Shuffle(Vec<Register>, Vec<u32>),
     /// A shuffle of 32-bit elements, for the host, whose `i32` picks are known only when it runs.
     /// The vectors of `table` have 16 lanes. A pick past their end gives an unspecified element.
-    LookUp {
+    TablePermute {
         table: Vec<Register>,
         picks: Register,
     },
@@ -217,7 +217,7 @@ impl Expression {
             }
             MulAdd(a, b, c) | Select(a, b, c) => vec![*a, *b, *c],
             Shuffle(parts, _) => parts.clone(),
-            LookUp { table, picks } => [&table[..], &[*picks]].concat(),
+            TablePermute { table, picks } => [&table[..], &[*picks]].concat(),
         }
     }
 }

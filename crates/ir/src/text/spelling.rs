@@ -36,6 +36,11 @@ impl fmt::Display for Name<'_> {
     }
 }
 
+/// Whether a name is one of `letters` and a number, as those that printers make up are.
+pub fn is_numbered(name: &str, letters: &[char]) -> bool {
+    name.strip_prefix(letters).is_some_and(|rest| rest.parse::<u64>().is_ok())
+}
+
 /// Shows a string between double quotes.
 pub struct Text<'a>(pub &'a str);
 

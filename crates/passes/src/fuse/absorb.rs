@@ -10,9 +10,9 @@ use super::tasks::tasks_for;
 use crate::loop_ir::{
     Access, Context, Footprint, Item, LoopKernel, LoopProgram, Provenance, Role, Serial, Sink, Stmt,
 };
-use crate::target::Machine;
+use crate::target::MachineModel;
 
-pub(crate) fn absorb_kernels(program: &mut LoopProgram, machine: &Machine) {
+pub(crate) fn absorb_kernels(program: &mut LoopProgram, machine: &MachineModel) {
     let (LoopProgram { kernels, context, .. }, model) = (program, &machine.fusion);
     let mut users: BTreeMap<BufferId, BTreeSet<usize>> = BTreeMap::new();
     for (number, kernel) in kernels.iter().enumerate() {

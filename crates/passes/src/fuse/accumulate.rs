@@ -13,12 +13,12 @@ use crate::loop_ir::{
     Access, Context, Expr, Item, LoopKernel, LoopProgram, Nest, Role, Sink, Stmt, longest,
     points_of, row_major_offset,
 };
-use crate::target::Machine;
+use crate::target::MachineModel;
 
 /// The most f32 values that are added one by one onto an element. Rounding errors grow with this.
 pub(super) const MAX_TERMS: i64 = 2048;
 
-pub(crate) fn accumulate_in_memory(program: &mut LoopProgram, _: &Machine) {
+pub(crate) fn accumulate_in_memory(program: &mut LoopProgram, _: &MachineModel) {
     for items in program.kernels.iter_mut().flat_map(LoopKernel::parts_mut) {
         expand_all(items, &mut program.context);
     }
@@ -104,7 +104,7 @@ fn in_f64(
         Sink::Scatter { op, .. } => Sink::Scatter { op, to: at(position), accumulates: true },
         _ => Sink::Reduce { op: ReduceOp::Sum, to: at(position), accumulates: true },
     };
-    let mut rounded = Stmt::copy(sums.clone(), sink, &stmt.provenance, context);
+    let mut rounded = Stmt::copy(sums.clone(), sink, &stmt.provenance.own(), context);
     rounded.cast(DType::F32);
     [clearing(&nest, kept.clone(), sums), nest, Nest { loops: kept, stmts: vec![rounded] }]
 }

@@ -6,7 +6,7 @@ use gradfuse_ir::Index;
 use gradfuse_ir::plan::BufferId;
 
 use crate::loop_ir::{Access, Context, Footprint, LoopKernel, LoopProgram, Role};
-use crate::target::Machine;
+use crate::target::MachineModel;
 
 /// For each kernel, the temporaries and the scratch that nothing but its body touches.
 pub(crate) fn private_buffers(program: &LoopProgram) -> Vec<Vec<BufferId>> {
@@ -33,7 +33,7 @@ pub(crate) fn private_buffers(program: &LoopProgram) -> Vec<Vec<BufferId>> {
 /// ```text
 /// parallel r { for c { t[r, c] = .. } }      parallel r { for c { t[0, c] = .. } }
 /// ```
-pub(crate) fn shrink_buffers(program: &mut LoopProgram, _: &Machine) {
+pub(crate) fn shrink_buffers(program: &mut LoopProgram, _: &MachineModel) {
     let private = private_buffers(program);
     for (kernel, private) in program.kernels.iter_mut().zip(private) {
         // A tile needs only part of a row, which scratch memory has no way to say.
@@ -68,7 +68,7 @@ fn shrink(kernel: &mut LoopKernel, private: &[BufferId], context: &mut Context) 
 }
 
 /// Gives every buffer one axis, so that loops can collapse across the axes that it had.
-pub(crate) fn flatten(program: &mut LoopProgram, _: &Machine) {
+pub(crate) fn flatten(program: &mut LoopProgram, _: &MachineModel) {
     for kernel in &mut program.kernels {
         kernel.update_accesses(|access| access.index = vec![program.context.offset(access)]);
     }

@@ -7,9 +7,9 @@ use gradfuse_ir::plan::BufferId;
 
 use super::private_buffers;
 use crate::loop_ir::{Footprint, Item, LoopProgram, Role, Sink};
-use crate::target::Machine;
+use crate::target::MachineModel;
 
-pub(crate) fn forward_stores(program: &mut LoopProgram, _: &Machine) {
+pub(crate) fn forward_stores(program: &mut LoopProgram, _: &MachineModel) {
     for (kernel, private) in program.kernels.iter().zip(private_buffers(program)) {
         let mut needed = HashSet::new();
         find_needed(&kernel.body, &mut needed);

@@ -4,10 +4,10 @@ use gradfuse_ir::Dim;
 use itertools::Itertools;
 
 use crate::loop_ir::{LoopKernel, LoopProgram};
-use crate::target::Machine;
+use crate::target::MachineModel;
 
 /// Outer-loop fusion. The items lose their loops along the rows, and all use those of the first.
-pub(crate) fn hoist_rows(program: &mut LoopProgram, _: &Machine) {
+pub(crate) fn hoist_rows(program: &mut LoopProgram, _: &MachineModel) {
     for LoopKernel { partition, rows, body, .. } in &mut program.kernels {
         let axes = partition.as_mut().map(|it| std::mem::take(&mut it.axes)).unwrap_or_default();
         *rows = axes.iter().map(|axis| body[0].loops()[axis[0]].clone()).collect();
@@ -22,9 +22,11 @@ pub(crate) fn hoist_rows(program: &mut LoopProgram, _: &Machine) {
 /// Strip mining of long innermost loops, whose tiles become one more axis of the rows.
 ///
 /// ```text
-/// for i < N { .. x[i] }      parallel t < N / 4096 { for j < 4096 { .. x[4096 * t + j] } }
+/// for i < N { .. x[i] }      parallel t < (N + 4095) / 4096 {
+///                              for j < min(N - 4096 * t, 4096) { .. x[4096 * t + j] }
+///                            }
 /// ```
-pub(crate) fn tile_rows(program: &mut LoopProgram, _: &Machine) {
+pub(crate) fn tile_rows(program: &mut LoopProgram, _: &MachineModel) {
     let context = &mut program.context;
     for LoopKernel { partition, rows, body, .. } in &mut program.kernels {
         let Some(partition) = partition.take() else { continue };

@@ -7,7 +7,7 @@ use itertools::Itertools;
 
 use super::summary::{DimIds, Summary};
 use crate::loop_ir::{Item, LoopKernel, LoopProgram};
-use crate::target::{FusionModel, Machine};
+use crate::target::{FusionModel, MachineModel};
 
 /// Kernels further apart than this are not tried together, which keeps fusion linear in time.
 const REACH: usize = 256;
@@ -16,21 +16,21 @@ const REACH: usize = 256;
 const NEIGHBOURS: usize = 8;
 
 /// A merged kernel may reduce across its rows.
-pub(crate) fn fuse_kernels(program: &mut LoopProgram, machine: &Machine) {
+pub(crate) fn fuse_kernels(program: &mut LoopProgram, machine: &MachineModel) {
     Search::run(program, &machine.fusion, true, Search::merge);
 }
 
 /// The kernels that combine partial results are new, and may join what follows them.
-pub(crate) fn fuse_combiners(program: &mut LoopProgram, machine: &Machine) {
+pub(crate) fn fuse_combiners(program: &mut LoopProgram, machine: &MachineModel) {
     Search::run(program, &machine.fusion, false, Search::merge);
 }
 
 /// Finds the rows of each kernel and merges none, so that those which are alike share their code.
-pub(crate) fn partition_apart(program: &mut LoopProgram, machine: &Machine) {
+pub(crate) fn partition_apart(program: &mut LoopProgram, machine: &MachineModel) {
     Search::run(program, &machine.fusion, true, |_| ());
 }
 
-pub(crate) fn partition_combiners_apart(program: &mut LoopProgram, machine: &Machine) {
+pub(crate) fn partition_combiners_apart(program: &mut LoopProgram, machine: &MachineModel) {
     Search::run(program, &machine.fusion, false, |_| ());
 }
 

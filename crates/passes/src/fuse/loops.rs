@@ -13,10 +13,10 @@ use gradfuse_ir::plan::BufferId;
 use itertools::Itertools;
 
 use crate::loop_ir::{Footprint, Item, LoopKernel, LoopProgram, Nest, Sink, Stmt};
-use crate::target::Machine;
+use crate::target::MachineModel;
 
 /// Orders the statements of each kernel into as few nests as their dependences allow.
-pub(crate) fn fuse_loops(program: &mut LoopProgram, _: &Machine) {
+pub(crate) fn fuse_loops(program: &mut LoopProgram, _: &MachineModel) {
     program.kernels.iter_mut().flat_map(LoopKernel::parts_mut).for_each(|items| fuse(items, &[]));
 }
 
@@ -72,7 +72,7 @@ fn renamed_for(nest: &Nest, item: &Item, double_buffers: &[BufferId]) -> Option<
 }
 
 /// Runs neighbouring loops as one wherever every statement allows it.
-pub(crate) fn collapse_loops(program: &mut LoopProgram, _: &Machine) {
+pub(crate) fn collapse_loops(program: &mut LoopProgram, _: &MachineModel) {
     program.update_nests(|nest, context| {
         for position in (1..nest.loops.len()).rev() {
             let (outer, inner) = (nest.loops[position - 1].clone(), nest.loops[position].clone());

@@ -15,9 +15,9 @@ use super::tasks::{largest_points, tasks_for};
 use crate::loop_ir::{
     Access, Context, Item, LoopKernel, LoopProgram, Partition, Role, Sink, Stmt, points_of,
 };
-use crate::target::{FusionModel, Machine};
+use crate::target::{FusionModel, MachineModel};
 
-pub(crate) fn split_reductions(program: &mut LoopProgram, machine: &Machine) {
+pub(crate) fn split_reductions(program: &mut LoopProgram, machine: &MachineModel) {
     let (context, model) = (&mut program.context, &machine.fusion);
     for mut kernel in std::mem::take(&mut program.kernels) {
         let combiners = split_off_partials(&mut kernel, context, model);
@@ -122,5 +122,5 @@ fn add_axes(
         false => Sink::Reduce { op, to: whole, accumulates: false },
     };
     let partial = Access::new(to.buffer, position);
-    Some(Item::single(loops, Stmt::copy(partial, sink, &stmt.provenance, context)))
+    Some(Item::single(loops, Stmt::copy(partial, sink, &stmt.provenance.own(), context)))
 }

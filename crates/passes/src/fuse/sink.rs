@@ -6,9 +6,9 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 
 use crate::loop_ir::{Footprint, LoopProgram};
-use crate::target::Machine;
+use crate::target::MachineModel;
 
-pub(crate) fn sink_kernels(program: &mut LoopProgram, _: &Machine) {
+pub(crate) fn sink_kernels(program: &mut LoopProgram, _: &MachineModel) {
     let footprints = program.kernels.iter().map(|it| Footprint::of(&it.body)).collect_vec();
     let writes = footprints.iter().enumerate().flat_map(|(kernel, footprint)| {
         footprint.writes.iter().map(move |&buffer| (buffer, kernel))

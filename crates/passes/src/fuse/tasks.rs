@@ -6,10 +6,10 @@ use gradfuse_ir::Dim;
 use super::accumulate::MAX_TERMS;
 use super::cost::POINTS_PER_PARTIAL;
 use crate::loop_ir::{Context, LoopKernel, LoopProgram, Tasks};
-use crate::target::{FusionModel, Machine};
+use crate::target::{FusionModel, MachineModel};
 
 /// Gives tasks to the kernels that have none yet.
-pub(crate) fn assign_tasks(program: &mut LoopProgram, machine: &Machine) {
+pub(crate) fn assign_tasks(program: &mut LoopProgram, machine: &MachineModel) {
     for kernel in program.kernels.iter_mut().filter(|kernel| kernel.tasks.is_none()) {
         kernel.tasks = Some(tasks_for(kernel, &0.into(), &mut program.context, &machine.fusion));
     }

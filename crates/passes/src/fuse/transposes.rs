@@ -17,16 +17,16 @@ use crate::loop_ir::{
     Access, Context, Item, LoopKernel, LoopProgram, Nest, Provenance, Role, Sink, Stmt, longest,
     points_of,
 };
-use crate::target::{Machine, TransposeTile};
+use crate::target::{MachineModel, TransposeTile};
 
-pub(crate) fn tile_transposes(program: &mut LoopProgram, machine: &Machine) {
+pub(crate) fn tile_transposes(program: &mut LoopProgram, machine: &MachineModel) {
     for kernel in &mut program.kernels {
         tile(kernel, &mut program.context, machine);
     }
 }
 
 /// Leaves the kernel as it is unless its body is one nest of stores.
-fn tile(kernel: &mut LoopKernel, context: &mut Context, machine: &Machine) {
+fn tile(kernel: &mut LoopKernel, context: &mut Context, machine: &MachineModel) {
     let ([], [Item::Nest(nest)]) = (&kernel.prologue[..], &mut kernel.body[..]) else { return };
     let mut loops = kernel.rows.iter().chain(&nest.loops).cloned().collect_vec();
     let Some(along) = loops.pop().filter(|_| !nest.loops.is_empty()) else { return };

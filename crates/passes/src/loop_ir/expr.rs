@@ -1,6 +1,7 @@
 //! Scalar expressions: the computation of one element.
 
 use gradfuse_ir::{BinaryOp, Comparison, DType, Dim, Index, Scalar, UnaryOp};
+use itertools::chain;
 
 use super::Access;
 use crate::target::costs;
@@ -28,6 +29,21 @@ pub(crate) enum Expr {
     Widen(ExprId),
 }
 
+/// The expressions that compute nothing from indices themselves.
+macro_rules! no_dims {
+    () => {
+        Expr::Constant(_)
+            | Expr::Bind(..)
+            | Expr::Unary(..)
+            | Expr::Binary(..)
+            | Expr::MulAdd(..)
+            | Expr::Compare(..)
+            | Expr::Select(..)
+            | Expr::Cast(_)
+            | Expr::Widen(_)
+    };
+}
+
 /// Expressions, each after its operands.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct ExprDag {
@@ -43,6 +59,25 @@ impl Expr {
             Self::Bind(_, a) | Self::Unary(_, a) | Self::Cast(a) | Self::Widen(a) => vec![a],
             Self::Binary(_, a, b) | Self::Compare(_, a, b) => vec![a, b],
             Self::MulAdd(a, b, c) | Self::Select(a, b, c) => vec![a, b, c],
+        }
+    }
+
+    /// What it computes from indices, as a value or as an address.
+    pub fn dims(&self) -> impl Iterator<Item = &Dim> {
+        chain(self.position(), self.access().into_iter().flat_map(Access::dims))
+    }
+
+    fn position(&self) -> Option<&Dim> {
+        match self {
+            Self::Position(dim) | Self::Holds(dim) => Some(dim),
+            Self::Load(_) | no_dims!() => None,
+        }
+    }
+
+    fn access(&self) -> Option<&Access> {
+        match self {
+            Self::Load(access) => Some(access),
+            Self::Position(_) | Self::Holds(_) | no_dims!() => None,
         }
     }
 
@@ -78,25 +113,19 @@ impl ExprDag {
     }
 
     pub fn loads(&self) -> impl Iterator<Item = &Access> {
-        self.exprs.iter().filter_map(|(expr, _)| match expr {
-            Expr::Load(access) => Some(access),
-            _ => None,
-        })
+        self.exprs.iter().filter_map(|(expr, _)| expr.access())
     }
 
     pub fn loads_mut(&mut self) -> impl Iterator<Item = &mut Access> {
         self.exprs.iter_mut().filter_map(|(expr, _)| match expr {
             Expr::Load(access) => Some(access),
-            _ => None,
+            Expr::Position(_) | Expr::Holds(_) | no_dims!() => None,
         })
     }
 
     /// The dims that are used as values, not as addresses.
     pub fn positions(&self) -> impl Iterator<Item = &Dim> {
-        self.exprs.iter().filter_map(|(expr, _)| match expr {
-            Expr::Position(dim) | Expr::Holds(dim) => Some(dim),
-            _ => None,
-        })
+        self.exprs.iter().filter_map(|(expr, _)| expr.position())
     }
 
     /// The indices whose values come from the data.
@@ -116,7 +145,7 @@ impl ExprDag {
             let own = match expr {
                 Expr::Position(dim) | Expr::Holds(dim) => moves(dim),
                 Expr::Load(access) => access.index.iter().any(moves),
-                _ => expr.operands().iter().any(|operand| varies[operand.0]),
+                no_dims!() => expr.operands().iter().any(|operand| varies[operand.0]),
             };
             if let (Expr::Bind(chosen, _), true) = (expr, own) {
                 bound.push(chosen);
@@ -131,7 +160,7 @@ impl ExprDag {
             match expr {
                 Expr::Position(dim) | Expr::Holds(dim) => *dim = map(dim),
                 Expr::Load(access) => access.map_dims(map),
-                _ => {}
+                no_dims!() => {}
             }
         }
     }

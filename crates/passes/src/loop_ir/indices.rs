@@ -74,3 +74,16 @@ pub(crate) fn period_of(dim: &Dim, index: &Index) -> Option<i64> {
 pub(crate) fn common_multiple(a: i64, b: i64) -> Option<i64> {
     (a / num_integer::gcd(a, b)).checked_mul(b)
 }
+
+/// The ids of the indices on which some dims depend.
+pub(crate) fn ids_in<'d>(dims: impl Iterator<Item = &'d Dim>) -> Vec<u32> {
+    let mut ids = Vec::new();
+    for dim in dims {
+        dim.for_each_atom(|atom| {
+            if let Atom::Index(index) = atom {
+                ids.push(index.id);
+            }
+        });
+    }
+    ids
+}

@@ -24,7 +24,7 @@ pub(crate) struct Matmul {
     pub rhs_is_constant: bool,
     /// That of the sums.
     pub dtype: DType,
-    pub form: Form,
+    pub form: MatmulForm,
     /// What the epilogue loads to get the sum. It has no memory.
     pub sum: Access,
     /// Stores, which depend on each other as those of a nest do.
@@ -34,7 +34,7 @@ pub(crate) struct Matmul {
 
 /// The loop along which the results are consecutive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Form {
+pub(crate) enum MatmulForm {
     /// The last of `n`.
     Gemm,
     /// The last of `batch`, as the channels of a depthwise convolution are.
@@ -53,8 +53,8 @@ impl Matmul {
     /// The loop that [`Self::form`] names.
     pub fn vector_loop(&self) -> &Index {
         let loops = match self.form {
-            Form::Gemm => &self.n,
-            Form::Depthwise => &self.batch,
+            MatmulForm::Gemm => &self.n,
+            MatmulForm::Depthwise => &self.batch,
         };
         loops.last().expect("a matmul's form names a loop that it has")
     }

@@ -30,12 +30,12 @@ pub(crate) use context::{Buffer, Context, Encoding, Role};
 pub(crate) use expr::{Expr, ExprDag, ExprId};
 pub(crate) use footprint::Footprint;
 pub(crate) use indices::{
-    common_multiple, joins, longest, period_of, points_of, position_in, reshaped, row_major_offset,
-    substituted,
+    common_multiple, ids_in, joins, longest, period_of, points_of, position_in, reshaped,
+    row_major_offset, substituted,
 };
 pub(crate) use item::{Item, Nest, Serial, for_each_nest, nests_of};
 pub(crate) use kernel::{LoopKernel, Partition, Tasks};
-pub(crate) use matmul::{Form, Matmul};
+pub(crate) use matmul::{Matmul, MatmulForm};
 pub(crate) use print::Printer;
 pub(crate) use provenance::Provenance;
 pub(crate) use stmt::{Access, Sink, Stmt};

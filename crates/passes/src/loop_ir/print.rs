@@ -12,8 +12,8 @@ use gradfuse_ir::{Dim, Index, Listing};
 use itertools::{Itertools, chain};
 
 use super::{
-    Access, Expr, ExprDag, ExprId, Footprint, Form, Item, LoopKernel, LoopProgram, Matmul, Nest,
-    Provenance, Role, Sink, Stmt, points_of,
+    Access, Expr, ExprDag, ExprId, Footprint, Item, LoopKernel, LoopProgram, Matmul, MatmulForm,
+    Nest, Provenance, Role, Sink, Stmt, points_of,
 };
 
 /// An expression longer than this gets a line of its own.
@@ -86,6 +86,14 @@ impl<'p> Printer<'p> {
         })
     }
 
+    /// Like [`Self::dim`], with the value at the size hints if it is open.
+    pub fn size(&mut self, dim: &Dim) -> String {
+        match dim.as_constant() {
+            Some(constant) => constant.to_string(),
+            None => format!("{} (likely {})", self.dim(dim), self.program.context.hint(dim)),
+        }
+    }
+
     pub fn buffer(&self, id: BufferId) -> String {
         let signature = &self.program.signature;
         match self.program.context.buffer(id).role {
@@ -112,7 +120,7 @@ impl<'p> Printer<'p> {
         }
         if !kernel.implicit.is_empty() {
             let indices = self.bind(&kernel.implicit);
-            self.line(format!("given {indices}"));
+            self.line(format!("the schedule gives {indices}"));
         }
         for &(input, output) in &kernel.in_place {
             self.line(format!("{} may overwrite {}", self.buffer(output), self.buffer(input)));
@@ -219,8 +227,8 @@ impl<'p> Printer<'p> {
         let groups = groups.iter().filter(|(_, loops)| !loops.is_empty());
         let groups = groups.map(|(name, loops)| format!("{name}({})", self.bind(*loops))).join(" ");
         let keyword = match matmul.form {
-            Form::Gemm => "matmul",
-            Form::Depthwise => "depthwise matmul",
+            MatmulForm::Gemm => "matmul",
+            MatmulForm::Depthwise => "depthwise matmul",
         };
         self.block(format!("{keyword} {groups}"), |printer| {
             let [lhs, rhs] = [&matmul.lhs, &matmul.rhs].map(|it| printer.access(it));

@@ -1,9 +1,9 @@
 //! A statement, and the elements that it reads and writes.
 
 use gradfuse_ir::plan::BufferId;
-use gradfuse_ir::{Atom, DType, Dim, Index, ReduceOp, Scalar};
+use gradfuse_ir::{DType, Dim, Index, ReduceOp, Scalar};
 
-use super::{Context, Expr, ExprDag, ExprId, Provenance, joins, substituted};
+use super::{Context, Expr, ExprDag, ExprId, Provenance, ids_in, joins, substituted};
 
 /// Computes one element, and puts it somewhere.
 #[derive(Clone, Debug)]
@@ -69,17 +69,12 @@ impl Access {
         self.map_dims(&|dim| substituted(dim, values));
     }
 
-    /// The ids of the indices on which it depends.
+    pub fn dims(&self) -> impl Iterator<Item = &Dim> {
+        self.index.iter().chain(&self.guards)
+    }
+
     pub fn index_ids(&self) -> Vec<u32> {
-        let mut ids = Vec::new();
-        for dim in self.index.iter().chain(&self.guards) {
-            dim.for_each_atom(|atom| {
-                if let Atom::Index(index) = atom {
-                    ids.push(index.id);
-                }
-            });
-        }
-        ids
+        ids_in(self.dims())
     }
 
     /// The axis along which `index` is a digit of the position, and its stride there.
@@ -140,7 +135,12 @@ impl Stmt {
     /// Stores the identity of the way in which this statement combines values.
     pub fn initializer(&self, to: Access) -> Self {
         let identity = self.sink.combiner().expect("it combines values").identity(self.dtype());
-        Self::single(Expr::Constant(identity), self.dtype(), Sink::Store(to), &self.provenance)
+        Self::single(
+            Expr::Constant(identity),
+            self.dtype(),
+            Sink::Store(to),
+            &self.provenance.own(),
+        )
     }
 
     /// Casts the value on its way to the sink.

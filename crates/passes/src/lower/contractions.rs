@@ -7,12 +7,12 @@ use itertools::{Itertools, izip};
 
 use super::materialize::needs_own_nest;
 use crate::graph::constants::constant_nodes;
-use crate::loop_ir::Form;
+use crate::loop_ir::MatmulForm;
 use crate::target::MatmulSupport;
 
 /// A contraction that becomes a matmul.
 pub(super) struct MatmulChoice {
-    pub form: Form,
+    pub form: MatmulForm,
     /// The position of the operand that is on the right.
     pub rhs: usize,
     pub rhs_is_constant: bool,
@@ -67,7 +67,7 @@ fn stored_for(
         );
         for (position, operand) in graph.operands(id).into_iter().enumerate() {
             let is_bare =
-                !support.converts_lhs && choice.form == Form::Gemm && position != choice.rhs;
+                !support.converts_lhs && choice.form == MatmulForm::Gemm && position != choice.rhs;
             stored.insert(source(graph, operand, is_bare).node);
         }
     }
@@ -96,13 +96,13 @@ fn choice_for(
     let is_constant = |k: usize| constant[operands[k].node.index()];
 
     let (form, rhs) = match axes.iter().positions(|own| own.contains(last)).exactly_one() {
-        Ok(rhs) => (Form::Gemm, rhs),
-        Err(_) => (Form::Depthwise, usize::from(own_axes(0) >= own_axes(1))),
+        Ok(rhs) => (MatmulForm::Gemm, rhs),
+        Err(_) => (MatmulForm::Depthwise, usize::from(own_axes(0) >= own_axes(1))),
     };
     let has_rows = own_axes(1 - rhs) > 0;
     let pays = match form {
-        Form::Gemm => has_rows || (support.gemv && is_constant(rhs)),
-        Form::Depthwise => has_rows && support.depthwise,
+        MatmulForm::Gemm => has_rows || (support.gemv && is_constant(rhs)),
+        MatmulForm::Depthwise => has_rows && support.depthwise,
     };
     let rhs_is_constant = is_constant(rhs);
     pays.then(|| MatmulChoice { form, rhs, rhs_is_constant, epilogue: vec![id], outlet: id })

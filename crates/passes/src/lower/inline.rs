@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use gradfuse_ir::plan::BufferId;
+use gradfuse_ir::text::spelling::is_numbered;
 use gradfuse_ir::{
     BinaryOp, Comparison, DType, Dim, Graph, Index, Location, NodeId, Op, OpKind, ReduceOp, Scalar,
     Slide, UnaryOp, Value, Window,
@@ -13,9 +14,9 @@ use crate::graph::exact::Exact;
 use crate::loop_ir::{Access, Context, Expr, ExprDag, ExprId, Provenance, Sink, Stmt, reshaped};
 
 /// A graph being lowered: the model, or the body of a scan.
-pub(super) struct Scope<'a> {
+pub(super) struct GraphScope<'a> {
     pub graph: &'a Graph,
-    pub parent: Option<&'a Scope<'a>>,
+    pub parent: Option<&'a GraphScope<'a>>,
     /// The batch axes of the enclosing scans, with which this scope's buffers begin.
     pub batch_shape: Vec<Dim>,
     pub sample: Vec<Dim>,
@@ -27,10 +28,13 @@ pub(super) struct Scope<'a> {
     pub output_names: HashMap<Value, &'a str>,
 }
 
-impl<'a> Scope<'a> {
-    /// What the user calls a value.
+impl<'a> GraphScope<'a> {
+    /// What the user calls a value. A saved graph calls the others `v0`, `v1` and so on.
     pub fn name(&self, value: Value) -> Option<&'a str> {
-        self.output_names.get(&value).copied().or_else(|| self.graph.label(value))
+        self.output_names
+            .get(&value)
+            .copied()
+            .or_else(|| self.graph.label(value).filter(|it| !is_numbered(it, &['v'])))
     }
 }
 
@@ -75,7 +79,7 @@ impl<'c> Inliner<'c> {
         Stmt { exprs: self.exprs, value, sink, provenance }
     }
 
-    pub fn element(&mut self, scope: &Scope, value: Value, index: &[Dim]) -> ExprId {
+    pub fn element(&mut self, scope: &GraphScope, value: Value, index: &[Dim]) -> ExprId {
         self.value(scope, value, Element { index: index.to_vec(), guards: Vec::new() })
     }
 
@@ -107,7 +111,7 @@ impl<'c> Inliner<'c> {
     }
 
     /// The term of an `OverlapAdd` at `index`: a position in its result, followed by the taps.
-    pub fn tap(&mut self, scope: &Scope, x: Value, slides: &[Slide], index: &[Dim]) -> ExprId {
+    pub fn tap(&mut self, scope: &GraphScope, x: Value, slides: &[Slide], index: &[Dim]) -> ExprId {
         let ty = scope.graph.ty(x);
         let mut windows = ty.shape.iter().map(|length| Window::contiguous(0, length)).collect_vec();
         for (slide, tap) in izip!(slides, &index[index.len() - slides.len()..]) {
@@ -130,7 +134,7 @@ impl<'c> Inliner<'c> {
         self.exprs.push(Expr::Constant(value.cast(dtype)), dtype)
     }
 
-    fn value(&mut self, scope: &Scope, value: Value, at: Element) -> ExprId {
+    fn value(&mut self, scope: &GraphScope, value: Value, at: Element) -> ExprId {
         let key = (std::ptr::from_ref(scope.graph), value, at);
         if let Some(&known) = self.known.get(&key) {
             return known;
@@ -156,7 +160,7 @@ impl<'c> Inliner<'c> {
         expr
     }
 
-    fn compute(&mut self, scope: &Scope, node: NodeId, at: &Element) -> ExprId {
+    fn compute(&mut self, scope: &GraphScope, node: NodeId, at: &Element) -> ExprId {
         let graph = scope.graph;
         let (ty, operands) = (&graph.node(node).types[0], graph.operands(node));
         // Literals, views and casts may be shared by many lines, and have the location of the first.
@@ -216,7 +220,7 @@ impl<'c> Inliner<'c> {
         self.exprs.push(expr, ty.dtype)
     }
 
-    fn broadcast(&mut self, scope: &Scope, value: Value, at: &Element) -> ExprId {
+    fn broadcast(&mut self, scope: &GraphScope, value: Value, at: &Element) -> ExprId {
         let shape = &scope.graph.ty(value).shape;
         let index =
             izip!(shape, &at.index).map(|(n, i)| if n.is(1) { 0.into() } else { i.clone() });
@@ -227,7 +231,13 @@ impl<'c> Inliner<'c> {
 
     /// A product joins the sum that is its only user, unless its rounding matters. Since that
     /// depends on the graph alone, a value has the same bits wherever it is recomputed.
-    fn binary(&mut self, scope: &Scope, op: BinaryOp, operands: [Value; 2], at: &Element) -> Expr {
+    fn binary(
+        &mut self,
+        scope: &GraphScope,
+        op: BinaryOp,
+        operands: [Value; 2],
+        at: &Element,
+    ) -> Expr {
         let graph = scope.graph;
         let dtype = graph.ty(operands[0]).dtype;
         let is_private_product = |value: &Value| {
@@ -255,7 +265,7 @@ impl<'c> Inliner<'c> {
     /// The element of `x` that a pad puts at `at`, if all the dims that come with it are at least 0.
     fn padded(
         &mut self,
-        scope: &Scope,
+        scope: &GraphScope,
         x: Value,
         windows: &[Window],
         at: &Element,
@@ -276,7 +286,13 @@ impl<'c> Inliner<'c> {
         (conditions, self.value(scope, x, inner))
     }
 
-    fn gather(&mut self, scope: &Scope, operands: &[Value], axis: usize, at: &Element) -> ExprId {
+    fn gather(
+        &mut self,
+        scope: &GraphScope,
+        operands: &[Value],
+        axis: usize,
+        at: &Element,
+    ) -> ExprId {
         let ty = scope.graph.ty(operands[0]);
         let wanted = self.value(scope, operands[1], at.clone());
         let mut picked = at.clone();

@@ -135,11 +135,19 @@ impl Choice<'_> {
 
     fn own_site(&self, id: NodeId) -> Site {
         let graph = self.graph;
-        let domain = match graph.op(id) {
-            Op::Reduce { .. } | Op::Scatter { .. } | Op::Check(_) => {
-                graph.operands(id).first().copied()
-            }
-            _ => graph.results(id).next(),
+        let domain = match (graph.op(id), graph.op(id).kind()) {
+            (Op::Contract(_) | Op::OverlapAdd(_), _) => graph.results(id).next(),
+            (_, OpKind::Reduction) => graph.operands(id).first().copied(),
+            (
+                _,
+                OpKind::Source
+                | OpKind::Elementwise
+                | OpKind::Marker
+                | OpKind::Permutation
+                | OpKind::Resampling
+                | OpKind::Selection
+                | OpKind::Nested,
+            ) => graph.results(id).next(),
         };
         let points = domain.map_or(1.into(), |value| graph.ty(value).elements());
         Site { phase: self.phases[id.index()], points, moves: Vec::new() }

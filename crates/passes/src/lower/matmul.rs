@@ -7,12 +7,12 @@ use gradfuse_ir::{Contraction, Dim, Index, Value};
 use itertools::{Itertools, chain, izip};
 
 use super::contractions::MatmulChoice;
-use super::inline::{Inliner, Scope, ValueStorage};
+use super::inline::{GraphScope, Inliner, ValueStorage};
 use crate::loop_ir::{Access, Context, Matmul, Provenance, Role, Sink, reshaped};
 
 /// `stores` are the values of the epilogue that go to memory, in order. The scope gets their storage.
 pub(super) fn matmul(
-    scope: &mut Scope,
+    scope: &mut GraphScope,
     contraction: &Contraction,
     choice: &MatmulChoice,
     stores: &[(Value, BufferId)],
@@ -63,7 +63,7 @@ pub(super) fn matmul(
 
 /// Only views, casts and pads of zeros lie between an operand and memory, so its expression is one
 /// load under some conditions.
-fn operand(scope: &Scope, value: Value, index: &[Dim], context: &mut Context) -> Access {
+fn operand(scope: &GraphScope, value: Value, index: &[Dim], context: &mut Context) -> Access {
     let mut inliner = Inliner::new(context);
     inliner.element(scope, value, index);
     let load = inliner.exprs.loads().next().expect("an operand's source is stored");

@@ -23,14 +23,14 @@ use gradfuse_ir::{DType, Graph, Op, Signature, SizeHints, Type, Value};
 use crate::graph::exact::Exact;
 use crate::graph::subnormals::gradual_values;
 use crate::loop_ir::{Context, LoopProgram, Provenance, Role};
-use crate::target::{Machine, costs};
-use inline::{Scope, ValueStorage};
+use crate::target::{MachineModel, costs};
+use inline::{GraphScope, ValueStorage};
 use materialize::stored_nodes;
 use nests::{Decisions, Lowering};
 
-pub(crate) fn lower(graph: &Graph, signature: Signature, machine: &Machine) -> LoopProgram {
+pub(crate) fn lower(graph: &Graph, signature: Signature, machine: &MachineModel) -> LoopProgram {
     let mut context = Context::new(SizeHints::of(graph));
-    let mut scope = Scope {
+    let mut scope = GraphScope {
         graph,
         parent: None,
         batch_shape: Vec::new(),

@@ -7,7 +7,7 @@ use gradfuse_ir::{BinaryOp, Dim, NodeId, Op, ReduceOp, Type, Value};
 use itertools::{Itertools, izip};
 
 use super::contractions::{MatmulChoice, MatmulChoices};
-use super::inline::{Inliner, Scope, ValueStorage};
+use super::inline::{GraphScope, Inliner, ValueStorage};
 use super::matmul::matmul;
 use super::taps::few_taps;
 use crate::loop_ir::{Access, Context, ExprId, Item, Provenance, Role, Sink, row_major_offset};
@@ -22,7 +22,7 @@ pub(super) struct Decisions {
 }
 
 /// The nodes without storage that an epilogue reads, at any distance.
-fn pending_operands(scope: &Scope, epilogue: &[NodeId]) -> BTreeSet<NodeId> {
+fn pending_operands(scope: &GraphScope, epilogue: &[NodeId]) -> BTreeSet<NodeId> {
     let (mut found, mut frontier) = (BTreeSet::new(), epilogue[1..].to_vec());
     while let Some(node) = frontier.pop() {
         let operands = scope.graph.operands(node).into_iter();
@@ -43,7 +43,7 @@ impl Lowering<'_> {
     /// Gives storage to those of `nodes` that need it and have none yet.
     pub fn stored_values(
         &mut self,
-        scope: &mut Scope,
+        scope: &mut GraphScope,
         decisions: &Decisions,
         nodes: impl Iterator<Item = NodeId>,
     ) {
@@ -74,7 +74,7 @@ impl Lowering<'_> {
         }
     }
 
-    fn matmul(&mut self, scope: &mut Scope, decisions: &Decisions, choice: &MatmulChoice) {
+    fn matmul(&mut self, scope: &mut GraphScope, decisions: &Decisions, choice: &MatmulChoice) {
         let (graph, node) = (scope.graph, choice.epilogue[0]);
         let Op::Contract(contraction) = graph.op(node) else { unreachable!("it is a matmul") };
         let pending = pending_operands(scope, &choice.epilogue);
@@ -90,17 +90,17 @@ impl Lowering<'_> {
             .push(Item::Matmul(matmul(scope, contraction, choice, &stores, self.context).into()));
     }
 
-    fn buffer_for(&mut self, scope: &Scope, decisions: &Decisions, value: Value) -> BufferId {
+    fn buffer_for(&mut self, scope: &GraphScope, decisions: &Decisions, value: Value) -> BufferId {
         let output = decisions.outputs.get(&value).copied();
         output.unwrap_or_else(|| self.temporary(scope, &[], scope.graph.ty(value)))
     }
 
-    pub fn temporary(&mut self, scope: &Scope, leading: &[Dim], ty: &Type) -> BufferId {
+    pub fn temporary(&mut self, scope: &GraphScope, leading: &[Dim], ty: &Type) -> BufferId {
         let shape = [&scope.batch_shape, leading, &ty.shape].concat();
         self.context.add_buffer(ty.dtype, shape, Role::Temporary)
     }
 
-    fn node(&mut self, scope: &Scope, node: NodeId, buffers: &[BufferId]) {
+    fn node(&mut self, scope: &GraphScope, node: NodeId, buffers: &[BufferId]) {
         let graph = scope.graph;
         let (op, operands) = (graph.op(node), graph.operands(node));
         let result = Value { node, result: 0 };
@@ -251,7 +251,7 @@ impl Lowering<'_> {
     pub fn copy(
         &mut self,
         provenance: &Provenance,
-        scope: &Scope,
+        scope: &GraphScope,
         value: Value,
         from: &[Dim],
         buffer: BufferId,

@@ -6,7 +6,7 @@ use gradfuse_ir::plan::BufferId;
 use gradfuse_ir::{Dim, Index, NodeId, Scan};
 use itertools::{Itertools, izip};
 
-use super::inline::{Inliner, Scope, ValueStorage};
+use super::inline::{GraphScope, Inliner, ValueStorage};
 use super::materialize::stored_nodes;
 use super::nests::{Decisions, Lowering};
 use crate::loop_ir::{Access, ExprDag, Item, Provenance, Serial, Sink};
@@ -29,7 +29,7 @@ impl Lowering<'_> {
     pub(super) fn scan(
         &mut self,
         provenance: &Provenance,
-        scope: &Scope,
+        scope: &GraphScope,
         node: NodeId,
         scan: &Scan,
         results: &[BufferId],
@@ -45,7 +45,7 @@ impl Lowering<'_> {
         let iteration = self.context.index(count.clone());
         let time = if scan.reverse { &count - &iteration - 1 } else { Dim::from(&iteration) };
 
-        let mut body = Scope {
+        let mut body = GraphScope {
             graph: &scan.body,
             parent: Some(scope),
             batch_shape: [&scope.batch_shape[..], batch_shape].concat(),

@@ -10,9 +10,9 @@ use gradfuse_ir::Index;
 
 use super::update_matmuls;
 use crate::loop_ir::{Access, Context, LoopProgram, Nest, Sink};
-use crate::target::Machine;
+use crate::target::MachineModel;
 
-pub(crate) fn interchange(program: &mut LoopProgram, _: &Machine) {
+pub(crate) fn interchange(program: &mut LoopProgram, _: &MachineModel) {
     program.update_nests(|nest, context| {
         if let Some(position) = contiguous_loop(nest, context) {
             nest.loops[position..].rotate_left(1);

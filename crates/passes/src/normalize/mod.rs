@@ -9,10 +9,10 @@ pub(crate) use short_loops::lengthen_loops;
 pub(crate) use split::split_loops;
 
 use crate::loop_ir::{Context, Item, LoopProgram, Matmul};
-use crate::target::Machine;
+use crate::target::MachineModel;
 
 /// Loop collapsing, so that a matmul's tiles can span several of its rows' or columns' loops.
-pub(crate) fn collapse_matmuls(program: &mut LoopProgram, _: &Machine) {
+pub(crate) fn collapse_matmuls(program: &mut LoopProgram, _: &MachineModel) {
     update_matmuls(program, |matmul, context| {
         matmul.collapse(|matmul| &mut matmul.m, context);
         matmul.collapse(|matmul| &mut matmul.n, context);

@@ -17,7 +17,7 @@ use crate::loop_ir::{
     Access, Context, Item, LoopProgram, Nest, Role, Sink, Stmt, joins, points_of, position_in,
     substituted,
 };
-use crate::target::Machine;
+use crate::target::MachineModel;
 
 /// How many times smaller than the nest an operand must be to be worth a copy.
 const LEAST_REUSE: f64 = 16.0;
@@ -27,7 +27,7 @@ const LEAST_REUSE: f64 = 16.0;
 type Copies = HashMap<(BufferId, Dim, Vec<Index>), BufferId>;
 
 /// Leaves the nests of scans, where a copy would have to be made for each sample and step.
-pub(crate) fn lengthen_loops(program: &mut LoopProgram, machine: &Machine) {
+pub(crate) fn lengthen_loops(program: &mut LoopProgram, machine: &MachineModel) {
     let (longest_short, mut copies) = (2.0 * machine.vector_lanes as f64, Copies::new());
     program.rewrite_items(|items, context| {
         let lengthened = items.into_iter().flat_map(|item| match item {

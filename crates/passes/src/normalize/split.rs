@@ -9,9 +9,9 @@ use gradfuse_ir::{Atom, Dim, Index};
 
 use super::update_matmuls;
 use crate::loop_ir::{Context, LoopProgram, Nest, Role};
-use crate::target::Machine;
+use crate::target::MachineModel;
 
-pub(crate) fn split_loops(program: &mut LoopProgram, machine: &Machine) {
+pub(crate) fn split_loops(program: &mut LoopProgram, machine: &MachineModel) {
     // A shorter innermost loop would spoil the nest's vectors.
     let shortest_inner = machine.vector_lanes / 2;
     program.update_nests(|nest, context| {

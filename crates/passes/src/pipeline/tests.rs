@@ -2,12 +2,13 @@
 
 use std::panic::catch_unwind;
 
+use gradfuse_ir::plan::BufferId;
 use gradfuse_ir::{CpuLevel, Target, text};
 
 use super::{Both, LOOP_PASSES, LoopPass, Run, run_loop_passes};
 use crate::fuse;
-use crate::loop_ir::{Item, LoopKernel, LoopProgram, Role};
-use crate::target::Machine;
+use crate::loop_ir::{Item, LoopKernel, LoopProgram, Role, Sink};
+use crate::target::MachineModel;
 
 /// One kernel over the rows, with a reduction across them, and a second that combines its parts.
 const NORM: &str = "gradfuse 1
@@ -19,7 +20,7 @@ output y = shares, columns = reduce_sum(shares, [0])
 /// The first line of the error, with `faulty` in the place of the pass of this name.
 fn failure(name: &str, faulty: LoopPass) -> String {
     let graph = text::parse(NORM, &mut |_| unreachable!("it has no weights")).unwrap();
-    let machine = Machine::of(Target::Cpu(CpuLevel::Avx2)).unwrap();
+    let machine = MachineModel::of(Target::Cpu(CpuLevel::Avx2)).unwrap();
     let mut passes = LOOP_PASSES.to_vec();
     assert!(run_loop_passes(&graph, &passes, &machine).is_ok());
     passes.iter_mut().find(|(own, _)| *own == name).unwrap().1 = faulty;
@@ -124,4 +125,29 @@ fn a_buffer_that_loses_its_memory_too_soon() {
         buffers.filter(|it| it.role == Role::Scratch).for_each(|it| it.role = Role::Forwarded);
     });
     assert_caught("forward_stores", "has no memory", faulty);
+}
+
+#[test]
+fn rows_that_no_task_takes() {
+    let faulty = Both(|program, machine| {
+        fuse::hoist_rows(program, machine);
+        let tasks = first(program).tasks.as_mut().unwrap();
+        tasks.rows_each = &tasks.rows_each - 1;
+    });
+    assert_caught("hoist_rows", "some rows have no task", faulty);
+}
+
+#[test]
+fn a_reduction_that_has_become_a_store() {
+    let faulty = Both(|program, _| {
+        let stmt = first(program).body[0].stmt_mut().unwrap();
+        stmt.sink = Sink::Store(stmt.sink.target().unwrap().clone());
+    });
+    assert_caught("accumulate", "several points store one element", faulty);
+}
+
+#[test]
+fn an_output_in_the_place_of_an_input_that_is_still_needed() {
+    let faulty = Run(|program, _| first(program).in_place.push((BufferId(0), BufferId(1))));
+    assert_caught("alias_outputs", "x is read while it is overwritten", faulty);
 }

@@ -11,9 +11,9 @@ use gradfuse_ir::plan::BufferId;
 use itertools::Itertools;
 
 use crate::loop_ir::{Item, LoopProgram, Role, Sink};
-use crate::target::Machine;
+use crate::target::MachineModel;
 
-pub(crate) fn alias_outputs(program: &mut LoopProgram, _: &Machine) {
+pub(crate) fn alias_outputs(program: &mut LoopProgram, _: &MachineModel) {
     let LoopProgram { kernels, context, aliases, .. } = program;
     let declared: HashSet<_> = aliases.iter().collect();
     // For each buffer, the last kernel that reads it and how often, and how often it is written.

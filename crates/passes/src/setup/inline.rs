@@ -11,7 +11,7 @@ use crate::loop_ir::{
     Access, Context, Expr, ExprDag, ExprId, Item, LoopProgram, Role, Sink, Stmt, points_of,
     substituted,
 };
-use crate::target::Machine;
+use crate::target::MachineModel;
 
 /// The most expressions in a statement that is inlined.
 const MOST_EXPRS: usize = 8;
@@ -19,7 +19,7 @@ const MOST_EXPRS: usize = 8;
 /// A reader may have this many times the elements that it reads, as padding gives it.
 const MOST_GROWTH: f64 = 4.0;
 
-pub(crate) fn inline_maps(setup: &mut LoopProgram, _: &Machine) {
+pub(crate) fn inline_maps(setup: &mut LoopProgram, _: &MachineModel) {
     setup.rewrite_items(|items, context| with_maps_inlined(items, context));
 }
 

@@ -5,9 +5,9 @@ use std::cmp::Reverse;
 use gradfuse_ir::Index;
 
 use crate::loop_ir::{Access, Context, Item, LoopProgram, Nest, Sink};
-use crate::target::Machine;
+use crate::target::MachineModel;
 
-pub(crate) fn follow_sources(setup: &mut LoopProgram, _: &Machine) {
+pub(crate) fn follow_sources(setup: &mut LoopProgram, _: &MachineModel) {
     for item in setup.kernels.iter_mut().flat_map(|kernel| &mut kernel.body) {
         if let Item::Nest(nest) = item {
             follow_source(nest, &setup.context);

@@ -11,10 +11,10 @@ pub(crate) use inline::inline_maps;
 pub(crate) use interchange::follow_sources;
 
 use crate::loop_ir::{Context, ExprDag, Footprint, Item, LoopProgram, Role, Sink};
-use crate::target::Machine;
+use crate::target::MachineModel;
 
 /// The setup has no inputs, and its outputs are the buffers that runs read, which are then `Kept`.
-pub(crate) fn split_off(program: &mut LoopProgram, _: &Machine) {
+pub(crate) fn split_off(program: &mut LoopProgram, _: &MachineModel) {
     let mut setup = None;
     program.rewrite_items(|mut items, context| {
         let mut is_once = done_once(&items, context).into_iter();

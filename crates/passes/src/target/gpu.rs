@@ -2,7 +2,7 @@
 
 use gradfuse_ir::kernel::{FIRST_MATRIX_SM, GPU_SHARED_BYTES, GPU_VECTOR_BYTES};
 
-use super::{Backend, FusionModel, Machine, MatmulSupport, TransposeTile};
+use super::{Backend, FusionModel, MachineModel, MatmulSupport, TransposeTile};
 
 pub(crate) const WARP: u32 = 32;
 
@@ -27,6 +27,16 @@ pub(crate) struct Gpu {
     pub shared_bytes: usize,
     /// The most threads in a block, so that each can still have 128 registers.
     pub max_threads: u32,
+    /// Short rows share a block until it has this many threads.
+    pub small_block: u32,
+    /// The same for a block with a prologue, whose rows share its cost. `max_threads` are only for
+    /// rows that then stay in registers, and for very long ones, which tend to be few.
+    pub large_block: u32,
+    /// The most loads that an unrolled loop may keep in a thread's registers.
+    pub unrolled_loads: usize,
+    /// The choices for each side of a GEMM's tile, and the most warps that share one on tensor cores.
+    pub gemm_sides: [u32; 3],
+    pub gemm_warps: u32,
     /// Whether it has `ldmatrix` and `mma.m16n8k16`.
     pub has_tensor_cores: bool,
     /// About how many multiplications an element from global memory is worth, by FMA and on
@@ -40,14 +50,19 @@ pub(super) fn described(sm: u32) -> Gpu {
         multiprocessors: 128,
         shared_bytes: GPU_SHARED_BYTES,
         max_threads: 512,
+        small_block: 128,
+        large_block: 256,
+        unrolled_loads: 16,
+        gemm_sides: [128, 64, 32],
+        gemm_warps: 8,
         has_tensor_cores: sm >= FIRST_MATRIX_SM,
         fma_per_load: 16.0,
         mma_per_load: 64.0,
     }
 }
 
-pub(super) fn machine(gpu: Gpu) -> Machine {
-    Machine {
+pub(super) fn machine(gpu: Gpu) -> MachineModel {
+    MachineModel {
         vector_lanes: i64::from(WARP / 2),
         fusion: FusionModel {
             launch_bytes: 8e6,

@@ -3,7 +3,7 @@
 use gradfuse_ir::CpuLevel;
 use gradfuse_ir::plan::ALIGNMENT;
 
-use super::{Backend, FusionModel, Machine, MatmulSupport, TransposeTile};
+use super::{Backend, FusionModel, MachineModel, MatmulSupport, TransposeTile};
 
 /// A cache line. The runtime aligns buffers to it.
 pub(crate) const LINE_BYTES: i64 = ALIGNMENT as i64;
@@ -11,7 +11,10 @@ pub(crate) const LINE_BYTES: i64 = ALIGNMENT as i64;
 #[derive(Clone, Copy)]
 pub(crate) struct Host {
     pub register_bytes: i64,
-    pub vector_registers: u32,
+    /// Whether a short expression can have two vectors for each value, and not spill.
+    pub has_spare_registers: bool,
+    /// The rows of a nest that share their indices, or their columns' registers.
+    pub rows_at_once: i64,
     /// The general registers that a micro-kernel can spare for the addresses of its rows.
     pub address_registers: i64,
     /// The independent sums that keep the FMA units busy: their count times their latency.
@@ -41,7 +44,8 @@ pub(crate) struct GemmTile {
 
 const AVX2: Host = Host {
     register_bytes: 32,
-    vector_registers: 16,
+    has_spare_registers: false,
+    rows_at_once: 8,
     address_registers: 8,
     fma_chains: 8,
     gemm_tiles: &[
@@ -59,7 +63,7 @@ const AVX2: Host = Host {
 
 const AVX512: Host = Host {
     register_bytes: 64,
-    vector_registers: 32,
+    has_spare_registers: true,
     gemm_tiles: &[
         GemmTile { mr: 6, vectors: 4, time: 1.0 },
         GemmTile { mr: 8, vectors: 3, time: 1.01 },
@@ -78,13 +82,17 @@ pub(crate) const MAX_SHUFFLED_VECTORS: i64 = 4;
 /// The longest table of 32-bit elements that is indexed in registers, not gathered from.
 pub(crate) const LONGEST_TABLE: i64 = 3 * LANES;
 
+#[deny(clippy::wildcard_enum_match_arm)]
 pub(super) fn described(level: CpuLevel) -> Option<Host> {
-    let levels = [(CpuLevel::Avx2, AVX2), (CpuLevel::Avx512, AVX512)];
-    levels.into_iter().find_map(|(own, host)| (own == level).then_some(host))
+    match level {
+        CpuLevel::Avx2 => Some(AVX2),
+        CpuLevel::Avx512 => Some(AVX512),
+        _ => None,
+    }
 }
 
-pub(super) fn machine(host: Host) -> Machine {
-    Machine {
+pub(super) fn machine(host: Host) -> MachineModel {
+    MachineModel {
         vector_lanes: LANES,
         fusion: FusionModel {
             launch_bytes: 256e3,

@@ -1,8 +1,8 @@
 //! What the passes know of machines, as data.
 //!
 //! `host.rs` and `gpu.rs` each describe their targets once. A new CPU level or GPU generation is a
-//! new description there, and an arm in [`Machine::of`]. The shared passes read the fields of
-//! [`Machine`] and never its `backend`. Lengths of open dims come from [`gradfuse_ir::SizeHints`].
+//! new description there, which that file's `described` gives. The shared passes read the fields of
+//! [`MachineModel`] and never its `backend`. Lengths of open dims come from [`gradfuse_ir::SizeHints`].
 //!
 //! No figure comes from the machine at hand, so a graph gets the same kernels, and the same bits,
 //! everywhere.
@@ -17,7 +17,7 @@ pub(crate) use gpu::Gpu;
 pub(crate) use host::Host;
 
 #[derive(Clone, Copy)]
-pub(crate) struct Machine {
+pub(crate) struct MachineModel {
     /// The consecutive f32 elements that an innermost loop needs to be efficient.
     pub vector_lanes: i64,
     pub fusion: FusionModel,
@@ -81,7 +81,7 @@ pub(crate) struct TransposeTile {
     pub deinterleaves: &'static [i64],
 }
 
-impl Machine {
+impl MachineModel {
     #[deny(clippy::wildcard_enum_match_arm)]
     pub fn of(target: Target) -> Result<Self> {
         match target {

@@ -12,13 +12,6 @@ use crate::loop_ir::{Context, Item, LoopKernel, Nest, Role, nests_of, points_of}
 use crate::target::Gpu;
 use crate::target::gpu::WARP;
 
-/// Short rows share a block until it has this many threads.
-const SMALL_BLOCK: u32 = 128;
-
-/// A block with a prologue has more rows, which share its cost. A still larger one is for rows that
-/// then stay in registers, and for very long ones, which tend to be few.
-const LARGE_BLOCK: u32 = 256;
-
 /// Fewer threads wait less at barriers, and load each of a row's scalars less often. So a thread
 /// takes up to this many vectors of a row, with up to this many points in all.
 pub(super) const VECTORS_PER_THREAD: u32 = 4;
@@ -56,8 +49,9 @@ pub(super) fn with_rows(
     threads_per_row: u32,
     kernel: &LoopKernel,
     allocator: &SharedAllocator,
+    gpu: &Gpu,
 ) -> BlockShape {
-    let threads = if kernel.prologue.is_empty() { SMALL_BLOCK } else { LARGE_BLOCK };
+    let threads = if kernel.prologue.is_empty() { gpu.small_block } else { gpu.large_block };
     let most = threads_for(kernel.tasks().rows_each.range().1, (threads / threads_per_row).max(1));
     std::iter::successors(Some(most.max(WARP / threads_per_row)), |rows| Some(rows / 2))
         .map(|rows| BlockShape { threads_per_row, rows })
@@ -88,7 +82,7 @@ fn for_scan(items: &[Item], context: &Context, gpu: &Gpu) -> u32 {
     let nests = time_loops.flat_map(|item| nests_of(std::slice::from_ref(item)));
     let wanted = |nest| match likely_points(nest, context) {
         Points::Known(points) => threads_for(points, gpu.max_threads),
-        Points::Guessed(points) => threads_for(points, LARGE_BLOCK),
+        Points::Guessed(points) => threads_for(points, gpu.large_block),
     };
     nests.map(wanted).max().unwrap_or(1)
 }
@@ -100,8 +94,11 @@ fn for_throughput(nest: &Nest, lanes: u32, context: &Context, gpu: &Gpu) -> u32 
     let iterations = (vectors - 1) / i128::from(gpu.max_threads) + 1;
     let stays_in_registers =
         iterations <= each && nest.loops.iter().all(|it| it.extent.range().1 <= TELLING_BOUND);
-    let limit =
-        if stays_in_registers || iterations >= VERY_LONG { gpu.max_threads } else { LARGE_BLOCK };
+    let limit = if stays_in_registers || iterations >= VERY_LONG {
+        gpu.max_threads
+    } else {
+        gpu.large_block
+    };
     threads_for(vectors, WARP).max(threads_for((vectors + each - 1) / each, limit))
 }
 

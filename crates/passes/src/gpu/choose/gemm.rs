@@ -26,8 +26,6 @@ use crate::gpu::schedule::{BlockTile, Epilogue, Gemm, Grid};
 use crate::loop_ir::{Context, Matmul, Nest, Stmt, points_of};
 use crate::target::Gpu;
 
-const SIDES: [u32; 3] = [128, 64, 32];
-
 /// The lengths of a matmul's axes.
 pub(super) struct Problem {
     batch: Dim,
@@ -42,7 +40,7 @@ pub(super) fn choose(matmul: &Matmul, context: &mut Context, gpu: &Gpu) -> Gemm 
     let half = mma_atom::tensor_core_dtype(matmul, context, gpu);
     let load_cost = if half.is_some() { gpu.mma_per_load } else { gpu.fma_per_load };
     let tile = problem.best_tile(dtype, load_cost, context, gpu);
-    let atom = mma_atom::choose(tile, dtype, half);
+    let atom = mma_atom::choose(tile, dtype, half, gpu);
 
     let part = context.index(split_k::parts(&problem, tile, gpu));
     let partial = (!part.extent.is(1)).then(|| split_k::partial(matmul, &part, context));
@@ -100,7 +98,7 @@ impl Problem {
     /// The cheapest tile for sums of `dtype`. A load takes `load_cost` multiplications.
     fn best_tile(&self, dtype: DType, load_cost: f64, context: &Context, gpu: &Gpu) -> BlockTile {
         // A thread's sums must fit in 64 registers.
-        let sides = SIDES.into_iter().skip(usize::from(dtype.size() > 4));
+        let sides = gpu.gemm_sides.into_iter().skip(usize::from(dtype.size() > 4));
         let cost = |&tile: &BlockTile| {
             let [m, n] = tile.sides().map(f64::from);
             let parts = context.hint(&split_k::parts(self, tile, gpu));

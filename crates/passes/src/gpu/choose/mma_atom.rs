@@ -19,8 +19,6 @@ use crate::target::Gpu;
 /// bank conflicts.
 const FMA_K: u32 = 8;
 
-const MOST_WARPS: u32 = 8;
-
 /// More loads of one operand in one iteration would take too many registers for their addresses.
 const MOST_LOADS: u32 = 8;
 
@@ -32,11 +30,11 @@ pub(super) fn tensor_core_dtype(matmul: &Matmul, context: &Context, gpu: &Gpu) -
 }
 
 /// For sums of `dtype`, whose operands are `half` if they go to tensor cores.
-pub(super) fn choose(tile: BlockTile, dtype: DType, half: Option<DType>) -> MmaAtom {
+pub(super) fn choose(tile: BlockTile, dtype: DType, half: Option<DType>, gpu: &Gpu) -> MmaAtom {
     match half {
         Some(dtype) => {
             let [m, n] = tile.sides().map(|side| (side / (2 * TensorCore::SIDE)).max(2));
-            MmaAtom::TensorCore(TensorCore { dtype, warp_grid: [m.min(MOST_WARPS / n), n] })
+            MmaAtom::TensorCore(TensorCore { dtype, warp_grid: [m.min(gpu.gemm_warps / n), n] })
         }
         None => {
             let lanes = vector_lanes(dtype).min(4);

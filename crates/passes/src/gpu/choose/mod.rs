@@ -28,6 +28,7 @@ const MAX_HELD: usize = 3;
 /// Where a kernel's buffers lie, and which of them it changes.
 struct Placement<'c> {
     context: &'c Context,
+    gpu: &'c Gpu,
     shared: BTreeSet<BufferId>,
     written: BTreeSet<BufferId>,
 }
@@ -45,14 +46,14 @@ fn for_loops(kernel: &mut LoopKernel, context: &mut Context, gpu: &Gpu) -> LoopS
     let partials = privatize::reserve(kernel, context, &mut allocator);
     let threads_per_row = block_shape::threads_per_row(kernel, &partials, context, gpu);
     cache_reads::cache_reads(kernel, context, &mut allocator);
-    let shape = block_shape::with_rows(threads_per_row, kernel, &allocator);
+    let shape = block_shape::with_rows(threads_per_row, kernel, &allocator, gpu);
     let row_slot = context.index(i64::from(shape.rows).into());
     kernel.implicit.push(row_slot.clone());
     partials.iter().for_each(|it| it.privatize(kernel, &row_slot, context, &mut allocator));
 
     let shared = allocator.finish(context);
     let on_chip = shared.iter().map(|it| it.buffer).collect();
-    let placement = Placement { context, shared: on_chip, written: kernel.written() };
+    let placement = Placement { context, gpu, shared: on_chip, written: kernel.written() };
     let mappings = |items: &[Item], threads: u32, is_body: bool| {
         let nests = items.iter().flat_map(|item| {
             let is_hot = is_body && item.nest().is_some();

@@ -84,7 +84,7 @@ impl Partial {
         let to = Access::new(self.buffer, vec![length * &task + &element]);
         let op = self.stmt.sink.combiner().expect("it accumulates");
         let sink = Sink::Reduce { op, to, accumulates: false };
-        let combining = Stmt::copy(from, sink, &self.stmt.provenance, context);
+        let combining = Stmt::copy(from, sink, &self.stmt.provenance.own(), context);
         kernel.epilogue.push(Item::single(vec![copy, element], combining));
     }
 }

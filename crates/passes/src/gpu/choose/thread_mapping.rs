@@ -28,8 +28,7 @@ const EVEN_ITERATIONS: i128 = 4;
 /// loads that only the loops around it move are made outside.
 const LONG_LOOP: i128 = 128;
 
-/// Unrolling stops where a thread would hold more loads than this, or have more expressions.
-const MAX_UNROLLED_LOADS: usize = 16;
+/// Unrolling stops where a thread would have more expressions than this.
 const MAX_UNROLLED_SIZE: usize = 800;
 
 /// Only a nest that `is_hot`, right inside a kernel's rows, is peeled or unrolled. A prologue or a
@@ -154,7 +153,7 @@ fn unrolled(
     let loads = buffers.filter(|&buffer| placement.is_read_only(buffer)).unique().count();
     let size: usize = nest.stmts.iter().map(|stmt| stmt.exprs.all().len()).sum();
     let is_small = count <= VECTORS_PER_THREAD
-        && loads * count as usize <= MAX_UNROLLED_LOADS
+        && loads * count as usize <= placement.gpu.unrolled_loads
         && size * count as usize <= MAX_UNROLLED_SIZE;
     (count <= 1 || (is_small && is_hot)).then_some(count)
 }

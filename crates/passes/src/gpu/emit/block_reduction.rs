@@ -82,6 +82,10 @@ impl BlockReduction {
 
     /// The scratch has an element for each thread. The `agreeing` threads of a warp now hold the
     /// same value and need only one, so that many partial results fit in it at once.
+    ///
+    /// Say that 128 threads sum 8 columns, so that the mask is `0b111_1000`. Threads 0, 8, 16 and 24
+    /// agree. Each partial result then takes 128 / 4 slots, and a round has room for four. The leader
+    /// of column `c` adds the slots `c`, `c + 8`, `c + 16` and `c + 24`, one from each warp.
     fn between_warps(&self, block: &mut ThreadBlock, partials: &[Partial]) -> Vec<Register> {
         let stride = 1 << self.mask.trailing_zeros().min(WARP.ilog2());
         let agreeing = Subgroup { stride, width: 1 << (self.mask % WARP / stride).trailing_ones() };

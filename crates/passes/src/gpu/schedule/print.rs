@@ -59,11 +59,9 @@ impl ThreadMapping {
 
 impl Gemm {
     fn print(&self, printer: &mut Printer) {
-        let (blocks, threads) = (printer.dim(&self.grid.task.extent), self.grid.threads);
+        let (blocks, threads) = (printer.size(&self.grid.task.extent), self.grid.threads);
         let (m, n, k) = (self.tile.m, self.tile.n, self.shared_tiles[0].k);
-        printer.line(format!(
-            "GEMM in {blocks} blocks of {threads} threads: tiles of {m} x {n} x {k}"
-        ));
+        printer.line(format!("GEMM: blocks {blocks}, threads {threads}, tiles of {m} x {n} x {k}"));
         printer.line(match &self.atom {
             MmaAtom::Fma(fma) => format!("FMA, on {} threads", fma.thread_grid.iter().join(" x ")),
             MmaAtom::TensorCore(core) => {
@@ -84,7 +82,7 @@ impl Gemm {
                 .line(format!("copy {name} along {along}, {lanes} at a time, to a {layout} tile"));
         }
         if self.split_k.is_some() {
-            let parts = printer.dim(&self.part.extent);
+            let parts = printer.size(&self.part.extent);
             printer.line(format!("split-K in {parts} parts, which a second launch adds"));
         }
         let epilogue = self.split_k.as_ref().map_or(&self.epilogue, |sum| &sum.epilogue);

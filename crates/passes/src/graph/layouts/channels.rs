@@ -3,11 +3,11 @@
 use gradfuse_ir::{Graph, NodeId, Op, Value, Window};
 use itertools::Itertools;
 
-use crate::target::Machine;
+use crate::target::MachineModel;
 
 /// If a pad feeds the windows of a contraction, the axis that this sums, if that fills a vector.
 /// The padded copy can have that axis last at little cost.
-pub(super) fn summed_axis(graph: &Graph, pad: NodeId, machine: &Machine) -> Option<usize> {
+pub(super) fn summed_axis(graph: &Graph, pad: NodeId, machine: &MachineModel) -> Option<usize> {
     let first_user = |node| graph.users(Value { node, result: 0 }).min();
     let unfold = first_user(pad)?;
     let contract = first_user(unfold)?;

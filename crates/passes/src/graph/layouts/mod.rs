@@ -17,13 +17,13 @@ use gradfuse_ir::{Builder, Graph, Op, Result, Slide, Tracer, Value, source_op};
 use itertools::{Itertools, chain};
 
 use crate::graph::constants::constant_nodes;
-use crate::target::Machine;
+use crate::target::MachineModel;
 use contract::ContractOperand;
 use gradfuse_ir::SizeHints;
 use with_layout::WithLayout;
 
 /// Leaves a graph with no contraction as it is. `graph` must be decomposed.
-pub(crate) fn choose_layouts(graph: &Graph, machine: &Machine) -> Result<Graph> {
+pub(crate) fn choose_layouts(graph: &Graph, machine: &MachineModel) -> Result<Graph> {
     if !graph.node_ids().any(|id| matches!(graph.op(id), Op::Contract(_))) {
         return Ok(graph.clone());
     }

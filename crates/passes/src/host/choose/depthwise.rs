@@ -18,7 +18,7 @@ use super::{epilogue, micro_tile};
 use crate::fuse::share_rows;
 use crate::host::schedule::{Depthwise, Tiling};
 use crate::loop_ir::{Context, Matmul, points_of, substituted};
-use crate::target::{Host, Machine};
+use crate::target::{Host, MachineModel};
 
 /// The most taps along a line that are unrolled.
 const MOST_TAPS: i64 = 9;
@@ -32,7 +32,7 @@ const LONG_K: f64 = 256.0;
 pub(super) fn choose(
     mut matmul: Matmul,
     context: &mut Context,
-    machine: &Machine,
+    machine: &MachineModel,
     host: &Host,
 ) -> Depthwise {
     let (tile, points) = (micro_tile(&matmul, host), matmul.points());

@@ -5,7 +5,7 @@
 //!
 //! parallel M by MC, N by NC {              // a task; its KC x NC of `b` stay in the L2 cache
 //!   for K by KC {
-//!     for m in the task's MC by MR {       // MR x KC of `a` stay in the L1 cache
+//!     for m in the task's MC by MR {       // its MR x KC of `a` serve every panel
 //!       for n in the task's NC by NR {
 //!         sums[MR, NR] += a[m.., K..] * b[K.., n..]      // the micro-kernel, in registers
 //!         after the last K: the epilogue on `sums`

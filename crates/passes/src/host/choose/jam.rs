@@ -9,15 +9,15 @@
 
 use gradfuse_ir::Index;
 
-use super::ROWS_AT_ONCE;
 use super::vectorize::{self, chooses_along};
 use crate::loop_ir::{Nest, Sink};
+use crate::target::Host;
 
 /// The iterations of the loop around the innermost to unroll, if any.
-pub(super) fn factor(nest: &Nest) -> Option<i64> {
+pub(super) fn factor(nest: &Nest, host: &Host) -> Option<i64> {
     let [.., rows, _] = &nest.loops[..] else { return None };
     let has_own_rows = || nest.targets().all(|to| to.flat().depends_on(rows));
-    (shares_indices(nest, rows) && has_own_rows()).then_some(ROWS_AT_ONCE)
+    (shares_indices(nest, rows) && has_own_rows()).then_some(host.rows_at_once)
 }
 
 /// Whether the nest is a scalar scatter whose indices do not change with `rows`.

@@ -4,13 +4,13 @@
 use num_integer::Integer;
 
 use crate::host::schedule::MicroTile;
-use crate::loop_ir::{Form, Matmul};
+use crate::loop_ir::{Matmul, MatmulForm};
 use crate::target::Host;
 use crate::target::host::GemmTile;
 
 pub(in crate::host) fn micro_tile(matmul: &Matmul, host: &Host) -> MicroTile {
     let lanes = host.register_bytes / matmul.dtype.size() as i64;
-    if matmul.form == Form::Depthwise {
+    if matmul.form == MatmulForm::Depthwise {
         return MicroTile { mr: host.fma_chains, vectors: 1, lanes };
     }
     let columns = matmul.vector_loop().extent.as_constant();

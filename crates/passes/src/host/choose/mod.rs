@@ -15,40 +15,38 @@ mod winograd;
 use itertools::{chain, izip};
 
 pub(super) use micro_tile::micro_tile;
+pub(crate) use row_blocks::{block_rows, order_rows};
 
 use super::pack::WINOGRAD;
-use super::schedule::{LoopSchedule, NestSchedule, Schedule};
-use crate::loop_ir::{Context, Form, Item, LoopKernel, Nest, nests_of};
-use crate::target::{Host, Machine};
-
-/// The rows that share their indices, or their columns' registers.
-const ROWS_AT_ONCE: i64 = 8;
+use super::schedule::{LoopSchedule, NestSchedule, RowBlock, Schedule};
+use crate::loop_ir::{Context, Item, LoopKernel, MatmulForm, Nest, nests_of};
+use crate::target::{Host, MachineModel};
 
 pub(crate) fn choose(
-    kernel: &mut LoopKernel,
+    kernel: &LoopKernel,
     context: &mut Context,
-    machine: &Machine,
+    machine: &MachineModel,
     host: &Host,
 ) -> Schedule {
     let Some(matmul) = kernel.matmul().cloned() else {
         return Schedule::Loops(for_loops(kernel, context, host));
     };
     match matmul.form {
-        Form::Gemm if context.buffer(matmul.rhs.buffer).encoding == Some(WINOGRAD) => {
+        MatmulForm::Gemm if context.buffer(matmul.rhs.buffer).encoding == Some(WINOGRAD) => {
             Schedule::Winograd(winograd::choose(matmul, context, host).into())
         }
-        Form::Gemm => Schedule::Gemm(gemm::choose(matmul, context, host).into()),
-        Form::Depthwise => {
+        MatmulForm::Gemm => Schedule::Gemm(gemm::choose(matmul, context, host).into()),
+        MatmulForm::Depthwise => {
             Schedule::Depthwise(depthwise::choose(matmul, context, machine, host).into())
         }
     }
 }
 
-fn for_loops(kernel: &mut LoopKernel, context: &mut Context, host: &Host) -> LoopSchedule {
-    // An open length is cut into tiles, but most often into one. Rows are walked in runs along
-    // their last axis, and as that it would end a run at every row.
-    kernel.rows.sort_by_key(|axis| context.hint(&axis.extent) > 1.0);
-    let row_block = row_blocks::block_rows(kernel, context, host);
+fn for_loops(kernel: &LoopKernel, context: &Context, host: &Host) -> LoopSchedule {
+    let row_block = kernel
+        .implicit
+        .first()
+        .map(|last| RowBlock { size: last.extent.clone(), last: last.clone() });
     let rows_at_once = row_block.as_ref().map_or(1.into(), |block| block.size.clone());
     let prefetches = prefetch::prefetches(kernel, &rows_at_once, context, host);
     let write_only = streaming::write_only_buffers(kernel, context);
@@ -56,7 +54,7 @@ fn for_loops(kernel: &mut LoopKernel, context: &mut Context, host: &Host) -> Loo
     let for_nest = |nest: &Nest, prefetches| {
         let vectors = row_tiles::of_nest(nest, context, host)
             .unwrap_or_else(|| vectorize::paired(nest, context, host));
-        match jam::factor(nest) {
+        match jam::factor(nest, host) {
             Some(rows) => {
                 NestSchedule { unroll_and_jam: Some(rows), ..NestSchedule::plain(vectors) }
             }

@@ -11,7 +11,7 @@ use std::collections::BTreeSet;
 use gradfuse_ir::{Dim, Index};
 use itertools::Itertools;
 
-use super::{ROWS_AT_ONCE, row_tiles};
+use super::row_tiles;
 use crate::host::schedule::Prefetch;
 use crate::loop_ir::{
     Access, Context, Footprint, Item, LoopKernel, Nest, joins, longest, points_of, position_in,
@@ -124,7 +124,7 @@ impl Model<'_> {
         let (bytes, page) = (self.bytes(read, &run.extent), self.host.page_bytes as f64);
         let runs = (page / 2.0 / bytes).ceil() as i64;
         if self.has_row_tiles(nest) && bytes <= page {
-            return ahead(read, outer, &runs.max(ROWS_AT_ONCE).into());
+            return ahead(read, outer, &runs.max(self.host.rows_at_once).into());
         }
         let has_gaps = read.stride < 0 || !joins(&read.offset, outer, run);
         ahead(read, outer, &runs.into()).filter(|_| has_gaps && bytes < page)

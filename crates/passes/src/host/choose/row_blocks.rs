@@ -12,17 +12,27 @@ use std::collections::BTreeMap;
 use gradfuse_ir::plan::BufferId;
 use gradfuse_ir::{DType, Dim, Index};
 
-use super::{ROWS_AT_ONCE, jam, row_tiles};
-use crate::host::schedule::RowBlock;
-use crate::loop_ir::{Context, Item, LoopKernel, Nest, Role, for_each_nest, longest};
+use super::{jam, row_tiles};
+use crate::loop_ir::{Context, Item, LoopKernel, LoopProgram, Nest, Role, for_each_nest, longest};
 use crate::target::Host;
 
-/// Leaves the kernel as it is unless blocks pay.
-pub(super) fn block_rows(
-    kernel: &mut LoopKernel,
-    context: &mut Context,
-    host: &Host,
-) -> Option<RowBlock> {
+/// Rows are walked in runs along their last axis. An open length is cut into tiles, but most often
+/// into one, and as that axis it would end a run at every row.
+pub(crate) fn order_rows(program: &mut LoopProgram, _: &Host) {
+    for kernel in &mut program.kernels {
+        kernel.rows.sort_by_key(|axis| program.context.hint(&axis.extent) > 1.0);
+    }
+}
+
+/// A kernel in which blocks pay gets an implicit index: the position of a block's last row.
+pub(crate) fn block_rows(program: &mut LoopProgram, host: &Host) {
+    for kernel in &mut program.kernels {
+        let last = blocked(kernel, &mut program.context, host);
+        kernel.implicit.extend(last);
+    }
+}
+
+fn blocked(kernel: &mut LoopKernel, context: &mut Context, host: &Host) -> Option<Index> {
     let row = kernel.rows.last().filter(|_| !kernel.tasks().rows_each.is(1))?;
     let nests: Vec<_> = kernel.body.iter().map(Item::nest).collect::<Option<_>>()?;
     let scratch = scratch_of(&nests, context);
@@ -30,9 +40,9 @@ pub(super) fn block_rows(
     let elements = scratch.values().sum::<Dim>() + context.longest(reread);
     // What a block's nests pass on, or read again, should stay in the first-level cache.
     let cached = Dim::from(host.l1_bytes / 2 / DType::F32.size() as i64);
-    let size = cached.floor_div(elements.greatest(1)).least(ROWS_AT_ONCE).greatest(1);
+    let size = cached.floor_div(elements.greatest(1)).least(host.rows_at_once).greatest(1);
     let gains = |nest: &&Nest| {
-        let jams = || size.range().1 == ROWS_AT_ONCE.into() && jam::shares_indices(nest, row);
+        let jams = || size.range().1 == host.rows_at_once.into() && jam::shares_indices(nest, row);
         nest.loops.len() == 1 && (jams() || row_tiles::along(row, nest, context, host).is_some())
     };
     let is_ragged = nests.iter().flat_map(|nest| &nest.loops).any(|it| it.extent.depends_on(row));
@@ -46,8 +56,7 @@ pub(super) fn block_rows(
     for (id, elements) in scratch {
         context.buffer_mut(id).shape = vec![elements * &size];
     }
-    kernel.implicit.push(last.clone());
-    Some(RowBlock { size, last })
+    Some(last)
 }
 
 /// The scratch buffers that a row writes, with their lengths.

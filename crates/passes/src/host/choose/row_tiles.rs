@@ -13,7 +13,7 @@ use gradfuse_ir::Index;
 use itertools::izip;
 
 use super::streaming::is_lost_in_row_tiles;
-use super::{ROWS_AT_ONCE, vectorize};
+use super::vectorize;
 use crate::host::schedule::Vectorization;
 use crate::loop_ir::{Context, Nest, Sink, Stmt};
 use crate::target::Host;
@@ -46,7 +46,7 @@ pub(super) fn along(
     let columns = nest.loops.last()?;
     // Down a tile, even one pair has work enough to hide how long each instruction takes.
     let paired = vectorize::paired_from(2.0 * LANES as f64, nest, context, host);
-    let vectors = Vectorization { row_tile: Some(ROWS_AT_ONCE), ..paired };
+    let vectors = Vectorization { row_tile: Some(host.rows_at_once), ..paired };
     let suits = |stmt: &Stmt| match &stmt.sink {
         Sink::Store(to) => !is_lost_in_row_tiles(to, columns, vectors, context, host),
         Sink::Reduce { to, .. } => to.flat().depends_on(columns),

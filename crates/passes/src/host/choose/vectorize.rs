@@ -18,9 +18,6 @@ const LEAST_PAIRED_POINTS: f64 = 256.0;
 /// A longer expression has enough independent work of its own, and would spill.
 const MOST_PAIRED_COST: u32 = 80;
 
-/// With fewer vector registers, pairs would spill.
-const REGISTERS_FOR_PAIRS: u32 = 32;
-
 /// The most vectors that are worked on side by side.
 const INTERLEAVED: i128 = 4;
 
@@ -76,7 +73,7 @@ pub(super) fn paired_from(
     host: &Host,
 ) -> Vectorization {
     let plain = plain(nest);
-    let pays = host.vector_registers >= REGISTERS_FOR_PAIRS
+    let pays = host.has_spare_registers
         && (plain.period, i64::from(plain.lanes)) == (1, LANES)
         && nest.loops.last().is_some_and(|index| context.hint(&index.extent) >= least_points)
         && nest.cost() <= MOST_PAIRED_COST;

@@ -41,7 +41,7 @@ impl HostLoader<'_> {
         let narrowed = builder.code.narrowed(offsets);
         let picks = builder.code.cast(narrowed, DType::I32);
         let ty = VectorType { dtype, lanes: self.iteration.lanes };
-        let found = builder.code.pure(Expression::LookUp { table, picks }, ty);
+        let found = builder.code.pure(Expression::TablePermute { table, picks }, ty);
         if longest <= LONGEST_TABLE.into() {
             return Some(found);
         }

@@ -12,11 +12,12 @@ mod winograd;
 use itertools::chain;
 use num_integer::Integer;
 
+pub(crate) use winograd::winograd_filters;
 pub(super) use winograd::{WINOGRAD, channel_block};
 
 use super::choose::micro_tile;
 use crate::loop_ir::{
-    Access, Context, Encoding, Form, Item, LoopProgram, Matmul, Role, Sink, Stmt, points_of,
+    Access, Context, Encoding, Item, LoopProgram, Matmul, MatmulForm, Role, Sink, Stmt, points_of,
 };
 use crate::target::Host;
 use crate::target::host::LINE_BYTES;
@@ -31,19 +32,39 @@ const LEAST_COLUMNS: f64 = 256.0;
 /// Fewer columns would leave much of a tile idle.
 const NARROW: i64 = 48;
 
-/// Puts the nests that pack before each matmul that needs any.
+/// Packing lines up columns that lie apart, such as the few channels of each phase of a transposed
+/// convolution. Their loops are collapsed first, so that they can fill a tile together.
+pub(crate) fn collapse_columns(program: &mut LoopProgram, _: &Host) {
+    before_matmuls(program, |matmul, context| {
+        while let [.., outer, inner] = &matmul.n[..]
+            && matmul.form == MatmulForm::Gemm
+            && inner.extent.as_constant().is_some_and(|length| length < NARROW)
+            && matmul.epilogue.iter().all(|stmt| stmt.can_collapse(outer, inner, context))
+        {
+            matmul.collapse_last(|matmul| &mut matmul.n, context);
+        }
+        None
+    });
+}
+
 pub(crate) fn pack_operands(program: &mut LoopProgram, host: &Host) {
-    let mut spare_bytes = winograd::MOST_GROWTH;
+    before_matmuls(program, |matmul, context| {
+        let nr = micro_tile(matmul, host).nr();
+        let rhs = (!is_usable(matmul, nr, context, host)).then(|| pack(matmul, nr, context));
+        chain(rhs, pack_lhs(matmul, context, host))
+    });
+}
+
+/// Lets `prepare` change each matmul, and puts the items that it gives before that.
+fn before_matmuls<I: IntoIterator<Item = Item>>(
+    program: &mut LoopProgram,
+    mut prepare: impl FnMut(&mut Matmul, &mut Context) -> I,
+) {
     program.rewrite_items(|items, context| {
         let mut all = Vec::new();
         for mut item in items {
             if let Item::Matmul(matmul) = &mut item {
-                collapse_narrow_columns(matmul, context);
-                let nr = micro_tile(matmul, host).nr();
-                let packing =
-                    (!is_usable(matmul, nr, context, host)).then(|| pack(matmul, nr, context));
-                let transform = winograd::transform_filters(matmul, nr, &mut spare_bytes, context);
-                all.extend(chain!(packing, transform, pack_lhs(matmul, context, host)));
+                all.extend(prepare(matmul, context));
             }
             all.push(item);
         }
@@ -51,24 +72,12 @@ pub(crate) fn pack_operands(program: &mut LoopProgram, host: &Host) {
     });
 }
 
-/// Packing lines up columns that lie apart, such as the few channels of each phase of a transposed
-/// convolution, so that they can fill a tile together.
-fn collapse_narrow_columns(matmul: &mut Matmul, context: &mut Context) {
-    while let [.., outer, inner] = &matmul.n[..]
-        && matmul.form == Form::Gemm
-        && inner.extent.as_constant().is_some_and(|length| length < NARROW)
-        && matmul.epilogue.iter().all(|stmt| stmt.can_collapse(outer, inner, context))
-    {
-        matmul.collapse_last(|matmul| &mut matmul.n, context);
-    }
-}
-
 /// Whether the right operand can be read where it lies.
 fn is_usable(matmul: &Matmul, nr: i64, context: &Context, host: &Host) -> bool {
     let (rhs, lane) = (&matmul.rhs, matmul.vector_loop());
     let (buffer, offset) = (context.buffer(rhs.buffer), context.offset(rhs));
     let is_consecutive = offset.stride_along(lane).is_some_and(|stride| stride.is(1));
-    if matmul.form == Form::Depthwise {
+    if matmul.form == MatmulForm::Depthwise {
         return is_consecutive;
     }
     // The last panel is read whole, and only the workspace has margins for that.
@@ -98,7 +107,7 @@ fn may_conflict(matmul: &Matmul, operand: &Access, context: &Context, host: &Hos
 /// A transposed left operand, as in a weight's gradient, is read across its rows as the right one is.
 fn pack_lhs(matmul: &mut Matmul, context: &mut Context, host: &Host) -> Option<Item> {
     let [m] = &matmul.m[..] else { return None };
-    let pays = matmul.form == Form::Gemm
+    let pays = matmul.form == MatmulForm::Gemm
         && context.offset(&matmul.lhs).stride_along(m)?.is(1)
         && !matmul.rhs_is_constant
         && context.hint(&points_of(&matmul.n)) >= LEAST_COLUMNS

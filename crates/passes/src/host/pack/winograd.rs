@@ -3,14 +3,19 @@
 
 use gradfuse_ir::{BinaryOp, DType, Dim, Index, Scalar};
 
+use super::before_matmuls;
 use super::panels::Panels;
+use crate::host::choose::micro_tile;
 use crate::host::schedule::Winograd;
-use crate::loop_ir::{Context, Encoding, Expr, ExprDag, ExprId, Form, Item, Matmul, Sink, Stmt};
+use crate::loop_ir::{
+    Context, Encoding, Expr, ExprDag, ExprId, Item, LoopProgram, Matmul, MatmulForm, Sink, Stmt,
+};
+use crate::target::Host;
 
 pub(in crate::host) const WINOGRAD: Encoding = Encoding("Winograd panels");
 
 /// Transformed filters are larger. Those of a program may take this many bytes more.
-pub(super) const MOST_GROWTH: i64 = 64 << 20;
+const MOST_GROWTH: i64 = 64 << 20;
 
 const TAPS: i64 = 3;
 const PLACES: i64 = Winograd::PATCH * Winograd::PATCH;
@@ -26,9 +31,16 @@ pub(in crate::host) fn channel_block(channel: &Index) -> Option<i64> {
     [64, 96, 80, 48, 32].into_iter().find(|&block| channel.extent.modulo(block).is(0))
 }
 
+pub(crate) fn winograd_filters(program: &mut LoopProgram, host: &Host) {
+    let mut spare_bytes = MOST_GROWTH;
+    before_matmuls(program, |matmul, context| {
+        transform_filters(matmul, micro_tile(matmul, host).nr(), &mut spare_bytes, context)
+    });
+}
+
 /// If that pays and the filters grow by no more than `spare_bytes`, gives the nest that transforms
 /// the matmul's packed filters, and has the matmul read its result.
-pub(super) fn transform_filters(
+fn transform_filters(
     matmul: &mut Matmul,
     nr: i64,
     spare_bytes: &mut i64,
@@ -87,7 +99,7 @@ fn suits(matmul: &Matmul, context: &Context) -> bool {
     };
     let patches: Dim = [y, x].iter().map(|it| it.extent.ceil_div(Winograd::RESULTS)).product();
     let plain = &y.extent * &x.extent * (TAPS * TAPS);
-    matmul.form == Form::Gemm
+    matmul.form == MatmulForm::Gemm
         && matmul.rhs_is_constant
         && context.buffer(matmul.rhs.buffer).dtype == matmul.dtype
         && slides(y, down)

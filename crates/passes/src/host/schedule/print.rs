@@ -22,7 +22,7 @@ impl Schedule {
 impl LoopSchedule {
     fn print(&self, kernel: &LoopKernel, printer: &mut Printer) {
         if let Some(block) = &self.row_block {
-            let size = printer.dim(&block.size);
+            let size = printer.size(&block.size);
             printer.line(format!("blocks of {size} rows"));
         }
         let mut nests = self.nests.iter();
@@ -58,9 +58,9 @@ impl Gemm {
     fn print(&self, printer: &mut Printer) {
         let MicroKernel { tile, lhs, rhs, .. } = &self.micro_kernel;
         let [mc, nc] =
-            [&self.mc.size * tile.mr, &self.nc.size * tile.nr()].map(|it| printer.dim(&it));
-        let tasks = printer.dim(&self.task.extent);
-        printer.line(format!("GEMM in {tasks} tasks: MC {mc}, NC {nc}"));
+            [&self.mc.size * tile.mr, &self.nc.size * tile.nr()].map(|it| printer.size(&it));
+        let tasks = printer.size(&self.task.extent);
+        printer.line(format!("GEMM: tasks {tasks}, MC {mc}, NC {nc}"));
         self.micro_kernel.print(printer);
         for (is_prefetched, operand) in
             [(self.lhs_prefetch.is_some(), lhs), (self.rhs_prefetch.is_some(), rhs)]
@@ -76,8 +76,8 @@ impl Gemm {
 impl Depthwise {
     fn print(&self, printer: &mut Printer) {
         let [tasks, channels] =
-            [&self.tasks.index.extent, &self.channel_blocks.size].map(|it| printer.dim(it));
-        printer.line(format!("depthwise in {tasks} tasks: blocks of {channels} channels"));
+            [&self.tasks.index.extent, &self.channel_blocks.size].map(|it| printer.size(it));
+        printer.line(format!("depthwise: tasks {tasks}, blocks of {channels} channels"));
         let taps = self.unrolled_taps.map_or(String::new(), |taps| format!(", unroll {taps} taps"));
         printer
             .line(format!("tile: {} pixels, vectors of {}{taps}", self.tile.mr, self.tile.lanes));
@@ -88,8 +88,8 @@ impl Depthwise {
 impl Winograd {
     fn print(&self, printer: &mut Printer) {
         let [tasks, patches] =
-            [&self.task.extent, &self.patch_blocks.size].map(|it| printer.dim(it));
-        printer.line(format!("Winograd F(2x2, 3x3) in {tasks} tasks: blocks of {patches} patches"));
+            [&self.task.extent, &self.patch_blocks.size].map(|it| printer.size(it));
+        printer.line(format!("Winograd F(2x2, 3x3): tasks {tasks}, blocks of {patches} patches"));
         self.micro_kernel.print(printer);
         self.epilogue.print(printer);
     }
@@ -97,7 +97,7 @@ impl Winograd {
 
 impl MicroKernel {
     fn print(&self, printer: &mut Printer) {
-        let (tile, kc) = (self.tile, printer.dim(&(&self.kc[0].size * &self.kc[1].size)));
+        let (tile, kc) = (self.tile, printer.size(&(&self.kc[0].size * &self.kc[1].size)));
         let (mr, nr, lanes) = (tile.mr, tile.nr(), tile.lanes);
         printer.line(format!("micro-kernel: MR {mr}, NR {nr}, KC {kc}, vectors of {lanes}"));
     }

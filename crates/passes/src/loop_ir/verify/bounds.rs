@@ -1,5 +1,5 @@
 //! Looks for an access outside its buffer. Bounds cannot always be proved, so this tries instead:
-//! for one choice of the open dims, it takes every loop to its first point and to its last.
+//! for one choice of the open dims, it takes every loop to its first, its middle and its last point.
 
 use std::collections::HashMap;
 
@@ -7,7 +7,9 @@ use gradfuse_ir::{Atom, Dim, Index};
 use itertools::{chain, izip};
 
 use super::{Verdict, require};
-use crate::loop_ir::{Access, Context, ExprDag, Item, LoopKernel, LoopProgram, Printer, Stmt};
+use crate::loop_ir::{
+    Access, Context, ExprDag, Item, LoopKernel, LoopProgram, Printer, Stmt, Tasks, points_of,
+};
 
 type Values = HashMap<Atom, i64>;
 
@@ -29,30 +31,35 @@ pub(super) fn check(
     sizes: Option<&Values>,
     names: &Printer,
 ) -> Verdict {
-    // Such indices depend on the rows in ways that only their schedule knows.
-    let Some(sizes) = sizes.filter(|_| kernel.implicit.is_empty()) else { return Ok(()) };
-    for is_last in [false, true] {
-        let mut corner = Corner { context, names, sizes, is_last, indices: HashMap::new() };
-        if corner.enter(kernel.tasks.iter().map(|tasks| &tasks.index)) {
-            corner.items(&kernel.prologue)?;
-            corner.items(&kernel.epilogue)?;
-            if corner.enter(chain(&kernel.rows, kernel.partition.iter().flat_map(|it| &it.tiles))) {
-                corner.items(&kernel.body)?;
+    let Some(sizes) = sizes else { return Ok(()) };
+    for halves in 0..=2 {
+        let indices = kernel.implicit.iter().map(|index| (index.id, 0)).collect();
+        let mut probe = Probe { context, names, sizes, halves, indices };
+        if let Some(Tasks { index, rows_each }) = &kernel.tasks {
+            let [taken, rows] = [&index.extent * rows_each, points_of(&kernel.rows)];
+            require!(probe.value(&taken) >= probe.value(&rows), "some rows have no task");
+        }
+        if probe.enter(kernel.tasks.iter().map(|tasks| &tasks.index)) {
+            probe.items(&kernel.prologue)?;
+            probe.items(&kernel.epilogue)?;
+            if probe.enter(chain(&kernel.rows, kernel.partition.iter().flat_map(|it| &it.tiles))) {
+                probe.items(&kernel.body)?;
             }
         }
     }
     Ok(())
 }
 
-struct Corner<'a> {
+struct Probe<'a> {
     context: &'a Context,
     names: &'a Printer<'a>,
     sizes: &'a Values,
-    is_last: bool,
+    /// How far along each loop it is.
+    halves: i64,
     indices: HashMap<u32, i64>,
 }
 
-impl Corner<'_> {
+impl Probe<'_> {
     fn value(&self, dim: &Dim) -> Option<i64> {
         dim.evaluate_with(&|atom| match atom {
             Atom::Index(index) => self.indices.get(&index.id).copied(),
@@ -64,7 +71,7 @@ impl Corner<'_> {
     fn enter<'i>(&mut self, loops: impl IntoIterator<Item = &'i Index>) -> bool {
         loops.into_iter().all(|index| {
             let Some(extent @ 1..) = self.value(&index.extent) else { return false };
-            self.indices.insert(index.id, if self.is_last { extent - 1 } else { 0 });
+            self.indices.insert(index.id, (extent - 1) * self.halves / 2);
             true
         })
     }

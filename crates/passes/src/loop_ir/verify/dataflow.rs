@@ -15,6 +15,8 @@ pub(super) struct Dataflow<'p> {
     written: HashSet<BufferId>,
     scratch_owners: HashMap<BufferId, usize>,
     checks: HashSet<usize>,
+    /// The inputs whose memory an output may have taken.
+    overwritten: HashSet<BufferId>,
 }
 
 impl<'p> Dataflow<'p> {
@@ -25,8 +27,8 @@ impl<'p> Dataflow<'p> {
                 *pending.entry(buffer).or_default() += 1;
             }
         }
-        let (written, scratch_owners, checks) = Default::default();
-        Self { program, pending, written, scratch_owners, checks }
+        let (written, scratch_owners, checks, overwritten) = Default::default();
+        Self { program, pending, written, scratch_owners, checks, overwritten }
     }
 
     pub fn check(&mut self, position: usize, kernel: &LoopKernel, names: &Printer) -> Verdict {
@@ -40,7 +42,24 @@ impl<'p> Dataflow<'p> {
         for buffer in &footprint.writes {
             *self.pending.entry(*buffer).or_default() -= 1;
         }
-        kernel.items().try_for_each(|item| self.item(item, names))
+        kernel.items().try_for_each(|item| self.item(item, names))?;
+        for &(input, output) in &kernel.in_place {
+            let stmts = kernel.nests().into_iter().flat_map(|nest| &nest.stmts);
+            let safe_reads = stmts.filter_map(|stmt| {
+                let to = stmt.sink.target().filter(|to| to.buffer == output)?;
+                Some(
+                    stmt.exprs
+                        .loads()
+                        .filter(|it| it.buffer == input && it.index == to.index)
+                        .count(),
+                )
+            });
+            let reads = kernel.accesses().filter(|(access, _)| access.buffer == input).count();
+            let name = || names.buffer(input);
+            require!(safe_reads.eq([reads]), "{} is read while it is overwritten", name());
+            self.overwritten.insert(input);
+        }
+        Ok(())
     }
 
     pub fn finish(self, names: &Printer) -> Verdict {
@@ -104,6 +123,7 @@ impl<'p> Dataflow<'p> {
         let (buffer, name) = (load.buffer, || names.buffer(load.buffer));
         let has_memory = *self.role(buffer) != Role::Forwarded;
         require!(has_memory, "{} has no memory, and is read where it was not stored", name());
+        require!(!self.overwritten.contains(&buffer), "{} is read after it is overwritten", name());
         let is_complete = self.has_value(buffer) && self.pending.get(&buffer) <= Some(&0);
         require!(is_complete, "{} is read before it is written", name());
         Ok(())

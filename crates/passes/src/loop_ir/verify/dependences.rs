@@ -1,13 +1,17 @@
 //! The dependences that would forbid running a nest in vectors, or rows in parallel.
 
+use gradfuse_ir::Index;
 use gradfuse_ir::plan::BufferId;
 use itertools::{Itertools, izip};
 
 use super::{Verdict, require};
-use crate::loop_ir::{Access, Context, Item, LoopKernel, Partition, Printer, Role, Sink, Stmt};
+use crate::loop_ir::{
+    Access, Context, Item, LoopKernel, Nest, Partition, Printer, Role, Sink, Stmt,
+};
 
 pub(super) fn check(kernel: &LoopKernel, context: &Context, names: &Printer) -> Verdict {
     kernel.items().try_for_each(|item| within_nests(item, &[], names))?;
+    kernel.nests().into_iter().try_for_each(|nest| between_points(nest, context, names))?;
     if let Some(partition) = &kernel.partition {
         between_future_rows(kernel, partition, names)?;
     }
@@ -22,6 +26,17 @@ fn within_nests(item: &Item, double_buffers: &[BufferId], names: &Printer) -> Ve
             serial.body.iter().try_for_each(|it| within_nests(it, &serial.double_buffers, names))
         }
     }
+}
+
+/// Only a reduction may take several points to one element.
+fn between_points(nest: &Nest, context: &Context, names: &Printer) -> Verdict {
+    for stmt in &nest.stmts {
+        let Sink::Store(to) = &stmt.sink else { continue };
+        let is_own =
+            context.buffer(to.buffer).role == Role::Forwarded || moves_with(to, &nest.loops);
+        require!(is_own, "several points store one element of {}", names.buffer(to.buffer));
+    }
+    Ok(())
 }
 
 fn between_stmts(stmts: &[Stmt], double_buffers: &[BufferId], names: &Printer) -> Verdict {
@@ -79,17 +94,32 @@ fn between_future_rows(kernel: &LoopKernel, partition: &Partition, names: &Print
     Ok(())
 }
 
-/// Each row, or else each task, must write elements of its own.
+/// Each row, or else each task, must write elements of its own, and its readers must keep in step.
 fn between_rows(kernel: &LoopKernel, context: &Context, names: &Printer) -> Verdict {
-    let long_rows = kernel.rows.iter().filter(|row| row.extent.range().1 > 1).collect_vec();
-    for (to, _) in kernel.body.iter().flat_map(Item::accesses).filter(|(_, writes)| *writes) {
-        let ids = to.index_ids();
-        let is_apart = matches!(context.buffer(to.buffer).role, Role::Scratch | Role::Forwarded)
-            || is_tasks_own(to, kernel)
-            || long_rows.iter().all(|row| ids.contains(&row.id));
-        require!(is_apart, "several rows write one element of {}", names.buffer(to.buffer));
+    let accesses = kernel.body.iter().flat_map(Item::accesses);
+    let is_shared =
+        |it: &Access| !matches!(context.buffer(it.buffer).role, Role::Scratch | Role::Forwarded);
+    let accesses = accesses.filter(|(access, _)| is_shared(access)).collect_vec();
+    for &(to, _) in accesses.iter().filter(|(_, writes)| *writes) {
+        let name = || names.buffer(to.buffer);
+        let is_apart = is_tasks_own(to, kernel) || moves_with(to, &kernel.rows);
+        require!(is_apart, "several rows write one element of {}", name());
+        for &(read, _) in accesses.iter().filter(|(it, writes)| !writes && it.buffer == to.buffer) {
+            let offsets = [to, read].map(|access| context.offset(access));
+            let keeps_step = |row| offsets.iter().filter_map(|it| it.stride_along(row)).all_equal();
+            require!(
+                kernel.rows.iter().all(keeps_step),
+                "a row reads what another writes of {}",
+                name()
+            );
+        }
     }
     Ok(())
+}
+
+fn moves_with(access: &Access, loops: &[Index]) -> bool {
+    let ids = access.index_ids();
+    loops.iter().all(|index| index.extent.range().1 <= 1 || ids.contains(&index.id))
 }
 
 fn is_tasks_own(to: &Access, kernel: &LoopKernel) -> bool {

@@ -2,11 +2,12 @@
 //!
 //! - `structure.rs`: each index is bound where it is used; each access has its buffer's rank and
 //!   dtype; each expression follows its operands and has the type that they give.
-//! - `dataflow.rs`: a buffer is written before it is read; inputs and constants are never written;
-//!   each output and each check has a statement; scratch memory belongs to one kernel; a buffer with
-//!   no memory is read only where it has just been stored.
-//! - `dependences.rs`: the statements of a nest meet only at the same element; rows are independent.
-//! - `bounds.rs`: the accesses at the corners of the loops lie inside their buffers.
+//! - `dataflow.rs`: a buffer is written before it is read; inputs and constants are never written,
+//!   nor read once an output has taken their place; each output and each check has a statement;
+//!   scratch belongs to one kernel; a buffer with no memory is read only where it was just stored.
+//! - `dependences.rs`: each point of a nest stores an element of its own, and its statements meet
+//!   only at that element; rows are independent.
+//! - `bounds.rs`: every row has a task, and the accesses at some points lie inside their buffers.
 
 mod bounds;
 mod dataflow;

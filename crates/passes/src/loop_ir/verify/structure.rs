@@ -8,7 +8,7 @@ use crate::loop_ir::{Access, Context, Expr, ExprDag, Item, LoopKernel, Printer, 
 
 pub(super) fn check(kernel: &LoopKernel, context: &Context, names: &Printer) -> Verdict {
     require!(!kernel.body.is_empty(), "it has no body");
-    let mut scope = Scope { context, names, bound: Vec::new() };
+    let mut scope = IndexScope { context, names, bound: Vec::new() };
     scope.bind(kernel.tasks.iter().map(|tasks| &tasks.index).chain(&kernel.implicit))?;
     scope.items(&kernel.prologue)?;
     scope.items(&kernel.epilogue)?;
@@ -18,13 +18,13 @@ pub(super) fn check(kernel: &LoopKernel, context: &Context, names: &Printer) -> 
     scope.items(&kernel.body)
 }
 
-struct Scope<'a> {
+struct IndexScope<'a> {
     context: &'a Context,
     names: &'a Printer<'a>,
     bound: Vec<u32>,
 }
 
-impl Scope<'_> {
+impl IndexScope<'_> {
     fn bind<'i>(&mut self, indices: impl IntoIterator<Item = &'i Index>) -> Verdict {
         for index in indices {
             self.dim(&index.extent)?;
