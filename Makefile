@@ -1,5 +1,6 @@
 # make demo        compile a model's gradient, show its kernels and run it
-# make test        run every test
+# make test        run the Rust tests, with a sample of the file tests
+# make test-all    run those, the other file tests, and the Python package's on its wheel
 # make wheel       build the Python package into target/wheels
 # make bench       install the peers and print the tables of docs/performance.md; ONLY="ops CTC" picks some
 # make fuzz        fuzz the readers of text, ONNX and programs
@@ -35,7 +36,7 @@ FUZZ_SEEDS_program := crates/runtime/tests/saved
 BUNDLE := target/gradfuse-gpu
 MOST_BUNDLE_MIB := 40
 
-.PHONY: build demo test rust-test python-test wheel bench fuzz snapshots gpu-cases gpu-bundle llvm static-llvm
+.PHONY: build demo test test-all rest-test python-test wheel bench fuzz snapshots gpu-cases gpu-bundle llvm static-llvm
 
 build: llvm
 	cargo build $(CARGO_FLAGS) --bins --examples
@@ -51,15 +52,20 @@ demo: build
 	$(GRADFUSE) check target/demo/grad.gf --inputs target/demo/inputs.safetensors
 	$(GRADFUSE) run target/demo/grad.gf --inputs target/demo/inputs.safetensors
 
-test: rust-test python-test
+TEST_TOOLS := llvm target/tools/cu11/$(PTXAS) target/tools/cu12/$(PTXAS)
+CARGO_TEST := PTXAS_OLD="$(CURDIR)/target/tools/cu11/$(PTXAS)" \
+	PTXAS_NEW="$(CURDIR)/target/tools/cu12/$(PTXAS)" cargo test --locked --workspace
 
-rust-test: llvm target/tools/cu11/$(PTXAS) target/tools/cu12/$(PTXAS)
-	PTXAS_OLD="$(CURDIR)/target/tools/cu11/$(PTXAS)" \
-	PTXAS_NEW="$(CURDIR)/target/tools/cu12/$(PTXAS)" \
-	cargo test --locked --workspace
+test: $(TEST_TOOLS)
+	GRADFUSE_MATRIX=sample $(CARGO_TEST)
+
+test-all: test rest-test python-test
+
+rest-test: $(TEST_TOOLS)
+	GRADFUSE_MATRIX=rest $(CARGO_TEST) --test files --test assembly
 
 # They run on the installed wheel, and the CUDA ones on the stand-in driver that the Rust tests build.
-python-test: rust-test $(VENV)/has-test-tools
+python-test: test $(VENV)/has-test-tools
 	$(MAKE) wheel PROFILE=dev WHEELS=target/test-wheels
 	$(INSTALL) --reinstall --no-deps target/test-wheels/*.whl
 	$(VENV)/bin/python -B -m pytest --quiet --numprocesses 2 --dist loadfile
