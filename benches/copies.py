@@ -1,4 +1,4 @@
-"""Steps that only move bytes or only multiply, and so bound the time of any other."""
+"""Steps that only move bytes, to set beside the ops that do little else."""
 
 from __future__ import annotations
 
@@ -6,10 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from timing import CORES, Step, median_ms
-
-PRODUCT_SIZE = 2048
-PRODUCT_FLOPS = 2 * PRODUCT_SIZE**3
+from timing import CORES, Step
 
 
 def copy_with_numpy(traffic: int) -> Step:
@@ -25,17 +22,3 @@ def copy_with_pytorch(traffic: int) -> Step:
 
     source, target = torch.ones(2, traffic // 8)
     return lambda: target.copy_(source)
-
-
-def large_product() -> Step:
-    """NumPy's product or ours, whichever is faster here. Its library does not know every CPU."""
-    import gradfuse
-
-    left, right, result = np.ones((3, PRODUCT_SIZE, PRODUCT_SIZE), np.float32)
-    inputs = (f"input {name}: f32[{PRODUCT_SIZE}, {PRODUCT_SIZE}]" for name in "ab")
-    model = gradfuse.parse("\n".join(["gradfuse 1", *inputs, "output y = matmul(a, b)"]))
-    steps: list[Step] = [
-        lambda: model.run({"a": left, "b": right}),
-        lambda: np.matmul(left, right, out=result),
-    ]
-    return min(steps, key=lambda step: median_ms(step, 0.5))

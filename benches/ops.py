@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from floors import copy_with_numpy, copy_with_pytorch
+from copies import copy_with_numpy, copy_with_pytorch
 from op_cases import CASES, Case
 from op_systems import OURS, PEERS, pytorch_step, samples
 from timing import Process, in_turns, print_head, print_row, ratio_text, shape_text
@@ -19,7 +19,7 @@ COPIES = {"copy": copy_with_numpy, "small copy": copy_with_pytorch}
 
 def run(words: list[str]) -> dict[str, float]:
     """Gives our speed over the best peer's, by row."""
-    columns = [*OURS, "Floor", *PEERS, "Over the best"]
+    columns = [*OURS, "Copy", *PEERS, "Over the best"]
     print_head("Forward plus gradient", "Op", "Type", "Shape", *columns)
     ratios = {}
     with ExitStack() as stack:

@@ -11,7 +11,6 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from command import gradfuse
-from floors import PRODUCT_FLOPS, large_product
 from model_files import SPEECH, WAV2VEC2
 from timing import Process, Step, print_head, print_row, ratio_text, shape_text
 
@@ -40,15 +39,6 @@ def pytorch_step() -> Step:
     return step
 
 
-def step_flops() -> int:
-    from torch.utils.flop_counter import FlopCounterMode
-
-    step = pytorch_step()
-    with FlopCounterMode(display=False) as counter:
-        step()
-    return int(counter.get_total_flops())
-
-
 def gradfuse_ms(model: Path) -> float:
     with TemporaryDirectory() as folder:
         with wave.open(f"{folder}/noise.wav", "wb") as sound:
@@ -63,13 +53,10 @@ def gradfuse_ms(model: Path) -> float:
 
 def run(words: list[str]) -> dict[str, float]:
     model = SPEECH.path()
-    with Process(5) as peer, Process(1) as product:
-        flops = peer.submit(step_flops).result()
+    with Process(5) as peer:
         peer.prepare(pytorch_step, type)
-        product.prepare(large_product, type)
-        rounds = [(gradfuse_ms(model), product.time(), peer.time()) for _ in range(3)]
-    ours, product_ms, theirs = map(statistics.median, zip(*rounds))
-    print_head("Training", "Model", "Batch", "gradfuse", "Floor", "PyTorch", "Ratio")
-    times = [ours, product_ms * flops / PRODUCT_FLOPS, theirs]
-    print_row([SPEECH.name, shape_text([BATCH, SAMPLES]), *times, ratio_text(theirs / ours)])
+        rounds = [(gradfuse_ms(model), peer.time()) for _ in range(3)]
+    ours, theirs = map(statistics.median, zip(*rounds))
+    print_head("Training", "Model", "Batch", "gradfuse", "PyTorch", "Ratio")
+    print_row([SPEECH.name, shape_text([BATCH, SAMPLES]), ours, theirs, ratio_text(theirs / ours)])
     return {f"{SPEECH.name}, a training step": theirs / ours}
