@@ -36,7 +36,9 @@ pub(super) fn check(
         let indices = kernel.implicit.iter().map(|index| (index.id, 0)).collect();
         let mut probe = Probe { context, names, sizes, halves, indices };
         if let Some(Tasks { index, rows_each }) = &kernel.tasks {
-            let [taken, rows] = [&index.extent * rows_each, points_of(&kernel.rows)];
+            let pending = kernel.partition.as_ref().map(|it| it.row_count(&kernel.body[0]));
+            let rows = points_of(&kernel.rows) * pending.unwrap_or(1.into());
+            let taken = &index.extent * rows_each;
             require!(probe.value(&taken) >= probe.value(&rows), "some rows have no task");
         }
         if probe.enter(kernel.tasks.iter().map(|tasks| &tasks.index)) {

@@ -105,16 +105,17 @@ fn between_rows(kernel: &LoopKernel, context: &Context, names: &Printer) -> Verd
         let is_apart = is_tasks_own(to, kernel) || moves_with(to, &kernel.rows);
         require!(is_apart, "several rows write one element of {}", name());
         for &(read, _) in accesses.iter().filter(|(it, writes)| !writes && it.buffer == to.buffer) {
-            let offsets = [to, read].map(|access| context.offset(access));
-            let keeps_step = |row| offsets.iter().filter_map(|it| it.stride_along(row)).all_equal();
-            require!(
-                kernel.rows.iter().all(keeps_step),
-                "a row reads what another writes of {}",
-                name()
-            );
+            let is_own = kernel.rows.iter().all(|row| keeps_step(to, read, row));
+            require!(is_own, "a row reads what another writes of {}", name());
         }
     }
     Ok(())
+}
+
+/// A flat position mixes the row's digit with the other axes' uses of the row, so it tells nothing.
+fn keeps_step(to: &Access, read: &Access, row: &Index) -> bool {
+    let Some((axis, stride)) = to.digit(row).filter(|_| to.index.len() > 1) else { return true };
+    read.index[axis].stride_along(row).is_none_or(|own| own == stride)
 }
 
 fn moves_with(access: &Access, loops: &[Index]) -> bool {
