@@ -124,12 +124,13 @@ impl FusionModel {
         let row_bytes = traffic.distinct / row_count;
         let missed = row_bytes / (row_bytes + self.cache_bytes);
         let instructions: f64 = items.iter().map(|item| item.instructions).sum();
-        let work = traffic.compulsory
-            + missed * (traffic.total - traffic.compulsory)
-            + instructions * self.bytes_per_instruction;
+        let memory = traffic.compulsory + missed * (traffic.total - traffic.compulsory);
+        let arithmetic = instructions * self.bytes_per_instruction;
+        let work = memory + arithmetic;
         let combining =
             if rows.crossing.is_empty() { 0.0 } else { self.launch_bytes + 8.0 * partials * tasks };
-        let is_brief = work / tasks < self.brief_task_bytes;
+        // Few tasks save a pass through memory, which is little gain where arithmetic takes longer.
+        let is_brief = work / tasks < self.brief_task_bytes && arithmetic <= memory;
         let busy = if is_brief { (points / self.grain as f64).min(row_count) } else { tasks };
         self.launch_bytes + combining + work * (self.workers / busy.max(tasks)).max(1.0)
     }

@@ -10,17 +10,20 @@ use std::collections::HashMap;
 
 use gradfuse_ir::Dim;
 use gradfuse_ir::plan::BufferId;
-use itertools::Itertools;
+use itertools::{Itertools, chain};
 
 use crate::loop_ir::{Footprint, Item, LoopKernel, LoopProgram, Nest, Sink, Stmt};
 use crate::target::MachineModel;
 
 /// Orders the statements of each kernel into as few nests as their dependences allow.
-pub(crate) fn fuse_loops(program: &mut LoopProgram, _: &MachineModel) {
-    program.kernels.iter_mut().flat_map(LoopKernel::parts_mut).for_each(|items| fuse(items, &[]));
+pub(crate) fn fuse_loops(program: &mut LoopProgram, machine: &MachineModel) {
+    for items in program.kernels.iter_mut().flat_map(LoopKernel::parts_mut) {
+        fuse(items, &[], machine.fusion.max_reductions);
+    }
 }
 
-fn fuse(items: &mut Vec<Item>, double_buffers: &[BufferId]) {
+fn fuse(items: &mut Vec<Item>, double_buffers: &[BufferId], max_reductions: usize) {
+    let reduces = |stmt: &&Stmt| stmt.sink.combiner().is_some();
     // The last item that writes each buffer.
     let mut written_by: HashMap<BufferId, usize> = HashMap::new();
     for mut item in std::mem::take(items) {
@@ -31,12 +34,15 @@ fn fuse(items: &mut Vec<Item>, double_buffers: &[BufferId]) {
 
         let joined = items.iter_mut().enumerate().skip(first).find_map(|(position, earlier)| {
             let Item::Nest(nest) = earlier else { return None };
+            if chain(&nest.stmts, item.stmt()).filter(reduces).count() > max_reductions {
+                return None;
+            }
             nest.stmts.push(renamed_for(nest, &item, double_buffers)?);
             Some(position)
         });
         let position = joined.unwrap_or_else(|| {
             if let Item::Serial(serial) = &mut item {
-                fuse(&mut serial.body, &serial.double_buffers);
+                fuse(&mut serial.body, &serial.double_buffers, max_reductions);
             }
             items.push(item);
             items.len() - 1

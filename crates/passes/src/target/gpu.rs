@@ -75,6 +75,7 @@ pub(super) fn machine(gpu: Gpu) -> MachineModel {
             tile: 4096,
             least_tile: 16,
             brief_task_bytes: 1e6,
+            max_reductions: 8,
             has_row_partials: true,
             scans_on_one_thread: false,
         },

@@ -105,6 +105,8 @@ pub(super) fn machine(host: Host) -> MachineModel {
             tile: 7680,
             least_tile: 7680,
             brief_task_bytes: 0.0,
+            // Accumulators that spill stay in the first-level cache.
+            max_reductions: usize::MAX,
             has_row_partials: false,
             scans_on_one_thread: true,
         },

@@ -54,6 +54,8 @@ pub(crate) struct FusionModel {
     /// Tasks with less work than this may be few so that their partial results are, at no charge.
     /// A small tensor is then read once, as a large one is.
     pub brief_task_bytes: f64,
+    /// The most reductions in one nest, each of which holds its accumulators in registers.
+    pub max_reductions: usize,
     /// Whether each row may leave a partial result of its own.
     pub has_row_partials: bool,
     /// Whether one thread runs a sample's scan. Other work of its size then at most doubles its time.

@@ -4,7 +4,10 @@
 //! a row of 8 f32: 2 threads, 64 rows      of 768: 64 threads, 2 rows      of 8,192: 512 threads
 //! ```
 
+use gradfuse_ir::plan::BufferId;
+
 use super::privatize::Partial;
+use super::registers::most_points;
 use super::shared_memory::SharedAllocator;
 use super::vectorize::widest_lanes;
 use crate::gpu::schedule::BlockShape;
@@ -16,6 +19,9 @@ use crate::target::gpu::WARP;
 /// takes up to this many vectors of a row, with up to this many points in all.
 pub(super) const VECTORS_PER_THREAD: u32 = 4;
 const POINTS_PER_THREAD: u32 = 24;
+
+/// A nest is light on registers if a thread could hold this many of its points.
+const LIGHT_POINTS: u32 = 8;
 
 /// The vectors for each thread at which the largest block pays.
 const VERY_LONG: i128 = 16;
@@ -34,10 +40,12 @@ pub(super) fn threads_per_row(
         matches!(context.buffer(buffer).role, Role::Scratch | Role::Forwarded)
             || partials.iter().any(|partial| partial.buffer == buffer)
     };
+    // The largest block leaves each thread half the registers.
+    let mut nests = kernel.body.iter().filter_map(Item::nest);
+    let is_light = nests.all(|nest| most_points(nest, context, is_on_chip) >= LIGHT_POINTS);
+    let most = if is_light { gpu.max_threads } else { gpu.large_block };
     let wanted = kernel.body.iter().map(|item| match item {
-        Item::Nest(nest) => {
-            for_throughput(nest, widest_lanes(nest, context, is_on_chip), context, gpu)
-        }
+        Item::Nest(nest) => for_throughput(nest, is_on_chip, context, gpu).min(most),
         Item::Serial(scan) => for_scan(&scan.body, context, gpu),
         Item::Matmul(_) => unreachable!("fusion leaves a matmul alone in its kernel"),
     });
@@ -87,10 +95,17 @@ fn for_scan(items: &[Item], context: &Context, gpu: &Gpu) -> u32 {
     nests.map(wanted).max().unwrap_or(1)
 }
 
-fn for_throughput(nest: &Nest, lanes: u32, context: &Context, gpu: &Gpu) -> u32 {
+fn for_throughput(
+    nest: &Nest,
+    is_on_chip: impl Fn(BufferId) -> bool,
+    context: &Context,
+    gpu: &Gpu,
+) -> u32 {
+    let lanes = widest_lanes(nest, context, &is_on_chip);
+    let most = most_points(nest, context, is_on_chip).min(POINTS_PER_THREAD);
     let (Points::Known(points) | Points::Guessed(points)) = likely_points(nest, context);
     let vectors = (points + i128::from(lanes) - 1) / i128::from(lanes);
-    let each = i128::from(VECTORS_PER_THREAD.min(POINTS_PER_THREAD / lanes));
+    let each = i128::from(VECTORS_PER_THREAD.min(most / lanes));
     let iterations = (vectors - 1) / i128::from(gpu.max_threads) + 1;
     let stays_in_registers =
         iterations <= each && nest.loops.iter().all(|it| it.extent.range().1 <= TELLING_BOUND);

@@ -7,6 +7,7 @@ mod mma_atom;
 mod operand;
 mod peel;
 mod privatize;
+mod registers;
 mod shared_memory;
 mod split_k;
 mod thread_mapping;

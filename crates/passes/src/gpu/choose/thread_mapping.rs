@@ -13,6 +13,7 @@ use gradfuse_ir::{Dim, Index};
 use itertools::Itertools;
 
 use super::block_shape::{VECTORS_PER_THREAD, threads_for};
+use super::registers::most_points;
 use super::vectorize::{proved_lanes, widest_lanes};
 use super::{Placement, peel};
 use crate::gpu::alignment::moving_accesses;
@@ -41,7 +42,7 @@ pub(super) fn choose(
 ) -> ThreadMapping {
     let mut mapping = mapped(nest, threads, is_hot, placement);
     if let Some(last) = mapping.groups.last() {
-        let unrolled = |most| unrolled(nest, most, last.subgroup, is_hot, placement);
+        let unrolled = |most| unrolled(nest, most, last.subgroup, mapping.lanes, is_hot, placement);
         mapping.unrolled = unrolled(last.iterations().range().1);
         mapping.unrolled_ends = mapping.peel.as_ref().and_then(|it| unrolled(it.most_in_ends()));
     }
@@ -145,6 +146,7 @@ fn unrolled(
     nest: &Nest,
     most: i128,
     subgroup: Subgroup,
+    lanes: u32,
     is_hot: bool,
     placement: &Placement,
 ) -> Option<u32> {
@@ -153,6 +155,7 @@ fn unrolled(
     let loads = buffers.filter(|&buffer| placement.is_read_only(buffer)).unique().count();
     let size: usize = nest.stmts.iter().map(|stmt| stmt.exprs.all().len()).sum();
     let is_small = count <= VECTORS_PER_THREAD
+        && count * lanes <= most_points(nest, placement.context, |it| !placement.is_global(it))
         && loads * count as usize <= placement.gpu.unrolled_loads
         && size * count as usize <= MAX_UNROLLED_SIZE;
     (count <= 1 || (is_small && is_hot)).then_some(count)

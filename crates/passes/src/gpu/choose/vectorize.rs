@@ -7,13 +7,14 @@
 
 use gradfuse_ir::plan::BufferId;
 
+use super::registers::most_points;
 use crate::gpu::alignment::{
     is_aligned, is_consecutive, is_multiple, moving_accesses, vector_lanes,
 };
 use crate::loop_ir::{Context, Nest, Sink};
 
 /// The lanes that fill a vector of the widest dtype in global memory. With more, each instruction
-/// would use only part of the sectors that it touches.
+/// would use only part of the sectors that it touches. Many loads leave room for fewer.
 pub(super) fn widest_lanes(
     nest: &Nest,
     context: &Context,
@@ -28,7 +29,8 @@ pub(super) fn widest_lanes(
     let dtypes =
         moving_accesses(nest, index).map(|it| (it.buffer, context.buffer(it.buffer).dtype));
     let widest = dtypes.max_by_key(|&(buffer, dtype)| (!is_on_chip(buffer), dtype.size()));
-    widest.filter(|_| takes_vectors).map_or(1, |(_, dtype)| vector_lanes(dtype))
+    let lanes = widest.filter(|_| takes_vectors).map_or(1, |(_, dtype)| vector_lanes(dtype));
+    lanes.min(most_points(nest, context, is_on_chip))
 }
 
 /// The most lanes, up to `widest`, that leave no remainder and with which all stores are aligned.

@@ -1,0 +1,9 @@
+gradfuse 1
+# Each point loads 25 pixels and 25 taps, and the filter's gradient is 25 reductions.
+#! grad y: x filter
+#! run N=2 H=3 W=9
+
+input x: f32[N, 240, H, W]
+input filter: f32[240, 1, 5, 5]
+
+output y = silu(conv(x, filter, pads=[2, 2, 2, 2], group=240))
