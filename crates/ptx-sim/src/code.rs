@@ -60,7 +60,15 @@ pub enum Op {
     Access(Box<Access>),
     Shuffle(Box<Shuffle>),
     Matrix(Box<Matrix>),
-    Branch { target: usize, uniform: bool },
+    AsyncCopy(Box<AsyncCopy>),
+    /// `cp.async.commit_group`.
+    CommitCopies,
+    /// `cp.async.wait_group`, with how many of the latest groups may stay in flight.
+    AwaitCopies(u64),
+    Branch {
+        target: usize,
+        uniform: bool,
+    },
     Barrier,
     Exit,
     Trap,
@@ -90,6 +98,15 @@ pub enum Effect {
         old: Slot,
         update: Box<dyn Fn(u64, u64) -> u64 + Send + Sync>,
     },
+}
+
+/// `cp.async`. Each address is a base and an offset.
+pub struct AsyncCopy {
+    pub to: (Slot, u64),
+    pub from: (Slot, u64),
+    pub bytes: usize,
+    /// How many of them are read. The others become zeros.
+    pub source_bytes: Slot,
 }
 
 pub struct Shuffle {

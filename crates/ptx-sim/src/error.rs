@@ -32,6 +32,8 @@ pub enum Fault {
     Unwritten(String),
     #[error("race on {0}")]
     Race(String),
+    #[error("cp.async {0}")]
+    AsyncCopy(String),
     #[error("divergent barrier: {0}")]
     DivergentBarrier(String),
     #[error("divergent shuffle: {0}")]

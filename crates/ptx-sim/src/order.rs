@@ -56,9 +56,14 @@ fn successors(instructions: &[Instruction], position: usize) -> impl Iterator<It
     let (jump, continues) = match op {
         Op::Branch { target, .. } => (Some(*target), guard.is_some()),
         Op::Exit | Op::Trap => (None, guard.is_some()),
-        Op::Compute(_) | Op::Access(_) | Op::Shuffle(_) | Op::Matrix(_) | Op::Barrier => {
-            (None, true)
-        }
+        Op::Compute(_)
+        | Op::Access(_)
+        | Op::Shuffle(_)
+        | Op::Matrix(_)
+        | Op::Barrier
+        | Op::AsyncCopy(_)
+        | Op::CommitCopies
+        | Op::AwaitCopies(_) => (None, true),
     };
     jump.into_iter().chain(continues.then_some(position + 1))
 }

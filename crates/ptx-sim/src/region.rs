@@ -20,6 +20,8 @@ struct Contents {
     data: Vec<u8>,
     /// A bit for each byte.
     written: Vec<u64>,
+    /// The same for the destinations of copies in flight. It is empty until there is one.
+    in_flight: Vec<u64>,
     history: History,
 }
 
@@ -36,10 +38,8 @@ impl Region {
         let padding = variable.address % MAX_ACCESS_BYTES;
         let (address, bytes) = (variable.address - padding, (padding + variable.bytes) as usize);
         let (data, written) = (vec![0; bytes], vec![0; bytes.div_ceil(64)]);
-        Self {
-            variable,
-            contents: Contents { address, data, written, history: History::default() },
-        }
+        let (in_flight, history) = Default::default();
+        Self { variable, contents: Contents { address, data, written, in_flight, history } }
     }
 
     pub fn view<'a>(&'a mut self, alias: Option<&'a Alias>) -> View<'a> {
@@ -108,16 +108,30 @@ impl View<'_> {
             return Err(Fault::Misaligned(variable.describe(address, size)));
         }
         let offset = *start + variable.offset(address, size)?;
+        let bits = ones(size as u32) << (offset % 64);
+        if contents.in_flight.get(offset / 64).is_some_and(|word| word & bits != 0) {
+            let place = variable.describe(address, size);
+            return Err(Fault::Race(format!("{place}: a cp.async to them is still in flight")));
+        }
         if let Err(race) = contents.history.record(offset, size, kind, thread, clock) {
             return Err(Fault::Race(format!("{}: {race}", variable.describe(address, size))));
         }
-        let (word, bits) = (&mut contents.written[offset / 64], ones(size as u32) << (offset % 64));
+        let word = &mut contents.written[offset / 64];
         if kind == Kind::Write {
             *word |= bits;
         } else if *word & bits != bits {
             return Err(Fault::Unwritten(variable.describe(address, size)));
         }
         Ok(&mut contents.data[offset..offset + size])
+    }
+
+    /// Any access to bytes in flight is a fault. These must have passed the checks of an access.
+    pub fn set_in_flight(&mut self, address: u64, size: usize, is_in_flight: bool) {
+        let Contents { written, in_flight, .. } = self.contents;
+        in_flight.resize(written.len(), 0);
+        let offset = self.start + (address - self.variable.address) as usize;
+        let (word, bits) = (&mut in_flight[offset / 64], ones(size as u32) << (offset % 64));
+        *word = if is_in_flight { *word | bits } else { *word & !bits };
     }
 }
 

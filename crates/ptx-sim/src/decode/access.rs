@@ -111,9 +111,6 @@ fn access<'a>(
     values: Vec<Slot>,
     effect: Effect,
 ) -> Parsed<Op> {
-    let &Operand::Address(base, offset) = address else {
-        return Err(decoder.wrong_operand("an address"));
-    };
-    let (base, element_bytes) = (decoder.symbols.value(base, 32..=64)?, ty.bits as usize / 8);
+    let ((base, offset), element_bytes) = (decoder.address(address)?, ty.bits as usize / 8);
     Ok(Op::Access(Box::new(Access { space, base, offset, element_bytes, values, effect })))
 }

@@ -3,6 +3,7 @@
 //! A decoder takes the modifiers that it implements. If one is left, the instruction is refused.
 
 mod access;
+mod async_copy;
 mod bits;
 mod compare;
 mod control;
@@ -36,6 +37,7 @@ pub fn instruction<'a>(
         "st" => access::store(decoder),
         "atom" | "red" => access::atomic(decoder),
         "bra" | "ret" | "exit" | "trap" | "bar" | "barrier" => control::decode(decoder),
+        "cp" => async_copy::decode(decoder),
         "shfl" => control::shuffle(decoder),
         "ldmatrix" => matrix::load(decoder),
         "mma" => matrix::mul_add(decoder),
@@ -146,6 +148,14 @@ impl<'a, 'b> Decoder<'a, 'b> {
             slots[position] = self.source(operand, types[position])?;
         }
         Ok(slots)
+    }
+
+    /// Its base and its offset.
+    fn address(&mut self, operand: &Operand<'a>) -> Parsed<(Slot, u64)> {
+        match *operand {
+            Operand::Address(base, offset) => Ok((self.symbols.value(base, 32..=64)?, offset)),
+            _ => Err(self.wrong_operand("an address")),
+        }
     }
 
     /// The result and the sources of an instruction that has no other operands.

@@ -31,6 +31,24 @@ impl<'a> Memory<'a> {
         self.clock.start_block();
     }
 
+    /// What an access of `size` bytes by `thread` falls in, and the time.
+    #[inline]
+    pub fn view(
+        &mut self,
+        space: Space,
+        address: u64,
+        size: usize,
+        thread: usize,
+    ) -> Result<(View<'_>, &Clock), Fault> {
+        let window = space.window(address);
+        let view = match space {
+            Space::Global => self.global.view(window),
+            Space::Shared => self.shared.get_mut(window).map(|it| it.view(None)),
+            Space::Local => self.local[thread].get_mut(window).map(|it| it.view(None)),
+        };
+        Ok((view.ok_or_else(|| space.unmapped(address, size))?, &self.clock))
+    }
+
     /// `active` is not empty. An error has the lane at fault.
     pub fn run(
         &mut self,
@@ -74,19 +92,15 @@ impl<'a> Memory<'a> {
             let space = access.space.unwrap_or_else(|| Space::of(addresses[leader]));
             let (window, thread) =
                 (space.window(addresses[leader]), first_thread as usize + leader);
-            let view = match space {
-                Space::Global => self.global.view(window),
-                Space::Shared => self.shared.get_mut(window).map(|it| it.view(None)),
-                Space::Local => self.local[thread].get_mut(window).map(|it| it.view(None)),
-            };
-            let view = view.ok_or_else(|| (leader, space.unmapped(addresses[leader], size)))?;
+            let (view, clock) =
+                self.view(space, addresses[leader], size, thread).map_err(|it| (leader, it))?;
             let mask = match space {
                 Space::Local => 1 << leader,
                 _ => lanes(pending)
                     .filter(|&lane| space.window(addresses[lane]) == window)
                     .fold(0, |mask, lane| mask | 1 << lane),
             };
-            let (addresses, clock) = (&addresses, &self.clock);
+            let addresses = &addresses;
             Transfer { access, view, addresses, mask, first_thread, clock }.run(registers)?;
             pending &= !mask;
             global |= if space == Space::Global { mask } else { 0 };

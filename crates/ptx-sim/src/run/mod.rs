@@ -1,6 +1,7 @@
 //! A launch: one block after another, and in a block one warp after another up to each barrier.
 
 mod access;
+mod async_copy;
 mod matrix;
 mod shuffle;
 mod warp;

@@ -1,6 +1,7 @@
 //! A warp, whose threads run together for as long as they are at the same instruction.
 
 use super::access::Memory;
+use super::async_copy::Copies;
 use super::{Failure, matrix, shuffle};
 use crate::Fault;
 use crate::code::{Code, Guard, Lanes, Mask, Op, Slot, WARP, ones};
@@ -30,12 +31,14 @@ pub struct Warp<'a> {
     live: Mask,
     /// At distinct positions.
     groups: Vec<Group>,
+    copies: Copies,
 }
 
 impl<'a> Warp<'a> {
     pub fn new(code: &'a Code, registers: Vec<Lanes>, first_thread: u32, threads: u32) -> Self {
         let threads = ones((threads - first_thread).min(WARP as u32)) as Mask;
-        Self { code, first_thread, registers, threads, live: 0, groups: Vec::new() }
+        let (groups, copies) = Default::default();
+        Self { code, first_thread, registers, threads, live: 0, groups, copies }
     }
 
     /// `block` is the slot for the block's number, and that number.
@@ -55,7 +58,12 @@ impl<'a> Warp<'a> {
                 return Ok(Stop::Barrier(barrier));
             }
         }
-        if self.groups.is_empty() { Ok(Stop::Exit) } else { Err(self.deadlock()) }
+        if !self.groups.is_empty() {
+            return Err(self.deadlock());
+        }
+        self.copies.unawaited().map_or(Ok(Stop::Exit), |(position, thread)| {
+            Err(Failure { position, thread, fault: Fault::AsyncCopy("is never waited for".into()) })
+        })
     }
 
     fn next_group(&self) -> Option<usize> {
@@ -93,6 +101,14 @@ impl<'a> Warp<'a> {
                 Op::Compute(compute) => compute(&mut self.registers, active),
                 Op::Access(access) => {
                     memory.run(access, &mut self.registers, active, first_thread).map_err(fail)?;
+                }
+                Op::AsyncCopy(copy) => self
+                    .copies
+                    .start((position, copy), &self.registers, memory, active, first_thread)
+                    .map_err(fail)?,
+                Op::CommitCopies => self.copies.commit(active),
+                Op::AwaitCopies(latest) => {
+                    self.copies.wait(*latest, memory, active).map_err(fail)?;
                 }
                 Op::Shuffle(shuffle) => {
                     let awaited = shuffle::members(shuffle, &self.registers, active) & self.live;

@@ -1,6 +1,7 @@
 //! Small kernels in PTX, most of them broken on purpose.
 
 mod arithmetic;
+mod async_copy;
 mod control;
 mod limits;
 mod matrix;
