@@ -38,6 +38,20 @@ pub trait Machine<'a> {
     fn warp_load(&self, _row: Pointer<'a>, _transposed: bool) -> Result<Value<'a>> {
         Err(invalid!("this target has no tensor cores"))
     }
+    fn async_copy(
+        &self,
+        _to_and_from: [Pointer<'a>; 2],
+        _lanes: u32,
+        _if: Value<'a>,
+    ) -> Result<()> {
+        Err(invalid!("this target has no asynchronous copies"))
+    }
+    fn commit_copies(&self) -> Result<()> {
+        Err(invalid!("this target has no asynchronous copies"))
+    }
+    fn await_copies(&self, _latest: u32) -> Result<()> {
+        Err(invalid!("this target has no asynchronous copies"))
+    }
     fn table_permute(&self, _table: &[Value<'a>], _picks: Value<'a>) -> Result<Value<'a>> {
         Err(invalid!("this target cannot index its registers"))
     }
@@ -145,6 +159,12 @@ impl<'a> Emitter<'a, '_> {
             Statement::If { condition, ref body } => {
                 code.when(self.get(condition)?, || self.block(body))?;
             }
+            Statement::AsyncCopy { to, from, lanes, condition } => {
+                let ends = [self.element(to.0, to.1)?, self.element(from.0, from.1)?];
+                self.machine.async_copy(ends, lanes, self.get(condition)?)?;
+            }
+            Statement::CommitCopies => self.machine.commit_copies()?,
+            Statement::AwaitCopies(latest) => self.machine.await_copies(latest)?,
             Statement::Barrier => self.machine.barrier(),
             Statement::Vacate => self.machine.vacate(),
             Statement::Complete(value) => self.machine.complete(self.get(value)?),

@@ -3,6 +3,7 @@
 //! They use the same polynomials as an AVX2 host, and not the hardware's approximations, which
 //! are less accurate.
 
+mod async_copy;
 mod matrix;
 
 use gradfuse_ir::kernel::{
@@ -183,6 +184,18 @@ impl<'a> Machine<'a> for Gpu<'a, '_> {
 
     fn warp_load(&self, row: Pointer<'a>, transposed: bool) -> Result<Value<'a>> {
         matrix::load(row, transposed)
+    }
+
+    fn async_copy(&self, ends: [Pointer<'a>; 2], lanes: u32, condition: Value<'a>) -> Result<()> {
+        async_copy::start(ends, lanes, condition)
+    }
+
+    fn commit_copies(&self) -> Result<()> {
+        async_copy::call(self.code, "commit.group", &[])
+    }
+
+    fn await_copies(&self, latest: u32) -> Result<()> {
+        async_copy::call(self.code, "wait.group", &[self.word(latest).raw])
     }
 
     /// A GPU hides latency by switching between warps.

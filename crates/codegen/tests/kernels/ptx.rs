@@ -127,6 +127,44 @@ fn fragments_go_from_ldmatrix_to_mma_as_they_are() {
     }
 }
 
+/// Reads elements by way of shared memory.
+fn async_copy(dtype: DType, lanes: u32) -> Kernel {
+    let mut sketch = Sketch::new();
+    let [source, shared] = [Space::Argument { written: false }, Space::Local { elements: lanes }]
+        .map(|space| sketch.memory(dtype, space));
+    let (condition, thread) =
+        (sketch.take(vector(DType::Bool, 1)), sketch.define(INDEX, Expression::Thread));
+    sketch.push(Statement::AsyncCopy {
+        to: (shared, thread),
+        from: (source, thread),
+        lanes,
+        condition,
+    });
+    sketch.push(Statement::CommitCopies);
+    sketch.push(Statement::AwaitCopies(0));
+    let value = sketch.load(shared, thread, lanes);
+    sketch.give(value);
+    sketch.kernel
+}
+
+#[test]
+fn a_load_stays_after_the_wait_for_its_copy() {
+    for (lanes, copy) in [(2, "cp.async.ca"), (4, "cp.async.ca"), (8, "cp.async.cg")] {
+        let ptx = assembly(&[async_copy(DType::F16, lanes)], Target::Cuda { sm: 80 }).unwrap();
+        let steps = [copy, "cp.async.commit_group", "cp.async.wait_group", "ld.shared"];
+        assert!(steps.map(|step| ptx.find(step).expect(step)).is_sorted(), "{ptx}");
+    }
+}
+
+#[test]
+fn async_copies_are_refused_before_sm_80_and_below_four_bytes() {
+    let refusal = |lanes, sm| {
+        assembly(&[async_copy(DType::F16, lanes)], Target::Cuda { sm }).unwrap_err().to_string()
+    };
+    assert_eq!(refusal(8, 75), "kernel_0: sm_75 has no asynchronous copies");
+    assert_eq!(refusal(1, 80), "kernel_0: cp.async cannot copy 1 f16 to f16");
+}
+
 #[test]
 fn matrix_instructions_are_refused_before_sm_80() {
     let error = assembly(&[matrix_product(DType::F16)], Target::Cuda { sm: 75 }).unwrap_err();

@@ -87,7 +87,13 @@ impl Printer<'_> {
                 | Statement::AtomicMin { offset, value, .. } => (vec![*offset, *value], &[][..]),
                 Statement::For { start, end, body, .. } => (vec![*start, *end], &body[..]),
                 Statement::If { condition, body } => (vec![*condition], &body[..]),
-                Statement::Barrier | Statement::Vacate => (Vec::new(), &[][..]),
+                Statement::AsyncCopy { to, from, condition, .. } => {
+                    (vec![to.1, from.1, *condition], &[][..])
+                }
+                Statement::Barrier
+                | Statement::Vacate
+                | Statement::CommitCopies
+                | Statement::AwaitCopies(_) => (Vec::new(), &[][..]),
             };
             used.into_iter().for_each(|used| self.uses.entry(used).or_default().push(depth));
             self.count_uses(inner, depth + 1);
@@ -140,6 +146,12 @@ impl Printer<'_> {
                 format!("for {counter} in {}..{}{step}", self.operand(start), self.operand(end))
             }
             Statement::If { condition, .. } => format!("if {}", self.text(condition)),
+            Statement::AsyncCopy { to, from, lanes, condition } => {
+                let [to, from] = [to, from].map(|(it, at)| format!("m{}[{}]", it.0, self.text(at)));
+                format!("{to} = async_copy({from}, {lanes} if {})", self.text(condition))
+            }
+            Statement::CommitCopies => "commit_copies".into(),
+            Statement::AwaitCopies(latest) => format!("await_copies all but {latest}"),
             Statement::Barrier => "barrier".into(),
             Statement::Vacate => "vacate".into(),
             Statement::Complete(value) => format!("complete {}", self.text(value)),

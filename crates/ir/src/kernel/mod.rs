@@ -17,6 +17,10 @@ pub const GPU_SHARED_BYTES: usize = 48 << 10;
 /// The first GPUs with [`Expression::WarpMulAdd`] and [`Expression::WarpLoad`].
 pub const FIRST_MATRIX_SM: u32 = 80;
 
+/// The first GPUs with [`Statement::AsyncCopy`], and the bytes that one can move.
+pub const FIRST_ASYNC_COPY_SM: u32 = 80;
+pub const ASYNC_COPY_BYTES: [u32; 3] = [4, 8, 16];
+
 /// A value that one `Let` or `For` defines. It is visible in the rest of that block.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Register(pub u32);
@@ -90,6 +94,19 @@ pub enum Statement {
         memory: MemoryId,
         offset: Register,
     },
+    /// Starts to copy consecutive elements from an argument to local memory, both aligned to the
+    /// copy's size. Unless `condition` holds it writes zeros, and the source may lie anywhere.
+    AsyncCopy {
+        to: (MemoryId, Register),
+        from: (MemoryId, Register),
+        lanes: u32,
+        condition: Register,
+    },
+    /// Makes a group, which may be empty, of the copies that the thread has started since its last.
+    CommitCopies,
+    /// Waits for the thread's groups of copies, but for this many of the latest. Other threads see
+    /// the elements after a later barrier.
+    AwaitCopies(u32),
     /// Runs `body` for `counter = start, start + step, ..` while it is below `end`.
     For {
         counter: Register,

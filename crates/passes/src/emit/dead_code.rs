@@ -31,7 +31,13 @@ fn live_statements(body: Vec<Statement>, used: &mut HashSet<Register>) -> Vec<St
             | Statement::Complete(operand)
             | Statement::Prefetch { offset: operand, .. }
             | Statement::If { condition: operand, .. } => used.extend([operand]),
-            Statement::Barrier | Statement::Vacate => {}
+            Statement::AsyncCopy { to, from, condition, .. } => {
+                used.extend([to.1, from.1, condition])
+            }
+            Statement::Barrier
+            | Statement::Vacate
+            | Statement::CommitCopies
+            | Statement::AwaitCopies(_) => {}
         }
         kept.push(statement);
     }

@@ -1,6 +1,8 @@
 //! NVIDIA's GPUs. The constants hold for every generation, and [`Gpu`] has what may differ.
 
-use gradfuse_ir::kernel::{FIRST_MATRIX_SM, GPU_SHARED_BYTES, GPU_VECTOR_BYTES};
+use gradfuse_ir::kernel::{
+    FIRST_ASYNC_COPY_SM, FIRST_MATRIX_SM, GPU_SHARED_BYTES, GPU_VECTOR_BYTES,
+};
 
 use super::{Backend, FusionModel, MachineModel, MatmulSupport, TransposeTile};
 
@@ -39,6 +41,9 @@ pub(crate) struct Gpu {
     pub gemm_warps: u32,
     /// Whether it has `ldmatrix` and `mma.m16n8k16`.
     pub has_tensor_cores: bool,
+    /// Whether it has `cp.async`, and the most stages of shared memory that a GEMM then fills.
+    pub has_async_copies: bool,
+    pub gemm_stages: u32,
     /// About how many multiplications an element from global memory is worth, by FMA and on
     /// tensor cores.
     pub fma_per_load: f64,
@@ -56,6 +61,8 @@ pub(super) fn described(sm: u32) -> Gpu {
         gemm_sides: [128, 64, 32],
         gemm_warps: 8,
         has_tensor_cores: sm >= FIRST_MATRIX_SM,
+        has_async_copies: sm >= FIRST_ASYNC_COPY_SM,
+        gemm_stages: 3,
         fma_per_load: 16.0,
         mma_per_load: 64.0,
     }

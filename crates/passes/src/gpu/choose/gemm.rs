@@ -1,13 +1,13 @@
-//! A block-tiled GEMM with double buffering, for matmul, convolution and their gradients.
+//! A block-tiled GEMM with a software pipeline, for matmul, convolution and their gradients.
 //!
 //! ```text
 //! for m, n, k { c[m, n] += a[m, k] * b[k, n] }
 //!
 //! a block for each tile of M x N {
 //!   for K by 8, 16 or 32 {
-//!     load the next tiles of `a` and `b` from global memory into registers
+//!     start to copy later tiles of `a` and `b` from global memory    // the copy atoms
 //!     sums += the product of the present tiles in shared memory      // the MMA atom
-//!     store the next tiles beside those; barrier
+//!     finish the copy of the next tiles, beside those; barrier
 //!   }
 //!   pass the sums through shared memory to the epilogue
 //! }
@@ -20,7 +20,7 @@ use itertools::{Itertools, chain, iproduct};
 
 use super::operand::{self, fused_axis};
 use super::vectorize::{proved_lanes, widest_lanes};
-use super::{mma_atom, split_k};
+use super::{copy_atom, mma_atom, split_k};
 use crate::gpu::alignment::vector_lanes;
 use crate::gpu::schedule::{BlockTile, Epilogue, Gemm, Grid};
 use crate::loop_ir::{Context, Matmul, Nest, Stmt, points_of};
@@ -49,10 +49,9 @@ pub(super) fn choose(matmul: &Matmul, context: &mut Context, gpu: &Gpu) -> Gemm 
     let stmts = partial.as_ref().map_or_else(|| matmul.epilogue.clone(), |it| vec![it.clone()]);
     let epilogue = epilogue(matmul, stmts, context);
     let shared_tiles = mma_atom::shared_tiles(&atom, tile, &operands);
-    let copy_lanes = [0, 1].map(|side| {
-        let share = shared_tiles[side].lines * shared_tiles[side].k / atom.threads();
-        operands[side].lanes.min(vector_lanes(atom.dtype())).min(share)
-    });
+    let copies = [0, 1]
+        .map(|side| copy_atom::choose(&operands[side], shared_tiles[side], &atom, context, gpu));
+    let stages = copy_atom::stages(copies, shared_tiles, &atom, gpu);
 
     let tiles = problem.tile_counts(tile).map(|count| context.index(count));
     // Blocks that run together then share the tiles of the larger operand, in the cache.
@@ -73,7 +72,8 @@ pub(super) fn choose(matmul: &Matmul, context: &mut Context, gpu: &Gpu) -> Gemm 
         atom,
         operands,
         shared_tiles,
-        copy_lanes,
+        copies,
+        stages,
         epilogue,
         split_k,
     }

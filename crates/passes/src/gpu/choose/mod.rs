@@ -2,6 +2,7 @@
 
 mod block_shape;
 mod cache_reads;
+mod copy_atom;
 mod gemm;
 mod mma_atom;
 mod operand;

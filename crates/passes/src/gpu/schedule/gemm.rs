@@ -21,8 +21,9 @@ pub(crate) struct Gemm {
     pub atom: MmaAtom,
     pub operands: [Operand; 2],
     pub shared_tiles: [SharedTile; 2],
-    /// The elements that a thread copies at once to each of those.
-    pub copy_lanes: [u32; 2],
+    pub copies: [CopyAtom; 2],
+    /// How many pairs of tiles shared memory holds: the present one, and those on their way.
+    pub stages: u32,
     pub epilogue: Epilogue,
     pub split_k: Option<SplitKSum>,
 }
@@ -53,6 +54,15 @@ pub(crate) struct Grid {
 pub(crate) struct BlockTile {
     pub m: u32,
     pub n: u32,
+}
+
+/// How a thread moves an operand from global memory to its tile in shared memory.
+#[derive(Clone, Copy)]
+pub(crate) struct CopyAtom {
+    /// The elements that it moves at once.
+    pub lanes: u32,
+    /// By `cp.async`, and not through registers.
+    pub is_async: bool,
 }
 
 /// What multiplies the tiles in shared memory.

@@ -6,7 +6,8 @@ mod print;
 mod shared_tile;
 
 pub(super) use gemm::{
-    BlockTile, Epilogue, Fma, FusedAxis, Gemm, Grid, MmaAtom, Operand, SplitKSum, TensorCore,
+    BlockTile, CopyAtom, Epilogue, Fma, FusedAxis, Gemm, Grid, MmaAtom, Operand, SplitKSum,
+    TensorCore,
 };
 pub(super) use loops::{
     BlockShape, LoopGroup, LoopSchedule, Owner, Peel, SharedBuffer, Subgroup, ThreadMapping,

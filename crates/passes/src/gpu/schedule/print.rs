@@ -68,8 +68,8 @@ impl Gemm {
                 format!("tensor cores, on {} warps", core.warp_grid.iter().join(" x "))
             }
         });
-        for (operand, tile, lanes, side) in
-            izip!(&self.operands, &self.shared_tiles, self.copy_lanes, ["M", "N"])
+        for (operand, tile, copy, side) in
+            izip!(&self.operands, &self.shared_tiles, self.copies, ["M", "N"])
         {
             let along = if operand.is_k_major { "K" } else { side };
             let layout = match tile.layout {
@@ -78,9 +78,12 @@ impl Gemm {
                 SharedLayout::Swizzled { .. } => "swizzled",
             };
             let name = printer.buffer(operand.buffer);
-            printer
-                .line(format!("copy {name} along {along}, {lanes} at a time, to a {layout} tile"));
+            let (verb, lanes) = (if copy.is_async { "cp.async" } else { "copy" }, copy.lanes);
+            printer.line(format!(
+                "{verb} {name} along {along}, {lanes} at a time, to a {layout} tile"
+            ));
         }
+        printer.line(format!("{} stages of shared memory", self.stages));
         if self.split_k.is_some() {
             let parts = printer.size(&self.part.extent);
             printer.line(format!("split-K in {parts} parts, which a second launch adds"));

@@ -1,7 +1,7 @@
-//! The global-to-shared copy of an operand's tile, through the registers of all threads. Padding
-//! and the edges of the matrix load as zeros.
+//! The global-to-shared copy of an operand's tile, by `cp.async` or through the registers of all
+//! threads. Padding and the edges of the matrix load as zeros.
 
-use gradfuse_ir::kernel::{Expression, Register, VectorType};
+use gradfuse_ir::kernel::{Expression, MemoryId, Register, Statement, VectorType};
 use gradfuse_ir::{BinaryOp, Comparison, DType, Dim};
 use itertools::iproduct;
 
@@ -24,6 +24,13 @@ pub(super) struct TileCopy<'g> {
     counters: Vec<Counter>,
 }
 
+/// A vector of an operand, which counts as zeros unless it `is_used`.
+struct Source {
+    memory: MemoryId,
+    offset: Register,
+    is_used: Register,
+}
+
 impl<'g> TileCopy<'g> {
     /// For the operand at `side`, whose first tile starts at this line and this k.
     pub fn new(
@@ -34,7 +41,7 @@ impl<'g> TileCopy<'g> {
         first_k: Register,
     ) -> Self {
         let (operand, tile, lanes) =
-            (&gemm.operands[side], gemm.shared_tiles[side], gemm.copy_lanes[side]);
+            (&gemm.operands[side], gemm.shared_tiles[side], gemm.copies[side].lanes);
         let [length, width] = operand.oriented([tile.k, tile.lines]);
         let side_by_side = (length / lanes).min(WARP);
         let (across, along) = gemm.grid.thread_at(side_by_side);
@@ -55,21 +62,49 @@ impl<'g> TileCopy<'g> {
 
     /// Loads the thread's part of the next tile, if it `exists`.
     pub fn load(&self, builder: &mut KernelBuilder, exists: Register) -> Vec<Register> {
+        let dtype = builder.context.buffer(self.operand.buffer).dtype;
+        let (ty, mut vectors) = (VectorType { dtype, lanes: self.lanes }, Vec::new());
+        self.advance(builder, exists, |builder, Source { memory, offset, is_used }, _| {
+            vectors.push(builder.code.only_if(is_used, Expression::Load { memory, offset }, ty));
+        });
+        vectors
+    }
+
+    /// Starts to copy the thread's part of the next tile, which must exist.
+    pub fn start_async(&self, builder: &mut KernelBuilder, stage: Stage) {
+        let exists = builder.code.truth();
+        self.advance(builder, exists, |builder, Source { memory, offset, is_used }, within| {
+            let (to, from) = ((stage.memory, stage.offset(builder, &within)), (memory, offset));
+            builder.code.push(Statement::AsyncCopy {
+                to,
+                from,
+                lanes: self.lanes,
+                condition: is_used,
+            });
+        });
+    }
+
+    /// Visits each of the thread's vectors of the next tile, with its offset in shared memory.
+    fn advance(
+        &self,
+        builder: &mut KernelBuilder,
+        exists: Register,
+        mut visit: impl FnMut(&mut KernelBuilder, Source, Dim),
+    ) {
         let Self { operand, tile, .. } = *self;
-        let mut vectors = Vec::new();
-        for counter in &self.counters {
+        for (k, counter) in self.ks.iter().zip(&self.counters) {
             operand.k.take(builder, counter, tile.k);
             let has_k = operand.k.is_inside(builder, tile.k);
             let has_k = builder.code.binary(BinaryOp::And, exists, has_k);
             for line in &self.lines {
-                let line = builder.dim(line);
+                let (within, line) = (tile.offset(line, k), builder.dim(line));
                 let line = builder.code.add(self.first_line, line);
                 let has_line = operand.lines.enter(builder, line, tile.lines);
                 let is_wanted = builder.code.binary(BinaryOp::And, has_k, has_line);
-                vectors.push(operand.load(builder, is_wanted, self.lanes));
+                let source = operand.source(builder, is_wanted);
+                visit(builder, source, within);
             }
         }
-        vectors
     }
 
     pub fn store(&self, builder: &mut KernelBuilder, vectors: Vec<Register>, stage: Stage) {
@@ -91,11 +126,11 @@ impl Operand {
         if self.is_k_major { [first, second] } else { [second, first] }
     }
 
-    /// The elements from where the digits are, or zeros unless `is_wanted` and the guards hold.
+    /// The elements from where the digits are. They are used if `is_wanted` and the guards hold.
     ///
     /// What depends on the line is kept apart from what depends on k. So the former leaves the main
     /// loop, and all lines share the latter.
-    fn load(&self, builder: &mut KernelBuilder, is_wanted: Register, lanes: u32) -> Register {
+    fn source(&self, builder: &mut KernelBuilder, is_wanted: Register) -> Source {
         let tests = self.guards.iter().map(|guard| self.holds(builder, guard)).collect();
         let is_used = builder.code.combine(BinaryOp::And, is_wanted, tests);
         let buffer = builder.context.buffer(self.buffer);
@@ -105,8 +140,7 @@ impl Operand {
         let offset = builder.code.add(of_line, of_k);
         let offset = builder.code.cast(offset, DType::I64);
         let (memory, offset) = builder.address(self.buffer, offset);
-        let ty = VectorType { dtype: buffer.dtype, lanes };
-        builder.code.only_if(is_used, Expression::Load { memory, offset }, ty)
+        Source { memory, offset, is_used }
     }
 
     fn holds(&self, builder: &mut KernelBuilder, guard: &Dim) -> Register {

@@ -29,7 +29,7 @@ trait EmitAtom {
     fn fragments(&self, gemm: &Gemm, code: &mut Code, sums: &[Variable]) -> Vec<Fragment>;
 }
 
-/// One half of the double buffer in shared memory.
+/// The place of one pair of tiles in shared memory.
 #[derive(Clone, Copy)]
 struct Stage {
     memory: MemoryId,
@@ -49,7 +49,7 @@ impl Gemm {
         let first = launch(&self.grid, &self.epilogue, context, |builder| {
             let slab = self.atom.slab_rows() * self.atom.slab_pitch(self.tile) * self.sum_width();
             let (dtype, start) = (self.atom.dtype(), builder.code.index(0));
-            let memory = builder.local(dtype, (2 * self.shared_tiles[1].end()).max(slab));
+            let memory = builder.local(dtype, (self.stages * self.shared_tiles[1].end()).max(slab));
             let stage = Stage { memory, dtype, start };
             let corner = [0, 1].map(|side| {
                 builder.dim(&(Dim::from(&self.tiles[side]) * i64::from(self.tile.sides()[side])))
