@@ -1,4 +1,5 @@
-//! NVIDIA's assembler accepts the PTX of every test, and keeps that of the workloads in registers.
+//! NVIDIA's assembler accepts the PTX of every test, and keeps that of the workloads in registers,
+//! with room for two blocks of a GEMM on an SM.
 
 use std::process::{Command, ExitCode};
 use std::{env, fs};
@@ -17,6 +18,12 @@ const ASSEMBLERS: [Assembler; 5] = [
     Assembler { variable: "PTXAS_NEW", sm: 100 },
     Assembler { variable: "PTXAS_NEW", sm: 120 },
 ];
+
+const CLEAN: &str = "0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads";
+
+/// What an SM of sm_90 has.
+const SM_REGISTERS: u32 = 1 << 16;
+const SM_SHARED_BYTES: u32 = 228 << 10;
 
 #[derive(Clone, Copy)]
 struct Assembler {
@@ -65,6 +72,12 @@ fn main() -> ExitCode {
     for (case, assembler) in iproduct!(Case::all_in("workloads"), ASSEMBLERS) {
         if part.has(case.is_in_sample && assembler.sm == 90) {
             trials.push(trial("stays_in_registers", &case, assembler, false, stays_in_registers));
+            if assembler.sm == 90
+                && (case.mentions("f16") || case.mentions("bf16"))
+                && has_gemm(&case)
+            {
+                trials.push(trial("fits_two_blocks", &case, assembler, false, fits_two_blocks));
+            }
         }
     }
     libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
@@ -98,7 +111,6 @@ fn assembles_fixed(case: &Case, assembler: Assembler) -> Result<()> {
 }
 
 fn stays_in_registers(case: &Case, assembler: Assembler) -> Result<()> {
-    const CLEAN: &str = "0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads";
     let said = assembler.assemble(&fixed(case)?, &["-v"])?;
     let kernels = said.matches("Compiling entry function").count();
     let frames = said.lines().filter(|line| line.contains("stack frame")).collect_vec();
@@ -106,4 +118,42 @@ fn stays_in_registers(case: &Case, assembler: Assembler) -> Result<()> {
     let is_clean = frames.iter().all(|frame| frame.trim() == CLEAN) && !said.contains("lmem");
     ensure!(is_clean, "a kernel spills or uses local memory:\n{said}");
     Ok(())
+}
+
+fn has_gemm(case: &Case) -> bool {
+    case.mentions("matmul") || case.mentions("conv")
+}
+
+/// Each kernel on tensor cores does, with no spill: with all dims open, with the weights' dims
+/// fixed, and with all fixed.
+fn fits_two_blocks(case: &Case, assembler: Assembler) -> Result<()> {
+    let mut of_weights = case.runs().pop().unwrap_or_default();
+    let open = case.fullest()?;
+    let graph = open.graph();
+    let (_, weight) = graph.inputs().find(|(name, _)| *name == "w").expect("it has a weight");
+    let weight_dims = graph.ty(weight).shape.iter().map(ToString::to_string).collect_vec();
+    of_weights.retain(|name, _| weight_dims.contains(&name.to_string()));
+
+    for model in [&open, &open.with_dims(&of_weights)?, &fixed(case)?] {
+        let ptx = model.emit(Stage::Ptx, Some(Target::Cuda { sm: assembler.sm }))?;
+        let said = assembler.assemble(model, &["-v"])?;
+        let gemms = ptx.split(".entry ").filter(|it| it.contains("mma.sync")).collect_vec();
+        ensure!(gemms.len() >= 3, "expected a product and its two gradients on tensor cores");
+        for gemm in gemms {
+            let name = format!("'{}'", gemm.split('(').next().unwrap());
+            let report = said.split("Compiling entry").find(|it| it.contains(&name)).unwrap();
+            let threads = number_after(gemm, ".maxntid ");
+            let registers = number_after(report, "Used ").next_multiple_of(8);
+            // The driver takes 1 KiB for each block.
+            let shared = number_after(report, "barriers, ") + 1024;
+            let blocks = (SM_REGISTERS / (threads * registers)).min(SM_SHARED_BYTES / shared);
+            ensure!(blocks >= 2 && report.contains(CLEAN), "{blocks} blocks on an SM:{report}");
+        }
+    }
+    Ok(())
+}
+
+fn number_after(text: &str, label: &str) -> u32 {
+    let (_, rest) = text.split_once(label).unwrap_or_else(|| panic!("no `{label}` in {text}"));
+    rest.split(|it: char| !it.is_ascii_digit()).next().unwrap().parse().unwrap()
 }

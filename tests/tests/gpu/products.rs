@@ -96,6 +96,33 @@ fn sixteen_bit_products_and_their_gradients_use_tensor_cores_where_there_are_any
     }
 }
 
+#[test]
+fn only_operands_that_stay_as_they_are_go_by_cp_async() {
+    for (dtype, shapes, sm, expected) in [
+        ("f16", ["M, 64", "64, 128"], 80, (2, 3)),
+        ("f16", ["M, 64", "64, 128"], 75, (0, 2)),
+        // Loads of `x` are too narrow, and then they are transposed.
+        ("f16", ["M, 63", "63, 128"], 80, (1, 2)),
+        ("f32", ["M, 64", "64, 128"], 80, (1, 2)),
+    ] {
+        let model = cases(dtype, shapes, "matmul(x, w)", "").remove(0).forward().unwrap();
+        let schedule = model.emit(Stage::Schedule, Some(Target::Cuda { sm })).unwrap();
+        assert_eq!(schedule.matches("cp.async").count(), expected.0, "{schedule}");
+        assert!(schedule.contains(&format!("{} stages", expected.1)), "{schedule}");
+    }
+}
+
+/// With fewer iterations than stages, as many, and enough to go round the ring twice.
+#[test]
+fn a_pipeline_takes_any_number_of_iterations() {
+    for k in [0, 1, 9, 17, 25, 33, 64, 65, 97, 200] {
+        let (y, header) = ("contract(x, w, axes=\"km,kn->mn\")", format!("#! run K={k}"));
+        for case in cases("f32 f16", ["K, 40", "K, 24"], y, &header) {
+            assert!(simulate(&case, 80).iter().all(|it| it.bank_conflicts == 0), "K={k}");
+        }
+    }
+}
+
 /// The loop in which a convolution's operands are multiplied.
 #[test]
 fn the_loop_over_the_terms_never_divides() {

@@ -58,8 +58,8 @@ pub fn define<'ctx>(
     let code = &Code::new(context, module, function, Target::Cuda { sm });
     code.mark(AttributeLoc::Function, "convergent");
     code.set_option("nvvm.maxntid", &kernel.threads.to_string());
-    // Otherwise ptxas may spill registers to fit one more block on an SM.
-    code.set_option("nvvm.minctasm", "1");
+    // Even 1 must be said, or ptxas may spill registers to fit one more block on an SM.
+    code.set_option("nvvm.minctasm", &kernel.min_blocks.to_string());
     // A few uniform branches cost less than an indirect one.
     code.set_option("no-jump-tables", "true");
     let has_barrier = emit::any_statement(&kernel.body, |it| *it == Statement::Barrier);

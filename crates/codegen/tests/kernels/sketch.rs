@@ -24,6 +24,7 @@ impl Sketch {
                 memories,
                 sizes: 0,
                 threads: 1,
+                min_blocks: 1,
                 keeps_subnormals: false,
                 registers,
                 variables,

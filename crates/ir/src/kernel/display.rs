@@ -38,6 +38,9 @@ impl fmt::Display for Kernel {
         if self.threads != 1 {
             head += &format!(" threads={}", self.threads);
         }
+        if self.min_blocks != 1 {
+            head += &format!(" min_blocks={}", self.min_blocks);
+        }
         if self.keeps_subnormals {
             head += " keeps_subnormals";
         }

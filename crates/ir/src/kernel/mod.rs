@@ -50,6 +50,8 @@ pub struct Kernel {
     pub sizes: u32,
     /// Threads in a GPU block; 1 on the host.
     pub threads: u32,
+    /// How many blocks an SM must have the registers for, even if that takes spills; 1 on the host.
+    pub min_blocks: u32,
     /// Whether underflow is gradual. Otherwise subnormal operands and results may count as 0.
     pub keeps_subnormals: bool,
     pub registers: Vec<VectorType>,

@@ -38,6 +38,7 @@ fn a_kernel_shows_pure_values_inline_and_loads_in_place() {
         memories: vec![memory(false), memory(true)],
         sizes: 1,
         threads: 1,
+        min_blocks: 1,
         registers: vec![index, index, index, floats, floats, floats, floats],
         variables: Vec::new(),
         body: vec![

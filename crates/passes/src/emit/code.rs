@@ -61,7 +61,16 @@ impl Code {
         let body = without_dead_code(self.blocks.swap_remove(0).statements);
         let registers = self.definitions.iter().map(|definition| definition.ty).collect();
         let Self { keeps_subnormals, variables, .. } = self;
-        Kernel { memories, sizes, threads, keeps_subnormals, registers, variables, body }
+        Kernel {
+            memories,
+            sizes,
+            threads,
+            min_blocks: 1,
+            keeps_subnormals,
+            registers,
+            variables,
+            body,
+        }
     }
 
     pub fn ty(&self, register: Register) -> VectorType {

@@ -27,6 +27,9 @@ pub(crate) struct Gpu {
     pub multiprocessors: u32,
     /// For one block.
     pub shared_bytes: usize,
+    /// Of one SM, and the most that one thread can have.
+    pub registers: u32,
+    pub thread_registers: u32,
     /// The most threads in a block, so that each can still have 128 registers.
     pub max_threads: u32,
     /// Short rows share a block until it has this many threads.
@@ -39,6 +42,8 @@ pub(crate) struct Gpu {
     /// The choices for each side of a GEMM's tile, and the most warps that share one on tensor cores.
     pub gemm_sides: [u32; 3],
     pub gemm_warps: u32,
+    /// The blocks of a GEMM that should share an SM, so that one multiplies while another waits.
+    pub gemm_blocks: u32,
     /// Whether it has `ldmatrix` and `mma.m16n8k16`.
     pub has_tensor_cores: bool,
     /// Whether it has `cp.async`, and the most stages of shared memory that a GEMM then fills.
@@ -54,12 +59,16 @@ pub(super) fn described(sm: u32) -> Gpu {
     Gpu {
         multiprocessors: 128,
         shared_bytes: GPU_SHARED_BYTES,
+        registers: 1 << 16,
+        thread_registers: 255,
         max_threads: 512,
         small_block: 128,
         large_block: 256,
         unrolled_loads: 16,
         gemm_sides: [128, 64, 32],
         gemm_warps: 8,
+        // The estimate of a GEMM's registers is fitted to this SM. On others, two blocks spill.
+        gemm_blocks: if sm == 90 { 2 } else { 1 },
         has_tensor_cores: sm >= FIRST_MATRIX_SM,
         has_async_copies: sm >= FIRST_ASYNC_COPY_SM,
         gemm_stages: 3,

@@ -20,9 +20,9 @@ use itertools::{Itertools, chain, iproduct};
 
 use super::operand::{self, fused_axis};
 use super::vectorize::{proved_lanes, widest_lanes};
-use super::{copy_atom, mma_atom, split_k};
+use super::{copy_atom, mma_atom, occupancy, split_k};
 use crate::gpu::alignment::vector_lanes;
-use crate::gpu::schedule::{BlockTile, Epilogue, Gemm, Grid};
+use crate::gpu::schedule::{BlockTile, CopyAtom, Epilogue, Gemm, Grid, MmaAtom, SharedTile};
 use crate::loop_ir::{Context, Matmul, Nest, Stmt, points_of};
 use crate::target::Gpu;
 
@@ -30,8 +30,16 @@ use crate::target::Gpu;
 pub(super) struct Problem {
     batch: Dim,
     m: Dim,
-    n: Dim,
+    pub n: Dim,
     pub k: Dim,
+}
+
+/// A block's tile, and the choices that follow from it.
+pub(super) struct Tiling {
+    pub tile: BlockTile,
+    pub atom: MmaAtom,
+    pub shared_tiles: [SharedTile; 2],
+    pub copies: [CopyAtom; 2],
 }
 
 pub(super) fn choose(matmul: &Matmul, context: &mut Context, gpu: &Gpu) -> Gemm {
@@ -39,18 +47,27 @@ pub(super) fn choose(matmul: &Matmul, context: &mut Context, gpu: &Gpu) -> Gemm 
     let (problem, dtype) = (Problem { batch, m, n, k }, matmul.dtype);
     let half = mma_atom::tensor_core_dtype(matmul, context, gpu);
     let load_cost = if half.is_some() { gpu.mma_per_load } else { gpu.fma_per_load };
-    let tile = problem.best_tile(dtype, load_cost, context, gpu);
-    let atom = mma_atom::choose(tile, dtype, half, gpu);
+    let operands = operand::choose_both(matmul, context);
+    let tiling = |tile| {
+        let atom = mma_atom::choose(tile, dtype, half, gpu);
+        let shared_tiles = mma_atom::shared_tiles(&atom, tile, &operands);
+        let copies = [0, 1].map(|side| {
+            copy_atom::choose(&operands[side], shared_tiles[side], &atom, context, gpu)
+        });
+        Tiling { tile, atom, shared_tiles, copies }
+    };
+    let fits = |tile| occupancy::fits(matmul, &problem, &tiling(tile), &operands, context, gpu);
+    // Tensor cores are too fast for one block to keep busy, so they take a smaller tile instead.
+    let is_allowed = |tile| half.is_none() || fits(tile);
+    let tile = problem.best_tile(dtype, load_cost, is_allowed, context, gpu);
+    let min_blocks = if fits(tile) { gpu.gemm_blocks } else { 1 };
+    let Tiling { tile, atom, shared_tiles, copies } = tiling(tile);
 
     let part = context.index(split_k::parts(&problem, tile, gpu));
     let partial = (!part.extent.is(1)).then(|| split_k::partial(matmul, &part, context));
     let thread = context.index(i64::from(atom.threads()).into());
-    let operands = operand::choose_both(matmul, context);
     let stmts = partial.as_ref().map_or_else(|| matmul.epilogue.clone(), |it| vec![it.clone()]);
     let epilogue = epilogue(matmul, stmts, context);
-    let shared_tiles = mma_atom::shared_tiles(&atom, tile, &operands);
-    let copies = [0, 1]
-        .map(|side| copy_atom::choose(&operands[side], shared_tiles[side], &atom, context, gpu));
     let stages = copy_atom::stages(copies, shared_tiles, &atom, gpu);
 
     let tiles = problem.tile_counts(tile).map(|count| context.index(count));
@@ -59,7 +76,7 @@ pub(super) fn choose(matmul: &Matmul, context: &mut Context, gpu: &Gpu) -> Gemm 
         |a: &&Index, b: &&Index| context.hint(&b.extent).total_cmp(&context.hint(&a.extent));
     let digits =
         chain!([&part], &matmul.batch, tiles.iter().sorted_by(by_count)).cloned().collect();
-    let grid = grid(digits, thread, context);
+    let grid = grid(digits, thread, min_blocks, context);
     let split_k = partial.map(|partial| split_k::second_launch(matmul, &part, &partial, context));
     let k = problem.k;
     Gemm {
@@ -79,9 +96,20 @@ pub(super) fn choose(matmul: &Matmul, context: &mut Context, gpu: &Gpu) -> Gemm 
     }
 }
 
-pub(super) fn grid(digits: Vec<Index>, thread: Index, context: &mut Context) -> Grid {
+pub(super) fn grid(
+    digits: Vec<Index>,
+    thread: Index,
+    min_blocks: u32,
+    context: &mut Context,
+) -> Grid {
     let threads = thread.extent.as_constant().expect("a block has a fixed size") as u32;
-    Grid { task: context.index(points_of(&digits).greatest(1)), digits, threads, thread }
+    Grid {
+        task: context.index(points_of(&digits).greatest(1)),
+        digits,
+        threads,
+        thread,
+        min_blocks,
+    }
 }
 
 pub(super) fn epilogue(matmul: &Matmul, stmts: Vec<Stmt>, context: &mut Context) -> Epilogue {
@@ -95,8 +123,15 @@ pub(super) fn epilogue(matmul: &Matmul, stmts: Vec<Stmt>, context: &mut Context)
 }
 
 impl Problem {
-    /// The cheapest tile for sums of `dtype`. A load takes `load_cost` multiplications.
-    fn best_tile(&self, dtype: DType, load_cost: f64, context: &Context, gpu: &Gpu) -> BlockTile {
+    /// The cheapest allowed tile for sums of `dtype`. A load takes `load_cost` multiplications.
+    fn best_tile(
+        &self,
+        dtype: DType,
+        load_cost: f64,
+        is_allowed: impl Fn(BlockTile) -> bool,
+        context: &Context,
+        gpu: &Gpu,
+    ) -> BlockTile {
         // A thread's sums must fit in 64 registers.
         let sides = gpu.gemm_sides.into_iter().skip(usize::from(dtype.size() > 4));
         let cost = |&tile: &BlockTile| {
@@ -110,7 +145,10 @@ impl Problem {
                 * (context.hint(&self.k) / parts * each_k + results)
         };
         let tiles = iproduct!(sides.clone(), sides).map(|(m, n)| BlockTile { m, n });
-        tiles.min_by(|a, b| cost(a).total_cmp(&cost(b))).expect("there are sides")
+        let mut by_cost = tiles.sorted_by(|a, b| cost(a).total_cmp(&cost(b)));
+        by_cost
+            .find(|&tile| is_allowed(tile))
+            .expect("the smallest tile leaves a thread all registers")
     }
 
     /// The tiles along M, and along N.

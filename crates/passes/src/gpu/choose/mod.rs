@@ -5,6 +5,7 @@ mod cache_reads;
 mod copy_atom;
 mod gemm;
 mod mma_atom;
+mod occupancy;
 mod operand;
 mod peel;
 mod privatize;

@@ -55,7 +55,7 @@ pub(super) fn second_launch(
     let first = (Dim::from(&block) * THREADS + &thread) * lanes;
     let bytes = (&part.extent + 1) * &results * matmul.dtype.size() as i64;
     SplitKSum {
-        grid: gemm::grid(vec![block], thread, context),
+        grid: gemm::grid(vec![block], thread, 1, context),
         partials: partial.sink.target().expect("it is a store").buffer,
         digits,
         first,

@@ -47,6 +47,8 @@ pub(crate) struct Grid {
     /// The threads of a block, and the index of each.
     pub threads: u32,
     pub thread: Index,
+    /// How many blocks an SM must have the registers for: PTX's `.minnctapersm`.
+    pub min_blocks: u32,
 }
 
 /// The sums that one block takes.

@@ -83,7 +83,10 @@ impl Gemm {
                 "{verb} {name} along {along}, {lanes} at a time, to a {layout} tile"
             ));
         }
-        printer.line(format!("{} stages of shared memory", self.stages));
+        let (stages, resident) = (self.stages, self.grid.min_blocks);
+        printer.line(format!(
+            "{stages} stages of shared memory, blocks on an SM: at least {resident}"
+        ));
         if self.split_k.is_some() {
             let parts = printer.size(&self.part.extent);
             printer.line(format!("split-K in {parts} parts, which a second launch adds"));

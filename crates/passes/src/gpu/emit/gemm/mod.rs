@@ -106,7 +106,9 @@ fn launch(
     builder.code.open_if(has_work);
     body(&mut builder);
     builder.code.close();
-    builder.finish(grid.threads)
+    let mut emitted = builder.finish(grid.threads);
+    emitted.kernel.min_blocks = grid.min_blocks;
+    emitted
 }
 
 fn zeros(code: &mut Code, ty: VectorType, count: u32) -> Vec<Variable> {
