@@ -37,7 +37,7 @@ impl Format {
         1 << (self.bits - 1)
     }
 
-    fn infinity(self) -> u64 {
+    pub fn infinity(self) -> u64 {
         ones(self.bits - 1) & !ones(self.fraction_bits)
     }
 

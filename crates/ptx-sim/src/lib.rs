@@ -22,6 +22,7 @@
 //! # Ok::<(), gradfuse_ptx_sim::Error>(())
 //! ```
 
+mod approximation;
 mod code;
 mod decode;
 mod device;

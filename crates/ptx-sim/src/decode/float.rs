@@ -1,9 +1,8 @@
 //! Floating-point arithmetic, rounded to nearest.
-//!
-//! An approximate instruction gives the rounded exact result, which is within its stated error.
 
 use super::types::PREDICATE;
 use super::{Decoder, Type};
+use crate::approximation::Bound;
 use crate::code::{Op, ones};
 use crate::format::{BF16, F16, F32, F64, Format, Rounding, single, single_bits, sum_to_odd};
 use crate::syntax::Parsed;
@@ -39,7 +38,8 @@ pub fn decode(decoder: &mut Decoder, ty: Type, format: Format) -> Parsed<Op> {
     {
         return op;
     }
-    let general = General { ty, format, flushes, saturates };
+    let approximates = matches!(precision, "approx" | "full");
+    let general = General { ty, format, flushes, saturates, approximates };
     match decoder.name {
         "add" => general.map(decoder, |[a, b]| a + b),
         "sub" => general.map(decoder, |[a, b]| a - b),
@@ -101,6 +101,7 @@ struct General {
     format: Format,
     flushes: bool,
     saturates: bool,
+    approximates: bool,
 }
 
 impl General {
@@ -109,12 +110,17 @@ impl General {
         decoder: &mut Decoder,
         function: impl Fn([f64; N]) -> f64 + Send + Sync + 'static,
     ) -> Parsed<Op> {
-        let Self { ty, format, flushes, saturates } = self;
+        let Self { ty, format, flushes, saturates, approximates } = self;
+        let approximated = approximates.then(|| decoder.name.to_owned());
         let flush = move |bits| if flushes { format.flush(bits) } else { bits };
         decoder.map(ty, [ty; N], move |sources| {
             let at = |shift: u32| {
                 let value = |bits: u64| format.value(flush(bits >> shift & ones(format.bits)));
-                let result = function(sources.map(value));
+                let operands = sources.map(value);
+                let exact = function(operands);
+                let result = approximated.as_ref().map_or(exact, |name| {
+                    Bound::of(name, format, operands[0]).worst(exact, &operands, format)
+                });
                 let result = if saturates { saturate(result) } else { result };
                 flush(format.round(result, Rounding::Nearest)) << shift
             };

@@ -127,8 +127,10 @@ fn floats() {
         div.approx.f32 %r0, 0f7F000000, 0f7F000000 => 0
         sqrt.rn.f32 %r0, 0f40000000 => 3fb504f3
         rcp.rn.f64 %d0, 0d8000000000000000 => fff0000000000000
-        rsqrt.approx.f32 %r0, 0f40800000 => 3f000000
-        ex2.approx.f32 %r0, 0fC2FE0000 => 400000
+        rsqrt.approx.f32 %r0, 0f7F800000 => 0
+        rcp.approx.ftz.f32 %r0, 0f80000000 => ff800000
+        ex2.approx.f32 %r0, 0f80000000 => 3f800000
+        ex2.approx.f32 %r0, 0fFF800000 => 0
         ex2.approx.ftz.f32 %r0, 0fC2FE0000 => 0
         lg2.approx.ftz.f32 %r0, 0f00000001 => ff800000
         min.f32 %r0, 0f00000000, 0f80000000 => 80000000

@@ -1,5 +1,6 @@
 //! Small kernels in PTX, most of them broken on purpose.
 
+mod approximations;
 mod arithmetic;
 mod async_copy;
 mod control;
