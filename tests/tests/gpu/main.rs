@@ -1,5 +1,6 @@
 //! What file tests cannot show of a GPU. `files.rs` runs the cases under shapes/ on the simulator.
 
 mod extents;
+mod functions;
 mod parallelism;
 mod products;

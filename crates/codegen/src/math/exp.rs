@@ -4,7 +4,7 @@ use std::f64::consts::{LN_2, LOG2_E};
 
 use gradfuse_ir::Comparison;
 
-use super::{ByWidth, Coefficients, FRACTION_BITS, avx512, polynomial};
+use super::{ByWidth, Coefficients, FRACTION_BITS, avx512, nvptx, over, polynomial};
 use crate::emit::Value;
 
 /// `exp(r)` for `|r| <= ln(2) / 2`, with the first term held at 1: 9.2e-8 and 3.4e-18.
@@ -38,6 +38,9 @@ pub fn exp(x: Value) -> Value {
         return avx512::exp(x, 1.0);
     }
     let normal_exp = |x| {
+        if nvptx::applies_to(x) {
+            return nvptx::exp(x);
+        }
         let (fraction, scale) = factors(x, 1.0);
         fraction * scale
     };
@@ -51,13 +54,16 @@ pub fn exp(x: Value) -> Value {
 }
 
 pub fn sigmoid(x: Value) -> Value {
-    x.like(1.0) / one_plus_exp(x, -1.0)
+    over(1.0, one_plus_exp(x, -1.0))
 }
 
 /// `1 + exp(rate * x)`, where `rate` is a power of two or its negative.
 pub fn one_plus_exp(x: Value, rate: f64) -> Value {
     if avx512::applies_to(x) {
         return avx512::exp(x, rate) + 1.0;
+    }
+    if nvptx::applies_to(x) {
+        return nvptx::exp(x * rate) + 1.0;
     }
     let (fraction, scale) = factors(x, rate);
     fraction.mul_add(scale, 1.0)

@@ -4,7 +4,7 @@ use std::f64::consts::{FRAC_1_SQRT_2, LN_2};
 
 use gradfuse_ir::{Comparison, DType};
 
-use super::{ByWidth, FRACTION_BITS, avx512, normalizer, polynomial};
+use super::{ByWidth, FRACTION_BITS, avx512, normalizer, nvptx, polynomial};
 use crate::emit::Value;
 
 /// `(log(1 + f) - f) / f²` for `1 + f` between √½ and √2: 3.0e-8.
@@ -38,6 +38,9 @@ pub fn log(x: Value) -> Value {
     if avx512::applies_to(x) {
         return avx512::log(x);
     }
+    if nvptx::applies_to(x) {
+        return nvptx::log(x);
+    }
     let (exponent, fraction) = split(x);
     exponent.mul_add(LN_2, log1p_near_zero(fraction - 1.0))
 }
@@ -45,7 +48,8 @@ pub fn log(x: Value) -> Value {
 pub fn log1p(x: Value) -> Value {
     let sum = x + 1.0;
     // The first-order effect of that rounding. Where it is NaN the logarithm is not finite anyway.
-    let lost = (x - (sum - 1.0)) / sum;
+    let rest = x - (sum - 1.0);
+    let lost = if nvptx::applies_to(x) { rest * nvptx::rough_reciprocal(sum) } else { rest / sum };
     let result = log(sum) + lost.unless(lost.is_nan(), 0.0);
     result.unless(sum.compare(Comparison::Eq, 1.0), x)
 }
@@ -76,7 +80,8 @@ fn split_normal(x: Value) -> (Value, Value) {
     (exponent.nan_where(x.compare(Comparison::Lt, 0.0)), fraction)
 }
 
-fn log1p_near_zero(f: Value) -> Value {
+/// For `1 + f` between √½ and √2.
+pub fn log1p_near_zero(f: Value) -> Value {
     if f.ty.dtype == DType::F32 {
         return (f * f).mul_add(polynomial(f, SINGLE), f);
     }

@@ -9,6 +9,7 @@ mod avx512;
 mod exp;
 mod fmod;
 mod log;
+mod nvptx;
 mod odd;
 mod pair;
 mod pow;
@@ -48,6 +49,11 @@ fn normalizer(x: Value) -> (Value, Value) {
     let (is_tiny, bits) =
         (x.abs().compare(Comparison::Lt, LEAST_NORMAL.of(x)), FRACTION_BITS.of(x));
     (x.like(0.0).unless(is_tiny, bits as f64), x.like(1.0).unless(is_tiny, (1i64 << bits) as f64))
+}
+
+/// `numerator / x`, where `numerator` is a power of two and `x` is at least 1.
+fn over(numerator: f64, x: Value) -> Value {
+    if nvptx::applies_to(x) { nvptx::reciprocal(x) * numerator } else { x.like(numerator) / x }
 }
 
 /// Evaluates pairs of terms side by side, and joins them by Horner's rule in `x²`. That halves the

@@ -3,7 +3,7 @@
 use gradfuse_ir::Comparison;
 
 use super::exp::{exp, one_plus_exp};
-use super::{ByWidth, Coefficients, avx512, polynomial};
+use super::{ByWidth, Coefficients, avx512, over, polynomial};
 use crate::emit::Value;
 
 const TANH_NEAR: f64 = 0.625;
@@ -76,7 +76,7 @@ const LOG_ERFC: Coefficients = ByWidth {
 pub fn tanh(x: Value) -> Value {
     let (size, square) = (x.abs(), x * x);
     let near = (size * square).mul_add(polynomial(square, TANH.of(x)), size);
-    let far = x.like(1.0) - x.like(2.0) / one_plus_exp(size, 2.0);
+    let far = x.like(1.0) - over(2.0, one_plus_exp(size, 2.0));
     join(x, TANH_NEAR, near, far)
 }
 

@@ -1,7 +1,4 @@
 //! Kernels for NVIDIA GPUs.
-//!
-//! They use the same polynomials as an AVX2 host, and not the hardware's approximations, which
-//! are less accurate.
 
 mod async_copy;
 mod matrix;
