@@ -11,7 +11,7 @@ use gradfuse_ir::{
     Error, Given, Guard, Readable, Result, Tensor, Tensors, Type, ensure, given, invalid,
 };
 
-use crate::cuda::{self, DeviceTensor, DeviceTensors};
+use crate::cuda::{self, DeviceTensor, DeviceTensors, L2};
 use crate::files::naming;
 use crate::image::Image;
 use crate::processor::{LoadOptions, Processor, ensure_same_kind};
@@ -123,7 +123,12 @@ impl Program {
 
     /// Runs once, and gives the time by the GPU's own events. The simulator has none.
     pub fn time_on_device(&self, inputs: &DeviceTensors) -> Result<Option<Duration>> {
-        on_gpu(&*self.select(inputs)?)?.time(inputs)
+        self.time_from(L2::Warm, inputs)
+    }
+
+    #[doc(hidden)]
+    pub fn time_from(&self, l2: L2, inputs: &DeviceTensors) -> Result<Option<Duration>> {
+        on_gpu(&*self.select(inputs)?)?.time(inputs, l2)
     }
 
     /// Changes the number of the CPU's threads without compiling again. Results keep their bits.
@@ -142,12 +147,18 @@ impl Program {
 
     /// Runs once, and measures each launch.
     pub fn profile(&self, inputs: &Tensors) -> Result<Vec<LaunchProfile>> {
+        self.profile_from(L2::Warm, inputs)
+    }
+
+    /// `l2` holds for each launch on a GPU.
+    #[doc(hidden)]
+    pub fn profile_from(&self, l2: L2, inputs: &Tensors) -> Result<Vec<LaunchProfile>> {
         let variant = self.select(inputs)?;
         let measured = match &*variant {
             Variant::Host(program) => {
                 program.profile(inputs, self.threads())?.into_iter().map(Into::into).collect()
             }
-            Variant::Gpu(program) => program.profile(inputs)?,
+            Variant::Gpu(program) => program.profile_from(l2, inputs)?,
         };
         let bindings = variant.plan().signature.bind(inputs)?;
         let launches = measured.into_iter().zip(&variant.plan().launches);

@@ -12,7 +12,6 @@ use std::mem::MaybeUninit;
 use std::sync::{Arc, LazyLock, Mutex};
 use std::{env, ptr, slice};
 
-use crate::MISUSE;
 use crate::context::Context;
 use crate::driver::Driver;
 use crate::machine::Machine;
@@ -20,7 +19,9 @@ use crate::module::directive;
 use crate::status::*;
 use crate::stream::{Event, Transfer, Work};
 use crate::table::Handle;
+use crate::{L2_BYTES, MISUSE};
 
+const L2_CACHE_SIZE: i32 = 38;
 const COMPUTE_CAPABILITY_MAJOR: i32 = 75;
 const COMPUTE_CAPABILITY_MINOR: i32 = 76;
 const JIT_ERROR_LOG_BUFFER: u32 = 5;
@@ -108,6 +109,7 @@ extern "C" fn cuDeviceGet(device: Out<i32>, number: i32) -> Status {
 #[unsafe(no_mangle)]
 extern "C" fn cuDeviceGetAttribute(value: Out<u32>, attribute: i32, device: i32) -> Status {
     call("cuDeviceGetAttribute", |driver| match attribute {
+        L2_CACHE_SIZE => driver.sm(device).and_then(|_| give(value, L2_BYTES)),
         COMPUTE_CAPABILITY_MAJOR => give(value, driver.sm(device)? / 10),
         COMPUTE_CAPABILITY_MINOR => give(value, driver.sm(device)? % 10),
         _ => modelled(false),
@@ -151,7 +153,7 @@ extern "C" fn cuMemFree_v2(address: u64) -> Status {
 #[unsafe(no_mangle)]
 extern "C" fn cuMemsetD8Async(address: u64, byte: u8, length: usize, stream: Handle) -> Status {
     let fill = Work::Fill { address, length, byte };
-    in_context("cuMemsetD8Async", |context| context.enqueue(stream, fill))
+    in_context(&format!("cuMemsetD8Async {length}"), |context| context.enqueue(stream, fill))
 }
 
 fn copy(line: &str, address: u64, length: usize, stream: Handle, how: Arc<Transfer>) -> Status {

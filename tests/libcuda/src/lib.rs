@@ -26,6 +26,9 @@ mod tests;
 /// Starts the line that reports a broken rule.
 pub const MISUSE: &str = "driver misuse";
 
+/// What every device reports. It is small, so that a flush takes the simulator no time.
+pub const L2_BYTES: u32 = 4096;
+
 /// Events read a made-up clock, which each kernel advances by this much.
 pub const KERNEL_MS: f64 = 0.25;
 

@@ -1,6 +1,8 @@
 use std::time::{Duration, Instant};
 
 use clap::Args;
+use gradfuse_ir::ensure;
+use gradfuse_runtime::cuda::L2;
 use itertools::Itertools;
 use serde_json::{Value, json};
 
@@ -9,8 +11,8 @@ use crate::{Device, DeviceTensors, LaunchProfile, Program, Result, Tensors, Traf
 
 const WARM_UPS: usize = 3;
 const FEWEST_RUNS: usize = 5;
-const TIMING: Duration = Duration::from_secs(1);
-const PROFILING: Duration = Duration::from_millis(200);
+/// Timing the whole runs takes this many times as long as timing the launches.
+const TIMING_OVER_PROFILING: u32 = 5;
 
 #[derive(Args)]
 pub struct Bench {
@@ -19,11 +21,21 @@ pub struct Bench {
     /// Prints one object with median_ms, compile_ms, kernels, workspace_bytes and launches
     #[arg(long)]
     json: bool,
+    /// Flushes the card's L2 cache before each timed run and launch
+    #[arg(long)]
+    cold: bool,
+    /// How long to time whole runs. The GPU bundle has too many graphs to give each a second
+    #[arg(long, hide = true, default_value = "1000")]
+    timing_ms: u32,
 }
 
 impl Bench {
     pub fn execute(self) -> Result<String> {
         let (options, inputs) = (self.job.options()?, self.job.read_inputs()?);
+        let is_card = matches!(options.device, Device::Cuda(_));
+        ensure!(is_card || !self.cold, "--cold needs a card, got the device {}", options.device);
+        let l2 = if self.cold { L2::Cold } else { L2::Warm };
+        let timing = Duration::from_millis(self.timing_ms.into());
         let opened = Instant::now();
         let program = self.job.program(&options, &inputs)?;
         let compile_ms = milliseconds(opened.elapsed());
@@ -37,12 +49,13 @@ impl Bench {
             ("simulated, so it has no time".to_owned(), program.profile(&inputs)?)
         } else {
             let times = match options.device {
-                Device::Cpu => times_on_host(&program, &inputs)?,
-                _ => times_on_gpu(&program, &inputs)?,
+                Device::Cpu => times_on_host(&program, &inputs, timing)?,
+                _ => times_on_gpu(&program, &inputs, timing, l2)?,
             };
             let (runs, median_ms) = (times.len(), milliseconds(median_of(times)));
             figures["median_ms"] = json!(median_ms);
-            (format!("{median_ms:.4} ms, the median of {runs}"), median_profile(&program, &inputs)?)
+            let rows = median_profile(&program, &inputs, timing / TIMING_OVER_PROFILING, l2)?;
+            (format!("{median_ms:.4} ms, the median of {runs}"), rows)
         };
         let rows = program.launches().zip(rows).map(|(label, profile)| Row { label, profile });
         if self.json {
@@ -108,22 +121,32 @@ impl Row<'_> {
     }
 }
 
-fn times_on_host(program: &Program, inputs: &Tensors) -> Result<Vec<Duration>> {
-    warm_times(|| {
+fn times_on_host(program: &Program, inputs: &Tensors, timing: Duration) -> Result<Vec<Duration>> {
+    warm_times(timing, || {
         let start = Instant::now();
         program.run(inputs).map(|_outputs| start.elapsed())
     })
 }
 
-fn times_on_gpu(program: &Program, inputs: &Tensors) -> Result<Vec<Duration>> {
+fn times_on_gpu(
+    program: &Program,
+    inputs: &Tensors,
+    timing: Duration,
+    l2: L2,
+) -> Result<Vec<Duration>> {
     let upload = |(name, _): (&str, _)| Ok((name.to_owned(), program.upload(&inputs[name])?));
     let inputs = program.inputs().map(upload).collect::<Result<DeviceTensors>>()?;
-    warm_times(|| Ok(program.time_on_device(&inputs)?.unwrap_or_default()))
+    warm_times(timing, || Ok(program.time_from(l2, &inputs)?.unwrap_or_default()))
 }
 
 /// Each launch with its median time.
-fn median_profile(program: &Program, inputs: &Tensors) -> Result<Vec<LaunchProfile>> {
-    let runs = repeat_for(PROFILING, || program.profile(inputs))?;
+fn median_profile(
+    program: &Program,
+    inputs: &Tensors,
+    timing: Duration,
+    l2: L2,
+) -> Result<Vec<LaunchProfile>> {
+    let runs = repeat_for(timing, || program.profile_from(l2, inputs))?;
     let mut launches = runs[0].clone();
     for (at, launch) in launches.iter_mut().enumerate() {
         launch.time = Some(median_of(runs.iter().map(|run| run[at].time.unwrap_or_default())));
@@ -131,9 +154,9 @@ fn median_profile(program: &Program, inputs: &Tensors) -> Result<Vec<LaunchProfi
     Ok(launches)
 }
 
-fn warm_times(timed_run: impl Fn() -> Result<Duration>) -> Result<Vec<Duration>> {
+fn warm_times(timing: Duration, timed_run: impl Fn() -> Result<Duration>) -> Result<Vec<Duration>> {
     (0..WARM_UPS).try_for_each(|_| timed_run().map(drop))?;
-    repeat_for(TIMING, timed_run)
+    repeat_for(timing, timed_run)
 }
 
 fn repeat_for<T>(duration: Duration, sample: impl Fn() -> Result<T>) -> Result<Vec<T>> {

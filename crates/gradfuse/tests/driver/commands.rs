@@ -87,6 +87,23 @@ fn bench_times_only_kernels_and_its_warm_runs_only_replay() {
 }
 
 #[test]
+fn a_cold_bench_flushes_l2_before_each_timed_span() {
+    let flush = format!("cuMemsetD8Async {}", 4 * cuda_stand_in::L2_BYTES);
+    let bench = |flag| Machine::new().succeeds(&format!("{BENCH} --timing-ms 0 {flag}")).calls;
+    assert_eq!(bench("").count(&flush), 0);
+
+    let calls = bench("--cold");
+    let marks = calls.0.iter().filter(|&line| *line == flush || line == "cuEventRecord");
+    let spans = calls.count("cuEventElapsedTime");
+    assert!(spans > 0 && marks.eq([&flush, "cuEventRecord", "cuEventRecord"].repeat(spans)));
+}
+
+#[test]
+fn a_cold_bench_needs_a_card() {
+    Machine::new().fails(&format!("{BENCH}-sim --cold"), "needs a card, got the device cuda-sim");
+}
+
+#[test]
 fn bench_times_each_kernel_for_people() {
     let output = Machine::new().succeeds(&BENCH.replace("--json", "")).output;
     let (_, launches) = output.split_once("launches").unwrap();

@@ -58,6 +58,7 @@ pub struct Traffic {
 /// One device and one stream, on which everything takes effect in the order of the calls.
 pub trait Driver: Send {
     fn sm(&self) -> u32;
+    fn l2_bytes(&mut self) -> Result<usize>;
 
     /// Takes another stream for the calls that follow, and gives the one before.
     fn swap_stream(&mut self, stream: Stream) -> Stream;

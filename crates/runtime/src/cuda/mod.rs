@@ -2,6 +2,7 @@
 
 mod borrowed;
 mod driver;
+mod flush;
 mod frame;
 mod gpu;
 #[cfg(feature = "cuda")]
@@ -14,6 +15,7 @@ mod tensor;
 
 pub use borrowed::{Borrowed, Needs};
 pub use driver::{Address, Stream, Traffic};
+pub use flush::L2;
 pub use gpu::Gpu;
 pub use program::Program;
 pub use tensor::{DeviceTensor, DeviceTensors};

@@ -131,6 +131,13 @@ impl Driver for Nvidia {
         self.sm
     }
 
+    fn l2_bytes(&mut self) -> Result<usize> {
+        let attribute = Attribute::CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE;
+        // SAFETY: the device is the driver's own.
+        let bytes = unsafe { device::get_attribute(self.device, attribute) };
+        Ok(bytes.map_err(failure("asking for the size of L2"))? as usize)
+    }
+
     fn swap_stream(&mut self, stream: Stream) -> Stream {
         handle(mem::replace(&mut self.stream, pointer(Handle(stream)))).0
     }

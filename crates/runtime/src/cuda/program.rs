@@ -10,6 +10,7 @@ use gradfuse_ir::plan::{Plan, Storage};
 use gradfuse_ir::{Bindings, Result, Tensor, Tensors, ensure};
 
 use super::driver::{Command, Driver, Handle, Stream};
+use super::flush::{Flush, L2};
 use super::frame::Frame;
 use super::gpu::Gpu;
 use super::replay::Replays;
@@ -130,9 +131,11 @@ impl Program {
     }
 
     /// Runs once, and gives the time between events before and after it on the stream.
-    pub fn time(&self, inputs: &DeviceTensors) -> Result<Option<Duration>> {
+    pub fn time(&self, inputs: &DeviceTensors, l2: L2) -> Result<Option<Duration>> {
+        let flush = Flush::new(&self.gpu, l2)?;
         let (_, time) = self.execute(inputs, |commands, driver| {
             let recording = self.recording(commands, driver)?;
+            flush.submit(driver)?;
             driver.start_timer()?;
             start(commands, recording, driver)?;
             driver.stop_timer()
@@ -142,9 +145,16 @@ impl Program {
 
     /// Runs once, and measures each launch.
     pub fn profile(&self, inputs: &Tensors) -> Result<Vec<LaunchProfile>> {
+        self.profile_from(L2::Warm, inputs)
+    }
+
+    /// `l2` holds for each launch.
+    pub fn profile_from(&self, l2: L2, inputs: &Tensors) -> Result<Vec<LaunchProfile>> {
+        let flush = Flush::new(&self.gpu, l2)?;
         let (_, profiles) = self.execute(&self.upload_inputs(inputs)?, |commands, driver| {
             let mut profiles = Vec::new();
             for command in commands {
+                flush.submit(driver)?;
                 driver.start_timer()?;
                 let traffic = driver.submit(command)?;
                 profiles.push(LaunchProfile {

@@ -28,6 +28,10 @@ impl Driver for Simulated {
         sim::SM
     }
 
+    fn l2_bytes(&mut self) -> Result<usize> {
+        Ok(0)
+    }
+
     /// Each command ends before it returns, so all streams are alike.
     fn swap_stream(&mut self, _: Stream) -> Stream {
         self.stream()
