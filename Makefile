@@ -72,7 +72,7 @@ python-test: test $(VENV)/has-test-tools
 
 wheel: static-llvm $(VENV)/has-maturin
 	rm -f $(WHEELS)/gradfuse-*.whl
-	PATH="$(CURDIR)/$(VENV)/bin:$$PATH" maturin build --profile $(PROFILE) --out $(WHEELS)
+	PATH="$(CURDIR)/$(VENV)/bin:$$PATH" maturin build --profile $(PROFILE) --out $(WHEELS) $(WHEEL_FLAGS)
 
 $(VENV)/has-maturin:
 	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || { $(call apt_install,python3-venv); }
@@ -110,17 +110,23 @@ snapshots: llvm
 	rm -f tests/snapshots/*
 	INSTA_UPDATE=always cargo test --locked --workspace --test examples stages::
 
-gpu-cases: llvm
+$(VENV)/has-onnx: $(VENV)/has-maturin
+	$(INSTALL) onnx
+	touch $@
+
+gpu-cases: llvm $(VENV)/has-onnx
 	rm -rf $(BUNDLE) $(BUNDLE).tar.xz
 	cargo build --locked --workspace --example export_cases
 	target/debug/examples/export_cases $(BUNDLE)
-	cp LICENSE tests/bundle/*.py $(BUNDLE)
+	$(VENV)/bin/python -B tests/bundle/make_model.py $(BUNDLE)/model
+	cp LICENSE $(filter-out %/make_model.py,$(wildcard tests/bundle/*.py)) $(BUNDLE)
 	cp docs/gpu-bundle.md $(BUNDLE)/README.md
 
-gpu-bundle: static-llvm gpu-cases
-	cargo rustc $(CARGO_FLAGS) --bin gradfuse --no-default-features \
-		--features llvm-static,cuda,cuda-sim -- -C link-arg="$(CURDIR)/tests/bundle/arc4random.c"
-	install -D --strip $(GRADFUSE) $(BUNDLE)/bin/gradfuse
+# The wheel has the command line too, so LLVM travels once.
+gpu-bundle: gpu-cases
+	$(MAKE) wheel WHEELS=target/bundle-wheel \
+		WHEEL_FLAGS='-- -C link-arg="$(CURDIR)/tests/bundle/arc4random.c"'
+	$(PYTHON) -m zipfile --extract target/bundle-wheel/*.whl $(BUNDLE)
 	XZ_OPT=-T0 tar --create --xz --sort=name --owner=0 --group=0 --file $(BUNDLE).tar.xz \
 		--directory $(dir $(BUNDLE)) $(notdir $(BUNDLE))
 	@du -h $(BUNDLE).tar.xz

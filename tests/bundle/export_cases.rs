@@ -1,6 +1,7 @@
 //! Writes the file tests and the workloads, expanded, for `gpu_check.py`.
 //!
-//! Each becomes a folder with `model.gf`, `samples.safetensors` and `case.json`.
+//! Each becomes a folder with `model.gf`, `samples.safetensors` and `case.json`. A workload also has
+//! the forward and backward graphs that training would run, under `fixed` and `open`.
 
 use std::path::{Path, PathBuf};
 use std::{env, fs};
@@ -22,9 +23,12 @@ fn main() -> Result<()> {
         for (size, lengths) in [("small", small), ("full", full)] {
             let folder = root.join("workloads").join(size).join(&case.name);
             export(case, &case.fullest()?.with_dims(&lengths)?, &lengths, &folder)?;
+            let open = case.forward()?;
+            export_passes(case, &open.with_dims(&lengths)?, &folder.join("fixed"))?;
+            export_passes(case, &open, &folder.join("open"))?;
         }
     }
-    // Each run costs a process and a CUDA context, so most cases bring only their largest.
+    // Each run costs a compilation, so most cases bring only their largest.
     let largest = Case::all_in("files").into_iter().map(|case| (case, 1));
     let all = Case::all_in("tests/gpu/shapes").into_iter().map(|case| (case, usize::MAX));
     for (case, count) in chain(largest, all) {
@@ -39,6 +43,14 @@ fn main() -> Result<()> {
         }
     }
     Ok(())
+}
+
+fn export_passes(case: &Case, model: &Model, folder: &Path) -> Result<()> {
+    let (of, wrt) = case.derivatives().next().expect("a workload has a gradient");
+    let (forward, backward) = model.split(&[of], &wrt)?;
+    fs::create_dir_all(folder).unwrap();
+    forward.save(folder.join("forward.gf"))?;
+    backward.save(folder.join("backward.gf"))
 }
 
 fn export(case: &Case, model: &Model, lengths: &Bindings, folder: &Path) -> Result<()> {

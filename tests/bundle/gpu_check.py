@@ -1,130 +1,47 @@
 #!/usr/bin/env python3
 """Checks gradfuse on this machine's GPU, and times it beside PyTorch.
 
-workloads  forward plus gradient beside PyTorch eager, Inductor, cuDNN's CTC and a copy
+wheel      each function of gradfuse.torch, also on a side stream and in a graph capture
+model      an ONNX model, its gradient and ten training steps
 cases      every op and dtype agrees with the interpreter, with the same bits on every run
+workloads  forward and backward beside PyTorch eager, Inductor, cuDNN's CTC and a copy
 sanitizer  compute-sanitizer finds nothing, in as many graphs as the time left allows
 
-It ends with a verdict on each target. The exit status is 1 if a check failed, or if a case or a
-workload was not reached. Speed does not decide it.
+It ends with a verdict on each target. The exit status is 1 if a check failed or was not reached.
+Speed does not decide it.
 """
 
 from __future__ import annotations
 
 import argparse
 import json
+import math
 import os
 import re
-import shutil
+import subprocess
 import sys
 import tempfile
 import time
 from argparse import Namespace
-from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import partial
 from importlib import metadata, util
 from pathlib import Path
+from typing import Any
 
-from graphs import Case, small_cases, workload_cases
-from jobs import GRADFUSE, Failure, OutOfTime, execute, run_all, run_case
-from report import Results, add_copy_times, print_table, speed_verdicts, verdict
+import parts
+from graphs import BUNDLE, small_cases, workload_cases
+from jobs import Settings, run_all
+from report import print_table
 
-# The share of the budget by which each part must end. A part that ends sooner leaves its time to
-# the next.
-PARTS = {"workloads": 0.5, "cases": 0.88, "sanitizer": 0.98}
-SANITIZER_TOOLS = ["memcheck", "racecheck", "initcheck", "synccheck"]
-# The second replays a CUDA graph, and the third replays it again.
-CASE_RUNS = 3
-# Inductor comes last, so that a slow compilation costs no other figure.
-ROUNDS = [["gradfuse", "eager", "cuDNN"], ["Inductor"]]
-
-
-@dataclass
-class Outcome:
-    is_sound: bool
-    verdicts: dict[str, str]
-
-
-def verdict_on(ends: Iterable[str]) -> str:
-    return verdict({"passed": True, "failed": False}.get(end) for end in ends)
-
-
-def check_case(case: Case, options: Namespace, deadline: float) -> None:
-    try:
-        report = run_case(case, ["check", "--repeat", str(CASE_RUNS)], options, deadline)
-    except Failure as failure:
-        if case.failure and re.match(
-            f"(?s)exit status 1:.*{re.escape(case.failure)}", str(failure)
-        ):
-            return
-        raise
-    if case.failure:
-        raise Failure(f"expected an error with the words {case.failure!r}")
-    errors = [float(error) for error in re.findall(r"agrees, error (\S+),", report)]
-    if not errors or (case.is_exact and any(errors)):
-        raise Failure(f"expected {'exact ' * case.is_exact}agreement, got: {report}")
-
-
-def check_cases(options: Namespace, deadline: float) -> Outcome:
-    jobs = {it.name: partial(check_case, it, options, deadline) for it in small_cases(options.only)}
-    ends = run_all("Cases against the interpreter", jobs).values()
-    verdicts = {"Every case agrees with the interpreter": verdict_on(ends)}
-    return Outcome(set(ends) <= {"passed"}, verdicts)
-
-
-def check_with_sanitizer(options: Namespace, deadline: float) -> Outcome:
-    toolkit = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda")) / "bin"
-    sanitizer = shutil.which("compute-sanitizer") or shutil.which("compute-sanitizer", path=toolkit)
-    if sanitizer is None or options.device == "cuda-sim":
-        why = "needs a GPU" if sanitizer else f"is neither on PATH nor in {toolkit}"
-        print(f"compute-sanitizer: NOT RUN, since it {why}\n")
-        return Outcome(True, {"compute-sanitizer is clean": verdict([])})
-
-    def sanitize(case: Case, tool: str) -> None:
-        under = [sanitizer, "--tool", tool, "--error-exitcode", "99"]
-        run_case(case, ["run"], options, deadline, under)
-
-    jobs = {
-        f"{tool} {case.name}": partial(sanitize, case, tool)
-        for case in small_cases(options.only)
-        if not case.failure
-        for tool in SANITIZER_TOOLS
-    }
-    ends = run_all("compute-sanitizer", jobs)
-    # The workloads must be reached. The other graphs count as far as they were.
-    counted = [end for name, end in ends.items() if end != "late" or "workloads/" in name]
-    runs = f"{sum(end != 'late' for end in ends.values())} of {len(ends)} runs"
-    verdicts = {f"compute-sanitizer is clean ({runs})": verdict_on(counted)}
-    return Outcome("failed" not in counted, verdicts)
-
-
-def check_workloads(options: Namespace, deadline: float) -> Outcome:
-    target = f"The workloads agree with PyTorch, with the same bits in {options.repeat} runs"
-    if util.find_spec("torch") is None:
-        print(f"Workloads: NOT RUN, since {sys.executable} has no PyTorch\n")
-        return Outcome(False, {target: verdict([]), **speed_verdicts({})})
-    cases = workload_cases(options.size, options.only)
-    results: Results = {(it.folder.parent.name, it.folder.name): {} for it in cases}
-    with tempfile.TemporaryDirectory() as scratch:
-        command = [sys.executable, __file__, *sys.argv[1:], "--scratch", scratch, "--measure"]
-        ends, _ = [
-            run_all(
-                f"Workloads in {', '.join(systems)}",
-                {
-                    name: partial(execute, [*command, name, *systems], deadline)
-                    for name, _ in results
-                },
-            )
-            for systems in ROUNDS
-        ]
-        for path in Path(scratch).glob("*.jsonl"):
-            for dtype, key, value in map(json.loads, path.read_text().splitlines()):
-                results[path.stem, dtype][key] = value
-    print_table(results, add_copy_times(results))
-    verdicts = {target: verdict_on(ends.values()), **speed_verdicts(results)}
-    return Outcome(set(ends.values()) <= {"passed"}, verdicts)
+# Each part with its share of the time. One that ends sooner leaves its time to the later ones, so
+# the short ones come first.
+PARTS = {
+    "wheel": (parts.wheel, 2),
+    "model": (parts.model, 2),
+    "cases": (parts.cases, 3),
+    "workloads": (parts.workloads, 11),
+    "sanitizer": (parts.sanitizer, 2),
+}
 
 
 def parse_options() -> Namespace:
@@ -132,14 +49,14 @@ def parse_options() -> Namespace:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     add = parser.add_argument
+    add("--out", type=Path, required=True, metavar="FOLDER", help="where results.json goes")
     add("--device", default="cuda", type=str.lower, help="cuda (the default), cuda:N or cuda-sim")
     add("--parts", nargs="+", choices=PARTS, default=list(PARTS), help="default: all")
-    add("--only", default="", metavar="REGEX", help="picks graphs by their path")
-    add("--minutes", default=8, type=float, help="the budget (default: 8)")
+    add("--only", default="", metavar="REGEX", help="picks workloads and cases by their path")
+    add("--minutes", default=9, type=float, help="the budget (default: 9)")
     add("--repeat", type=int, metavar="N", help="runs of a workload (default: 100, 2 in rehearsal)")
     add("--rehearse", action="store_true", help="small shapes, PyTorch on the CPU and no times")
-    add("--measure", nargs="+", help=argparse.SUPPRESS)
-    add("--scratch", type=Path, help=argparse.SUPPRESS)
+    add("--size", choices=["small", "full"], help="of the workloads (default: small in rehearsal)")
     options = parser.parse_args()
     if not re.fullmatch(r"cuda(-sim|:\d+)?", options.device):
         parser.error(f"expected the device cuda, cuda:N or cuda-sim, got {options.device}")
@@ -147,52 +64,103 @@ def parse_options() -> Namespace:
         re.compile(options.only)
     except re.error as error:
         parser.error(f"--only: {error}")
+    if not 0 < options.minutes < math.inf:
+        parser.error(f"--minutes: expected a positive number, got {options.minutes}")
     options.rehearse |= options.device == "cuda-sim"
-    options.repeat = options.repeat or (2 if options.rehearse else 100)
-    options.size = "small" if options.rehearse else "full"
+    if options.repeat is None:
+        options.repeat = 2 if options.rehearse else 100
+    if options.repeat < 2:
+        parser.error(f"--repeat: expected at least 2, got {options.repeat}")
+    options.size = options.size or ("small" if options.rehearse else "full")
     return options
 
 
-def describe_machine(deadline: float) -> None:
+def ensure_ready(options: Namespace) -> None:
+    if not (BUNDLE / "cases").is_dir():
+        sys.exit("run the copy of this script that is in the archive from `make gpu-bundle`")
+    if not small_cases(options.only) and not workload_cases(options.size, options.only):
+        sys.exit(f"no graph's path matches {options.only!r}")
+    needs_torch = bool({"workloads", "wheel"} & set(options.parts))
+    for package in ["gradfuse", "numpy", *["torch"] * needs_torch]:
+        if util.find_spec(package) is None:
+            sys.exit(f"these parts need the package {package}, which {sys.executable} lacks")
+
+
+def describe_machine() -> dict[str, str]:
+    facts = {"Python": sys.version.split()[0]}
     query = ["nvidia-smi", "--query-gpu=index,name,driver_version", "--format=csv,noheader"]
-    with suppress(OSError, Failure, OutOfTime):
-        print("GPU and driver:", execute(query, deadline).strip())
+    with suppress(OSError, subprocess.SubprocessError):
+        facts["GPU and driver"] = subprocess.check_output(query, text=True, timeout=10).strip()
     with suppress(ImportError):
-        print("PyTorch:", metadata.version("torch"))
+        facts["PyTorch"] = metadata.version("torch")
+    return facts
+
+
+def save(results: dict[str, Any], folder: Path) -> None:
+    """After each part, so that a run which is killed leaves what it had."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "results.json").write_text(json.dumps(results, indent=1) + "\n")
+    except OSError as error:
+        sys.exit(f"cannot write the results: {error}")
+
+
+def use_scratch(scratch: str) -> None:
+    """The workers share caches that start empty, so no earlier run's tuning counts."""
+    for variable in ["GRADFUSE_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "CUDA_CACHE_PATH"]:
+        os.environ[variable] = tempfile.mkdtemp(dir=scratch)
+    os.environ["TMPDIR"] = scratch
+    # The workers already use every core, and each would start a pool of compilers.
+    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
+
+
+def run_parts(options: Namespace, settings: Settings, end: float, results: dict[str, Any]) -> None:
+    chosen = [name for name in PARTS if name in options.parts]
+    for position, name in enumerate(chosen):
+        (part, share), now = PARTS[name], time.monotonic()
+        share_left = sum(PARTS[later][1] for later in chosen[position:])
+        deadline = now + (end - now) * share / share_left
+        outcome = part(parts.Run(settings, options.size, options.only, deadline))
+        ends = outcome.ends.items()
+        results["targets"] |= outcome.verdicts
+        results["parts"][name] = {
+            "is_sound": outcome.is_sound,
+            "seconds": round(time.monotonic() - now, 1),
+            "passed": sum(it.state == "passed" for _, it in ends),
+            "failed": {job: it.value for job, it in ends if it.state == "failed"},
+            "not_reached": [job for job, it in ends if it.state == "late"],
+            "figures": outcome.figures,
+        }
+        save(results, options.out)
 
 
 def main() -> None:
     start, options = time.monotonic(), parse_options()
-    if options.measure:
-        # The processes already use every core, and each would start a pool of compilers.
-        os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
-        # Only these processes need PyTorch.
-        from measure import measure
+    ensure_ready(options)
+    machine = describe_machine()
+    machine["Device"] = options.device + ", in a rehearsal: nothing is timed" * options.rehearse
+    print(*(f"{key}: {value}" for key, value in machine.items()), "", sep="\n", flush=True)
+    results: dict[str, Any] = {"machine": machine, "arguments": sys.argv[1:]}
+    results |= {"rehearsal": options.rehearse, "targets": {}, "parts": {}}
+    save(results, options.out)
 
-        return measure(options, options.measure[0], options.measure[1:])
-    if not GRADFUSE.is_file():
-        sys.exit("run the copy of this script that is in the archive from `make gpu-bundle`")
-    if not small_cases(options.only) and not workload_cases(options.size, options.only):
-        sys.exit(f"no graph's path matches {options.only!r}")
-    budget = options.minutes * 60
-    deadlines = {part: start + share * budget for part, share in PARTS.items()}
-    parts = [part for part in PARTS if part in options.parts]
-    deadlines[parts[-1]] = max(deadlines.values())
+    end = start + options.minutes * 60
+    with tempfile.TemporaryDirectory() as scratch:
+        use_scratch(scratch)
+        settings = Settings(options.device, options.rehearse, options.repeat, scratch)
+        first = {"start": ("in_process.open_device",)}
+        if not parts.all_passed(run_all("The device", first, settings, end).values()):
+            sys.exit(f"gradfuse cannot run on {options.device}")
+        run_parts(options, settings, end, results)
 
-    describe_machine(start + 10)
-    print(f"Device: {options.device}{', in a rehearsal: nothing is timed' * options.rehearse}\n")
-    try:
-        run_case(small_cases("")[0], ["run"], options, start + budget / 2)
-    except (Failure, OutOfTime) as failure:
-        sys.exit(f"gradfuse cannot run on {options.device}: {str(failure) or 'out of time'}")
-    checks = {"cases": check_cases, "workloads": check_workloads, "sanitizer": check_with_sanitizer}
-    outcomes = {part: checks[part](options, deadlines[part]) for part in parts}
+    if "workloads" in results["parts"]:
+        figures = results["parts"]["workloads"]["figures"]
+        print_table(figures["table"], figures["copy_bytes_per_ms"])
     scope = " in this rehearsal" * options.rehearse + " for the chosen graphs" * bool(options.only)
-    print(f"Targets{scope}:")
-    for outcome in outcomes.values():
-        for target, word in outcome.verdicts.items():
-            print(f"  {word:14}{target}")
-    bad = [part for part, outcome in outcomes.items() if not outcome.is_sound]
+    print(f"\nTargets{scope}:")
+    for target, word in results["targets"].items():
+        print(f"  {word:14}{target}")
+    bad = [name for name, part in results["parts"].items() if not part["is_sound"]]
     ending = f"FAILED or incomplete: {', '.join(bad)}" if bad else "No check failed"
     print(f"\n{ending} ({time.monotonic() - start:.0f} s)")
     sys.exit(bool(bad))

@@ -79,5 +79,6 @@ def small_cases(pattern: str) -> list[Case]:
 
 
 def workload_cases(size: str, pattern: str) -> list[Case]:
+    """By dtype, so that a deadline spares some of every workload."""
     cases = cases_in(f"workloads/{size}", pattern)
-    return sorted(cases, key=lambda it: (it.folder.parent.name, DTYPES.index(it.folder.name)))
+    return sorted(cases, key=lambda it: DTYPES.index(it.folder.name))

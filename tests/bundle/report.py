@@ -2,74 +2,74 @@
 
 from __future__ import annotations
 
-import statistics
 from collections.abc import Iterable
 from typing import Any
 
+PASSES = ["forward", "backward"]
+# gradfuse by itself, and called from PyTorch.
+DIMS = ["fixed", "open"]
+OURS = [*DIMS, "wheel"]
 PEERS = ["eager", "Inductor", "cuDNN"]
 
-# The figures of each workload and dtype. A time is a float, and a word says why there is none.
-Results = dict[tuple[str, str], dict[str, Any]]
+# The figures of one workload in one dtype. Each system that ran has an object among them.
+Figures = dict[str, Any]
 
-# How the workloads' names start, and the least that another's time over gradfuse's may be.
+NORMS = ("layer", "group", "batch")
+# How the workloads' names start, our systems, a peer, and the least speed-up over that peer.
 SPEED_TARGETS = {
-    "Every norm and the slice beat Inductor": (("layer", "group", "batch", "slice"), "Inductor", 1),
-    "Layer norm and the slice reach 80% of a copy": (("layer", "slice"), "copy", 0.8),
-    # `copy` is 4 passes over the tensor.
-    "Batch and group norm reach 80% of a copy on 8 passes": (("group", "batch"), "copy", 0.4),
-    "CTC is 3x PyTorch's own kernel": (("ctc",), "eager", 3),
-    "CTC beats cuDNN": (("ctc",), "cuDNN", 1),
+    "Every norm and the slice beat Inductor": ((*NORMS, "slice"), DIMS, "Inductor", 1.0),
+    "Layer norm and the slice reach 85% of a copy": (("layer", "slice"), DIMS, "copy", 0.85),
+    "CTC is 3x PyTorch's own kernel": (("ctc",), ["wheel"], "eager", 3.0),
+    "CTC beats cuDNN": (("ctc",), ["wheel"], "cuDNN", 1.0),
 }
 
 
-def add_copy_times(results: Results) -> float | None:
-    """Gives the rate of a copy in bytes a millisecond, if one was timed."""
-    rates: list[float] = [it["bytes_per_ms"] for it in results.values() if "bytes_per_ms" in it]
-    if not rates:
-        return None
-    rate = statistics.median(rates)
-    for figures in results.values():
-        if "bytes" in figures:
-            figures["copy"] = figures["bytes"] / rate
-    return rate
+def total_ms(figures: Figures, system: str) -> float | None:
+    if system == "copy":
+        return figures.get("copy_ms")
+    times = [figures.get(system, {}).get(f"{half}_ms") for half in PASSES]
+    return None if None in times else sum(times)
 
 
-def over_gradfuse(figures: dict[str, Any], system: str) -> float | None:
-    theirs, ours = figures.get(system), figures.get("gradfuse")
-    return theirs / ours if isinstance(theirs, float) and isinstance(ours, float) else None
+def speed_up(figures: Figures, system: str, other: str) -> float | None:
+    ours, theirs = total_ms(figures, system), total_ms(figures, other)
+    return theirs / ours if ours and theirs else None
 
 
-def table_row(figures: dict[str, Any]) -> list[str]:
-    def cell(value: object, form: str) -> str:
-        return format(value, form) if isinstance(value, float) else str(value or "-")
+def times_cell(figures: Figures, system: str) -> str:
+    if total_ms(figures, system) is None:
+        return str(figures.get(system, {}).get("state", "-"))
+    return "+".join(f"{1000 * figures[system][f'{half}_ms']:.0f}" for half in PASSES)
 
-    speed_ups = [over_gradfuse(figures, peer) for peer in PEERS]
-    flop, ms = figures.get("flop"), figures.get("gradfuse")
+
+def table_row(figures: Figures) -> list[str]:
+    def cell(value: float | None, form: str) -> str:
+        return "-" if value is None else format(value, form)
+
+    speed_ups = [speed_up(figures, "fixed", peer) for peer in PEERS]
+    flop, ms = figures.get("flop"), total_ms(figures, "fixed")
+    launches = [figures.get("fixed", {}).get(f"{half}_launches") for half in PASSES]
     return [
-        *(cell(figures.get(system), ".4f") for system in ("gradfuse", *PEERS, "copy")),
+        *(times_cell(figures, system) for system in [*OURS, *PEERS]),
         cell(min(filter(None, speed_ups), default=None), ".2f"),
-        cell(over_gradfuse(figures, "copy"), ".0%"),
-        cell(flop / ms / 1e9 if flop and isinstance(ms, float) else None, ".1f"),
-        cell(figures.get("launches"), ""),
+        cell(speed_up(figures, "fixed", "copy"), ".0%"),
+        cell(flop / ms / 1e9 if flop and ms else None, ".1f"),
+        "+".join(str(len(it)) for it in launches if it is not None) or "-",
         cell(figures.get("error"), ".0e"),
     ]
 
 
-def print_table(results: Results, rate: float | None) -> None:
-    rows = [["workload", "dtype", "gradfuse", *PEERS, "copy", "speed-up", "of copy"]]
-    rows[0] += ["TFLOP/s", "launches", "error"]
-    rows += [[*key, *table_row(figures)] for key, figures in results.items()]
+def print_table(workloads: dict[str, Figures], copy_bytes_per_ms: float | None) -> None:
+    rows = [["workload", *OURS, *PEERS, "speed-up", "of copy", "TFLOP/s", "launches", "error"]]
+    rows += [[name, *table_row(figures)] for name, figures in workloads.items()]
     widths = [max(map(len, column)) for column in zip(*rows)]
     rows.insert(1, ["-" * width for width in widths])
-    if rate:
-        print(f"Forward plus gradient, in ms. A copy reads plus writes {rate / 1e6:.0f} GB/s.\n")
+    if copy_bytes_per_ms:
+        rate = copy_bytes_per_ms / 1e6
+        print(f"\nForward+backward, in microseconds. A copy reads plus writes {rate:.0f} GB/s.")
+    print()
     for row in rows:
         print("|", " | ".join(cell.ljust(width) for cell, width in zip(row, widths)), "|")
-    for (workload, dtype), figures in results.items():
-        for key, note in figures.items():
-            if key.startswith("note"):
-                print(f"{workload} {dtype}: {note}")
-    print(flush=True)
 
 
 def verdict(holds: Iterable[bool | None]) -> str:
@@ -78,10 +78,12 @@ def verdict(holds: Iterable[bool | None]) -> str:
     return "missed" if False in known else "met" if known == {True} else "not measured"
 
 
-def speed_verdicts(results: Results) -> dict[str, str]:
+def speed_verdicts(workloads: dict[str, Figures]) -> dict[str, str]:
     verdicts = {}
-    for target, (starts, system, least) in SPEED_TARGETS.items():
-        rows = [figures for (name, _), figures in results.items() if name.startswith(starts)]
-        ratios = [over_gradfuse(figures, system) for figures in rows]
-        verdicts[target] = verdict(None if it is None else it >= least for it in ratios)
+    for target, (starts, systems, other, least) in SPEED_TARGETS.items():
+        rows = [figures for name, figures in workloads.items() if name.startswith(starts)]
+        for system in systems:
+            ratios = [speed_up(figures, system, other) for figures in rows]
+            holds = (None if it is None else it >= least for it in ratios)
+            verdicts[f"{target} ({system})"] = verdict(holds)
     return verdicts
