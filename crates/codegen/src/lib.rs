@@ -25,16 +25,36 @@ pub fn objects(kernels: &[Kernel], level: CpuLevel, on_each: OnEach) -> Result<V
     in_parallel(kernels, Target::Cpu(level), FileType::Object, on_each)
 }
 
-/// One PTX module with all kernels. Calls `on_each` whenever a kernel is done.
-pub fn ptx(kernels: &[Kernel], sm: u32, on_each: OnEach) -> Result<String> {
+/// PTX modules that hold the kernels in order. Calls `on_each` whenever a kernel is done.
+///
+/// The driver assembles a module on one thread, so a large program has several.
+pub fn ptx(kernels: &[Kernel], sm: u32, on_each: OnEach) -> Result<Vec<String>> {
+    // Enough to outweigh the fixed cost of loading a module.
+    const MODULE_BYTES: usize = 128 << 10;
+    joined_ptx(kernels, sm, MODULE_BYTES, on_each)
+}
+
+/// A module takes kernels until it has `module_bytes`. There is always one.
+fn joined_ptx(
+    kernels: &[Kernel],
+    sm: u32,
+    module_bytes: usize,
+    on_each: OnEach,
+) -> Result<Vec<String>> {
     const END_OF_HEADER: &str = ".address_size 64\n";
     let target = Target::Cuda { sm };
-    let modules = in_parallel(kernels, target, FileType::Assembly, on_each)?;
-    let mut modules = modules.iter().map(|module| String::from_utf8_lossy(module));
-    let Some(first) = modules.next() else { return as_one_module(&[], target) };
-    Ok(modules.fold(first.into_owned(), |joined, module| {
-        joined + module.split_once(END_OF_HEADER).expect("a PTX module has a header").1
-    }))
+    if kernels.is_empty() {
+        return Ok(vec![as_one_module(&[], target)?]);
+    }
+    let mut modules: Vec<String> = Vec::new();
+    for kernel in in_parallel(kernels, target, FileType::Assembly, on_each)? {
+        let kernel = String::from_utf8_lossy(&kernel);
+        match modules.last_mut().filter(|last| last.len() < module_bytes) {
+            Some(last) => *last += kernel.split_once(END_OF_HEADER).expect("PTX has a header").1,
+            None => modules.push(kernel.into_owned()),
+        }
+    }
+    Ok(modules)
 }
 
 /// The optimised LLVM IR of all kernels, as one module.
@@ -48,7 +68,7 @@ pub fn llvm_ir(kernels: &[Kernel], target: Target) -> Result<String> {
 pub fn assembly(kernels: &[Kernel], target: Target) -> Result<String> {
     match target {
         Target::Cpu(_) => as_one_module(kernels, target),
-        Target::Cuda { sm } => ptx(kernels, sm, &|| ()),
+        Target::Cuda { sm } => Ok(joined_ptx(kernels, sm, usize::MAX, &|| ())?.concat()),
         _ => unreachable!("there is no back end for {target}"),
     }
 }

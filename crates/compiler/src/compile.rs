@@ -46,7 +46,7 @@ pub(crate) fn compile(graph: &Graph, target: Target, report: Report) -> Result<I
         Target::Cpu(level) => {
             MachineCode::Objects { level, objects: objects(&kernels, level, &count_one)? }
         }
-        Target::Cuda { sm } => MachineCode::Ptx { sm, module: ptx(&kernels, sm, &count_one)? },
+        Target::Cuda { sm } => MachineCode::Ptx { sm, modules: ptx(&kernels, sm, &count_one)? },
         _ => unreachable!("there is no back end for {target}"),
     };
     Ok(Image { plan, code, fixed_inputs: Tensors::new() })

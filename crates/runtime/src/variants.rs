@@ -36,8 +36,8 @@ impl Variant {
             (MachineCode::Objects { level, objects }, Processor::Host(_, threads)) => {
                 Self::Host(host::Program::load(plan, &objects, level, threads)?)
             }
-            (MachineCode::Ptx { module, .. }, Processor::Gpu(gpu)) => {
-                Self::Gpu(cuda::Program::load(plan, &module, gpu.clone())?)
+            (MachineCode::Ptx { modules, .. }, Processor::Gpu(gpu)) => {
+                Self::Gpu(cuda::Program::load_modules(plan, &modules, gpu.clone())?)
             }
             _ => unreachable!("the processor runs the code"),
         }))

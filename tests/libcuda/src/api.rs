@@ -42,6 +42,10 @@ fn call(line: &str, body: impl FnOnce(&mut Driver) -> Result) -> Status {
     }
     let name = line.split(' ').next().unwrap_or_default();
     let outcome = match driver.machine.failing.clone() {
+        Some((failing, _)) if failing == name && driver.machine.spared_calls > 0 => {
+            driver.machine.spared_calls -= 1;
+            body(&mut driver)
+        }
         Some((failing, status)) if failing == name => {
             fail_as_asked(&mut driver, name, status);
             Err(Refusal::Failure(status))

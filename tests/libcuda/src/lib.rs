@@ -9,7 +9,7 @@
 //! | `STAND_IN_SMS` | `80` | The SM of each device, with spaces between |
 //! | `STAND_IN_VERSION` | `12090` | The driver's CUDA version |
 //! | `STAND_IN_MEMORY` | no limit | The bytes of each device |
-//! | `STAND_IN_FAIL` | | `FUNCTION STATUS`: that function always gives that status |
+//! | `STAND_IN_FAIL` | | `FUNCTION STATUS [N]`: that function gives that status, after its first N calls |
 //! | `STAND_IN_LOG` | | A file that gets a line for each call |
 
 mod api;

@@ -10,20 +10,24 @@ pub struct Machine {
     pub version: u32,
     pub memory_bytes: usize,
     pub failing: Option<(String, Status)>,
+    /// The calls of that function that are still to succeed.
+    pub spared_calls: usize,
 }
 
 impl Machine {
     pub fn from_environment() -> Self {
         let sms = env::var("STAND_IN_SMS").unwrap_or("80".into());
-        let failing = env::var("STAND_IN_FAIL").ok().map(|text| {
-            let (function, status) = text.split_once(' ').expect("a function and a status");
-            (function.into(), number(status))
+        let fail = env::var("STAND_IN_FAIL").unwrap_or_default();
+        let mut words = fail.split_whitespace();
+        let failing = words.next().map(|function| {
+            (function.into(), number(words.next().expect("a function and a status")))
         });
         Self {
             sms: sms.split_whitespace().map(number).collect(),
             version: env::var("STAND_IN_VERSION").map_or(12090, |text| number(&text)),
             memory_bytes: env::var("STAND_IN_MEMORY").map_or(usize::MAX, |text| number(&text)),
             failing,
+            spared_calls: words.next().map_or(0, number),
         }
     }
 

@@ -25,7 +25,13 @@ const STORE_SEVEN: &str = ".version 7.0
 ";
 
 fn machine() -> Machine {
-    Machine { sms: vec![80, 70], version: 12090, memory_bytes: 1024, failing: None }
+    Machine {
+        sms: vec![80, 70],
+        version: 12090,
+        memory_bytes: 1024,
+        failing: None,
+        spared_calls: 0,
+    }
 }
 
 #[track_caller]

@@ -5,6 +5,7 @@
 mod commands;
 mod failures;
 mod library;
+mod modules;
 
 use std::os::unix::fs::symlink;
 use std::path::PathBuf;

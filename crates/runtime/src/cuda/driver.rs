@@ -9,9 +9,16 @@ pub type Address = u64;
 /// The handle of a CUDA stream.
 pub type Stream = usize;
 
-/// A loaded module or a recording, by a number that the driver chooses.
+/// A program's loaded modules or a recording, by a number that the driver chooses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Handle(pub usize);
+
+/// A module's text, and the names of its kernels.
+#[cfg_attr(not(any(feature = "cuda", feature = "cuda-sim")), expect(dead_code))]
+pub struct Ptx<'t> {
+    pub text: &'t str,
+    pub names: Vec<String>,
+}
 
 /// Work for the device's stream.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -68,8 +75,8 @@ pub trait Driver: Send {
     /// Whether a caller is capturing this stream into a CUDA graph.
     fn is_capturing(&mut self, stream: Stream) -> Result<bool>;
 
-    /// The kernels are numbered in the order of `names`.
-    fn load(&mut self, ptx: &str, names: &[String]) -> Result<Handle>;
+    /// Loads all or none. The kernels are numbered through the modules, in the order of their names.
+    fn load(&mut self, modules: &[Ptx]) -> Result<Handle>;
     fn unload(&mut self, module: Handle);
 
     /// `None` if the device has too little memory left.

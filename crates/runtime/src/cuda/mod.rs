@@ -7,6 +7,8 @@ mod frame;
 mod gpu;
 #[cfg(feature = "cuda")]
 mod nvidia;
+#[cfg(feature = "cuda")]
+mod parallel;
 mod program;
 mod replay;
 #[cfg(feature = "cuda-sim")]

@@ -15,7 +15,8 @@ use cudarc::driver::result::{
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUjit_option, CUresult};
 use gradfuse_ir::{Error, Result, invalid};
 
-use super::driver::{Address, Command, Driver, Handle, Stream, Traffic};
+use super::driver::{Address, Command, Driver, Handle, Ptx, Stream, Traffic};
+use super::parallel::map_in_threads;
 
 /// The first with every function that is used here. Asking an older one for any would panic.
 const OLDEST_VERSION: i32 = 11040;
@@ -30,8 +31,15 @@ pub(super) struct Nvidia {
     /// This and the events are null until they have been made.
     stream: sys::CUstream,
     events: [sys::CUevent; 2],
-    /// The functions of each module, whose address is its handle.
-    functions: HashMap<Handle, Vec<sys::CUfunction>>,
+    loaded: HashMap<Handle, Loaded>,
+    loads: usize,
+}
+
+/// One program's modules, and the functions of all in order.
+#[derive(Default)]
+struct Loaded {
+    modules: Vec<Handle>,
+    functions: Vec<Handle>,
 }
 
 // SAFETY: the driver's handles may be used from any thread on which their context is current.
@@ -81,17 +89,11 @@ impl Nvidia {
         };
         let (stream, events) = (ptr::null_mut(), [ptr::null_mut(); 2]);
         let sm = (10 * major + minor) as u32;
-        Ok(Self { device, sm, context, stream, events, functions: HashMap::new() })
+        Ok(Self { device, sm, context, stream, events, loaded: HashMap::new(), loads: 0 })
     }
 
-    /// Runs `work` in the card's context, and gives the thread its own back.
     fn call<T>(&mut self, action: &str, work: impl FnOnce(&mut Self) -> Status<T>) -> Result<T> {
-        // SAFETY: the context is retained.
-        unsafe { sys::cuCtxPushCurrent_v2(self.context) }.result().map_err(failure(action))?;
-        let outcome = work(self);
-        // SAFETY: this pops what was pushed above.
-        let popped = unsafe { sys::cuCtxPopCurrent_v2(&mut ptr::null_mut()) }.result();
-        outcome.and_then(|value| popped.map(|()| value)).map_err(failure(action))
+        in_context(self.context, action, || work(self))
     }
 
     /// A failure here is one of an earlier kernel. The driver repeats it to every later call, so
@@ -112,10 +114,13 @@ impl Nvidia {
                 result::memset_d8_async(address, byte, length, self.stream)
             },
             Command::Launch { module, kernel, blocks, threads, ref arguments, .. } => {
-                let pointer = |argument| ptr::from_ref::<u64>(argument).cast_mut().cast();
-                let mut pointers: Vec<_> = arguments.iter().map(pointer).collect();
-                let (function, grid, block) =
-                    (self.functions[&module][kernel], (blocks, 1, 1), (threads, 1, 1));
+                let address = |argument| ptr::from_ref::<u64>(argument).cast_mut().cast();
+                let mut pointers: Vec<_> = arguments.iter().map(address).collect();
+                let (function, grid, block) = (
+                    pointer(self.loaded[&module].functions[kernel]),
+                    (blocks, 1, 1),
+                    (threads, 1, 1),
+                );
                 // SAFETY: each of the kernel's parameters has 8 bytes, which the driver only reads
                 // and has copied on return. The buffers have the sizes that the plan asks for.
                 unsafe {
@@ -162,39 +167,29 @@ impl Driver for Nvidia {
         Ok(status != sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE)
     }
 
-    fn load(&mut self, ptx: &str, names: &[String]) -> Result<Handle> {
-        let terminated = |text: &str| CString::new(text).map_err(|error| invalid!("PTX: {error}"));
-        let ptx = terminated(ptx)?;
-        let names = names.iter().map(|name| terminated(name)).collect::<Result<Vec<_>>>()?;
-        let mut log = [0u8; LOG_BYTES];
-        let mut options = [
-            CUjit_option::CU_JIT_ERROR_LOG_BUFFER,
-            CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
-        ];
-        let mut values: [*mut c_void; 2] =
-            [log.as_mut_ptr().cast(), ptr::without_provenance_mut(LOG_BYTES)];
-        // SAFETY: the text ends with a NUL, and the log has the size that is given with it.
-        let loaded = self.call("loading the kernels", |card| unsafe {
-            let (mut loaded, options, values) =
-                (ptr::null_mut(), options.as_mut_ptr(), values.as_mut_ptr());
-            sys::cuModuleLoadDataEx(&mut loaded, ptx.as_ptr().cast(), 2, options, values)
-                .result()?;
-            let functions = names.into_iter().map(|name| module::get_function(loaded, name));
-            let functions =
-                functions.collect::<Status<_>>().inspect_err(|_| _ = module::unload(loaded))?;
-            card.functions.insert(handle(loaded), functions);
-            Ok(handle(loaded))
-        });
-        loaded.map_err(|error| match CStr::from_bytes_until_nul(&log) {
-            Ok(log) if !log.is_empty() => invalid!("{error}\n{}", log.to_string_lossy()),
-            _ => error,
-        })
+    fn load(&mut self, modules: &[Ptx]) -> Result<Handle> {
+        let context = handle(self.context);
+        let (mut loaded, mut outcome) = (Loaded::default(), Ok(()));
+        for module in map_in_threads(modules, |ptx| load_module(context, ptx)) {
+            match module {
+                Ok((module, functions)) => {
+                    loaded.modules.push(module);
+                    loaded.functions.extend(functions);
+                }
+                Err(error) => outcome = outcome.and(Err(error)),
+            }
+        }
+        self.loads += 1;
+        let all = Handle(self.loads);
+        self.loaded.insert(all, loaded);
+        outcome.map(|()| all).inspect_err(|_| self.unload(all))
     }
 
-    fn unload(&mut self, module: Handle) {
-        self.functions.remove(&module);
-        // SAFETY: see the top of the file.
-        self.destroy(|| unsafe { module::unload(pointer(module)) });
+    fn unload(&mut self, all: Handle) {
+        for module in self.loaded.remove(&all).unwrap_or_default().modules {
+            // SAFETY: see the top of the file.
+            self.destroy(|| unsafe { module::unload(pointer(module)) });
+        }
     }
 
     fn allocate(&mut self, bytes: usize) -> Result<Option<Address>> {
@@ -286,6 +281,46 @@ impl Drop for Nvidia {
         // SAFETY: this undoes the one retain, and nothing uses the context after it.
         _ = unsafe { primary_ctx::release(self.device) };
     }
+}
+
+/// Runs `work` in a card's context, and gives the thread its own back.
+fn in_context<T>(
+    context: sys::CUcontext,
+    action: &str,
+    work: impl FnOnce() -> Status<T>,
+) -> Result<T> {
+    // SAFETY: the context is retained.
+    unsafe { sys::cuCtxPushCurrent_v2(context) }.result().map_err(failure(action))?;
+    let outcome = work();
+    // SAFETY: this pops what was pushed above.
+    let popped = unsafe { sys::cuCtxPopCurrent_v2(&mut ptr::null_mut()) }.result();
+    outcome.and_then(|value| popped.map(|()| value)).map_err(failure(action))
+}
+
+/// Gives the module and its functions. The driver assembles the PTX on this thread.
+fn load_module(context: Handle, Ptx { text, names }: &Ptx) -> Result<(Handle, Vec<Handle>)> {
+    let terminated = |text: &str| CString::new(text).map_err(|error| invalid!("PTX: {error}"));
+    let text = terminated(text)?;
+    let names = names.iter().map(|name| terminated(name)).collect::<Result<Vec<_>>>()?;
+    let mut log = [0u8; LOG_BYTES];
+    let mut options =
+        [CUjit_option::CU_JIT_ERROR_LOG_BUFFER, CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
+    let mut values: [*mut c_void; 2] =
+        [log.as_mut_ptr().cast(), ptr::without_provenance_mut(LOG_BYTES)];
+    // SAFETY: the text ends with a NUL, and the log has the size that is given with it.
+    let loaded = in_context(pointer(context), "loading the kernels", || unsafe {
+        let (mut loaded, options, values) =
+            (ptr::null_mut(), options.as_mut_ptr(), values.as_mut_ptr());
+        sys::cuModuleLoadDataEx(&mut loaded, text.as_ptr().cast(), 2, options, values).result()?;
+        let functions = names.into_iter().map(|it| module::get_function(loaded, it).map(handle));
+        let functions =
+            functions.collect::<Status<_>>().inspect_err(|_| _ = module::unload(loaded))?;
+        Ok((handle(loaded), functions))
+    });
+    loaded.map_err(|error| match CStr::from_bytes_until_nul(&log) {
+        Ok(log) if !log.is_empty() => invalid!("{error}\n{}", log.to_string_lossy()),
+        _ => error,
+    })
 }
 
 fn check_driver() -> Result<()> {

@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use gradfuse_ir::mapping::release;
 use gradfuse_ir::plan::{Plan, Storage};
-use gradfuse_ir::{Bindings, Result, Tensor, Tensors, ensure};
+use gradfuse_ir::{Bindings, Result, Tensor, Tensors, ensure, invalid};
 
-use super::driver::{Command, Driver, Handle, Stream};
+use super::driver::{Command, Driver, Handle, Ptx, Stream};
 use super::flush::{Flush, L2};
 use super::frame::Frame;
 use super::gpu::Gpu;
@@ -43,11 +43,23 @@ struct Module {
 }
 
 impl Program {
-    /// `ptx` has the plan's kernels, for the GPU's SM. The plan's setup runs now.
+    /// Like [`Self::load_modules`], with all the kernels in one.
     pub fn load(plan: Plan, ptx: &str, gpu: Gpu) -> Result<Self> {
-        let kernels = plan.all_launches().map(|launch| launch.kernel + 1).max().unwrap_or(0);
-        let names: Vec<_> = (0..kernels).map(|number| format!("kernel_{number}")).collect();
-        let handle = gpu.lock().driver.load(ptx, &names)?;
+        Self::load_modules(plan, &[ptx.into()], gpu)
+    }
+
+    /// `modules` have the plan's kernels in order, for the GPU's SM. The plan's setup runs now.
+    pub fn load_modules(plan: Plan, modules: &[String], gpu: Gpu) -> Result<Self> {
+        let mut numbers = 0..;
+        let named = modules.iter().map(|text| {
+            let own = numbers.by_ref().take(text.matches(".entry ").count());
+            Ptx { text, names: own.map(|number| format!("kernel_{number}")).collect() }
+        });
+        let modules: Vec<_> = named.collect();
+        if let Some(launch) = plan.all_launches().find(|launch| launch.kernel >= numbers.start) {
+            return Err(invalid!("the PTX has no `kernel_{}`", launch.kernel));
+        }
+        let handle = gpu.lock().driver.load(&modules)?;
         Self::with_module(plan, Arc::new(Module { gpu: gpu.clone(), handle }), gpu)
     }
 

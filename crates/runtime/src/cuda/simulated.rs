@@ -6,7 +6,7 @@ use std::time::Duration;
 use gradfuse_ir::{Error, Result, invalid};
 use gradfuse_ptx_sim::{self as sim, Device, Kernel, Module};
 
-use super::driver::{Address, Command, Driver, Handle, Stream, Traffic};
+use super::driver::{Address, Command, Driver, Handle, Ptx, Stream, Traffic};
 
 #[derive(Default)]
 pub(super) struct Simulated {
@@ -53,11 +53,16 @@ impl Driver for Simulated {
         Ok(false)
     }
 
-    fn load(&mut self, ptx: &str, names: &[String]) -> Result<Handle> {
-        let (module, handle) = (Module::parse(ptx).map_err(fault)?, self.handle());
-        let kernel =
-            |name: &String| module.kernel(name).ok_or_else(|| invalid!("the PTX has no `{name}`"));
-        self.modules.insert(handle, names.iter().map(kernel).collect::<Result<_>>()?);
+    fn load(&mut self, modules: &[Ptx]) -> Result<Handle> {
+        let (mut kernels, handle) = (Vec::new(), self.handle());
+        for Ptx { text, names } in modules {
+            let module = Module::parse(text).map_err(fault)?;
+            for name in names {
+                kernels
+                    .push(module.kernel(name).ok_or_else(|| invalid!("the PTX has no `{name}`"))?);
+            }
+        }
+        self.modules.insert(handle, kernels);
         Ok(handle)
     }
 

@@ -35,8 +35,8 @@ pub struct Image {
 pub enum MachineCode {
     /// One object file for each kernel.
     Objects { level: CpuLevel, objects: Vec<Vec<u8>> },
-    /// One module with all the kernels.
-    Ptx { sm: u32, module: String },
+    /// The modules hold the kernels in order.
+    Ptx { sm: u32, modules: Vec<String> },
 }
 
 impl MachineCode {

@@ -20,7 +20,7 @@ pub type ProgramV2 = Program<Option<Work>>;
 #[derive(Serialize, Deserialize)]
 pub struct Program<W> {
     dims: Vec<StoredDim>,
-    /// One object file for each kernel, or one PTX module.
+    /// One object file for each kernel, or PTX modules, of which version 1 has one.
     code: Vec<Span>,
     /// They are numbered after those that are kept outside, of which a `.gfx` file has none.
     constants: Vec<Constant>,
@@ -116,7 +116,9 @@ impl ProgramV2 {
         let (setup, run) = (plan.setup.as_ref().map(|it| writer.plan(it)), writer.plan(plan));
         let code = match code {
             MachineCode::Objects { objects, .. } => objects.iter().map(|it| data.add(it)).collect(),
-            MachineCode::Ptx { module, .. } => vec![data.add(module.as_bytes())],
+            MachineCode::Ptx { modules, .. } => {
+                modules.iter().map(|it| data.add(it.as_bytes())).collect()
+            }
         };
         let constants = writer.own.into_iter().map(|it| Constant::of(it, data)).collect();
         let fixed = fixed_inputs.iter().map(|(name, it)| (name.clone(), Constant::of(it, data)));
@@ -135,8 +137,8 @@ impl<W: DeserializeOwned + Into<Option<Work>>> Program<W> {
         let code = match target {
             Target::Cpu(level) => MachineCode::Objects { level, objects: pieces },
             Target::Cuda { sm } => {
-                let module = String::from_utf8(pieces.concat()).map_err(|_| damaged())?;
-                MachineCode::Ptx { sm, module }
+                let modules = each(pieces, |it| String::from_utf8(it).map_err(|_| damaged()))?;
+                MachineCode::Ptx { sm, modules }
             }
             _ => unreachable!("no code is stored for {target}"),
         };
