@@ -80,6 +80,9 @@ fn main() -> ExitCode {
             }
         }
     }
+    for case in tests.iter().filter(|case| case.name == "many_loads" && part.has(true)) {
+        trials.push(trial("fits_with_open_dims", case, ASSEMBLERS[2], false, fits_when_open));
+    }
     libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
 }
 
@@ -111,7 +114,15 @@ fn assembles_fixed(case: &Case, assembler: Assembler) -> Result<()> {
 }
 
 fn stays_in_registers(case: &Case, assembler: Assembler) -> Result<()> {
-    let said = assembler.assemble(&fixed(case)?, &["-v"])?;
+    has_no_spills(&fixed(case)?, assembler)
+}
+
+fn fits_when_open(case: &Case, assembler: Assembler) -> Result<()> {
+    has_no_spills(&case.fullest()?, assembler)
+}
+
+fn has_no_spills(model: &Model, assembler: Assembler) -> Result<()> {
+    let said = assembler.assemble(model, &["-v"])?;
     let kernels = said.matches("Compiling entry function").count();
     let frames = said.lines().filter(|line| line.contains("stack frame")).collect_vec();
     ensure!(kernels > 0 && frames.len() == kernels, "expected a report on each kernel:\n{said}");

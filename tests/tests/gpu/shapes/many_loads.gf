@@ -3,7 +3,7 @@ gradfuse 1
 #! grad y: x filter
 #! run N=2 H=3 W=9
 
-input x: f32[N, 240, H, W]
-input filter: f32[240, 1, 5, 5]
+input x: f32[N, 24, H, W]
+input filter: f32[24, 1, 5, 5]
 
-output y = silu(conv(x, filter, pads=[2, 2, 2, 2], group=240))
+output y = silu(conv(x, filter, pads=[2, 2, 2, 2], group=24))
