@@ -7,7 +7,7 @@
 use gradfuse_ir::plan::BufferId;
 
 use super::privatize::Partial;
-use super::registers::most_points;
+use super::registers::{is_light, most_points};
 use super::shared_memory::SharedAllocator;
 use super::vectorize::widest_lanes;
 use crate::gpu::schedule::BlockShape;
@@ -19,9 +19,6 @@ use crate::target::gpu::WARP;
 /// takes up to this many vectors of a row, with up to this many points in all.
 pub(super) const VECTORS_PER_THREAD: u32 = 4;
 const POINTS_PER_THREAD: u32 = 24;
-
-/// A nest is light on registers if a thread could hold this many of its points.
-const LIGHT_POINTS: u32 = 8;
 
 /// The vectors for each thread at which the largest block pays.
 const VERY_LONG: i128 = 16;
@@ -40,10 +37,9 @@ pub(super) fn threads_per_row(
         matches!(context.buffer(buffer).role, Role::Scratch | Role::Forwarded)
             || partials.iter().any(|partial| partial.buffer == buffer)
     };
-    // The largest block leaves each thread half the registers.
     let mut nests = kernel.body.iter().filter_map(Item::nest);
-    let is_light = nests.all(|nest| most_points(nest, context, is_on_chip) >= LIGHT_POINTS);
-    let most = if is_light { gpu.max_threads } else { gpu.large_block };
+    let are_light = nests.all(|nest| is_light(nest, context, is_on_chip));
+    let most = if are_light { gpu.max_threads } else { gpu.large_block };
     let wanted = kernel.body.iter().map(|item| match item {
         Item::Nest(nest) => for_throughput(nest, is_on_chip, context, gpu).min(most),
         Item::Serial(scan) => for_scan(&scan.body, context, gpu),

@@ -8,7 +8,7 @@
 use gradfuse_ir::plan::BufferId;
 use itertools::Itertools;
 
-use crate::loop_ir::{Context, Nest};
+use crate::loop_ir::{Context, Nest, Stmt};
 
 /// For loads in flight and accumulators. As many again are left for addresses, guards and arithmetic.
 const DATA_REGISTERS: usize = 112;
@@ -25,7 +25,20 @@ pub(super) fn most_points(
         !is_on_chip(load.buffer) && nest.loops.last().is_some_and(|it| load.flat().depends_on(it))
     });
     let loads = moving.unique().map(|load| context.buffer(load.buffer).dtype.size());
-    let reductions = nest.stmts.iter().filter(|stmt| stmt.sink.combiner().is_some());
-    let bytes: usize = loads.chain(reductions.map(|stmt| stmt.dtype().size())).sum();
+    let bytes: usize = loads.chain(reductions(nest).map(|stmt| stmt.dtype().size())).sum();
     1 << (DATA_REGISTERS * REGISTER_BYTES / bytes.max(1)).max(1).ilog2()
+}
+
+/// Whether a nest fits the largest block, which leaves each thread half the registers. A long sum
+/// has a second accumulator, in f64, so there is room for few.
+pub(super) fn is_light(
+    nest: &Nest,
+    context: &Context,
+    is_on_chip: impl Fn(BufferId) -> bool,
+) -> bool {
+    most_points(nest, context, is_on_chip) >= 8 && reductions(nest).count() <= 4
+}
+
+fn reductions(nest: &Nest) -> impl Iterator<Item = &Stmt> {
+    nest.stmts.iter().filter(|stmt| stmt.sink.combiner().is_some())
 }
