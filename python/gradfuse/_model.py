@@ -21,8 +21,8 @@ class TensorType(NamedTuple):
 class Model:
     """A graph or a saved program on a device. `load` and `parse` make one.
 
-    It compiles at its first run, and again only if a run needs another variant of an ONNX file.
-    Any number of threads may run it at once.
+    It compiles at its first run, and again only if a run needs another variant: for its class of
+    size, or for another meaning of an ONNX file. Any number of threads may run it at once.
     """
 
     def __init__(self, native: _native.Model) -> None:
@@ -45,6 +45,13 @@ class Model:
         write them meanwhile. Items that are not inputs are ignored.
         """
         return self._native.run(inputs)
+
+    def with_hints(self, lengths: Mapping[str, int]) -> Model:
+        """The same model, compiled and saved for open dims of about these lengths.
+
+        Any other lengths still run.
+        """
+        return Model(self._native.with_hints(dict(lengths)))
 
     def grad(self, wrt: str | Iterable[str], of: str | None = None) -> Model:
         """A model that also gives `grad_<name>` for each input or weight that `wrt` names or globs.

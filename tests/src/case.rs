@@ -3,8 +3,8 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use gradfuse::{Bindings, CpuLevel, Model, Result, Target, Tensors};
-use gradfuse_passes::{Lowered, lower, lower_in_miniature};
+use gradfuse::{Bindings, Model, Result, Tensors};
+use gradfuse_passes::{Lowered, Settings, lower, lower_in_miniature};
 use itertools::{Itertools, iproduct};
 
 use crate::inputs::Recipe;
@@ -113,10 +113,10 @@ impl Case {
         graph.inputs().map(input).collect()
     }
 
-    pub fn lower(&self, model: &Model, level: CpuLevel) -> Result<Lowered> {
+    pub fn lower(&self, model: &Model, settings: Settings) -> Result<Lowered> {
         let is_miniature = self.lines("miniature").next().is_some();
         let lower = if is_miniature { lower_in_miniature } else { lower };
-        lower(model.graph(), Target::Cpu(level))
+        lower(model.graph(), settings)
     }
 
     pub fn is_exact(&self) -> bool {

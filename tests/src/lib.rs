@@ -14,4 +14,4 @@ pub use compare::{compare, tolerance};
 pub use differences::{Line, check_differences};
 pub use halves::check_halves;
 pub use matrix::MatrixPart;
-pub use running::{OnHost, compile, compile_for_simulator};
+pub use running::{OnHost, SIMULATOR, compile, compile_for_simulator, plan_on_simulator, plans};

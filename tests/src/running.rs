@@ -2,12 +2,17 @@
 
 use std::num::NonZeroUsize;
 
-use gradfuse::{CpuLevel, Device, LoadOptions, Model, Options, Program, Result, Target, Tensors};
+use gradfuse::{
+    Bindings, CpuLevel, Device, LoadOptions, Model, Options, Program, Result, Target, Tensors,
+};
 use gradfuse_ir::ensure;
-use gradfuse_passes::{Lowered, lower};
+use gradfuse_passes::{Lowered, Settings, SizeClasses, lower};
 use gradfuse_runtime::Processor;
 use gradfuse_runtime::guard_pages::{GuardedEnd, GuardedProgram};
-use gradfuse_runtime::image::{Image, MachineCode};
+use gradfuse_runtime::image::{Compiled, MachineCode};
+
+const SIMULATED_SM: u32 = 80;
+pub const SIMULATOR: Target = Target::Cuda { sm: SIMULATED_SM };
 
 /// A program for the CPU, whose every run is repeated between guard pages.
 pub struct OnHost {
@@ -25,6 +30,35 @@ pub fn compile_for_simulator(model: &Model) -> Result<Program> {
     model.compile(&options)
 }
 
+/// One plan alone, which is for [`SIMULATOR`].
+pub fn plan_on_simulator(model: &Model, settings: Settings) -> Result<Program> {
+    let Lowered { plan, kernels } = lower(model.graph(), settings)?;
+    let modules = gradfuse_codegen::ptx(&kernels, SIMULATED_SM, &|| ())?;
+    let compiled = Compiled { plan, code: MachineCode::Ptx { sm: SIMULATED_SM, modules } };
+    Program::new(compiled.into(), Processor::open(Device::CudaSim.into())?)
+}
+
+/// The general plan with all of `runs`, and the plan of each other size class with its own. Small
+/// tests would otherwise never meet the general one.
+pub fn plans<'r, R>(
+    model: &Model,
+    target: Target,
+    runs: &'r [R],
+    lengths: impl Fn(&R) -> &Bindings,
+) -> Result<Vec<(Settings, Vec<&'r R>)>> {
+    let classes = SizeClasses::of(model.graph(), target, &Bindings::new())?;
+    let mut plans = vec![(Settings::from(target), runs.iter().collect::<Vec<_>>())];
+    for run in runs {
+        let sizes = classes.at(lengths(run)).1;
+        match plans.iter().position(|(settings, _)| settings.sizes == sizes) {
+            Some(0) => {}
+            Some(known) => plans[known].1.push(run),
+            None => plans.push((Settings { sizes, ..target.into() }, vec![run])),
+        }
+    }
+    Ok(plans)
+}
+
 impl OnHost {
     pub fn new(Lowered { plan, kernels }: Lowered, level: CpuLevel) -> Result<Self> {
         let objects = gradfuse_codegen::objects(&kernels, level, &|| ())?;
@@ -32,7 +66,7 @@ impl OnHost {
         let code = MachineCode::Objects { level, objects };
         let mut options = LoadOptions::from(Device::Cpu);
         options.threads = Some(NonZeroUsize::MIN);
-        let image = Image { plan, code, fixed_inputs: Tensors::new() };
+        let image = Compiled { plan, code }.into();
         Ok(Self { program: Program::new(image, Processor::open(options)?)?, guarded })
     }
 

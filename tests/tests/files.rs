@@ -4,11 +4,12 @@
 use std::process::ExitCode;
 use std::slice;
 
-use gradfuse::{Bindings, CpuLevel, Model, Result, Tensors};
+use gradfuse::{Bindings, CpuLevel, Model, Result, Target, Tensors};
 use gradfuse_ir::ensure;
+use gradfuse_passes::Settings;
 use gradfuse_tests::{
-    Case, MatrixPart, OnHost, check_differences, check_halves, compare, compile,
-    compile_for_simulator,
+    Case, MatrixPart, OnHost, SIMULATOR, check_differences, check_halves, compare, compile,
+    plan_on_simulator, plans,
 };
 use libtest_mimic::{Arguments, Trial};
 
@@ -21,14 +22,18 @@ enum Device {
 type Runner = Box<dyn FnMut(&Tensors) -> Result<Tensors>>;
 
 impl Device {
-    fn compile(self, case: &Case, model: &Model) -> Result<Runner> {
+    fn target(self) -> Target {
+        if let Self::Cpu(level) = self { Target::Cpu(level) } else { SIMULATOR }
+    }
+
+    fn compile(self, case: &Case, model: &Model, settings: Settings) -> Result<Runner> {
         Ok(match self {
             Self::Cpu(level) => {
-                let mut program = OnHost::new(case.lower(model, level)?, level)?;
+                let mut program = OnHost::new(case.lower(model, settings)?, level)?;
                 Box::new(move |inputs| program.run_at_each_thread_count(inputs))
             }
             Self::Simulator => {
-                let program = compile_for_simulator(model)?;
+                let program = plan_on_simulator(model, settings)?;
                 Box::new(move |inputs| program.run(inputs))
             }
         })
@@ -97,13 +102,17 @@ fn fixed_runs(case: &Case, runs: &[Bindings], device: Device) -> Result<()> {
     })
 }
 
-/// One compilation must serve all the runs.
+/// The general plan must serve all the runs, and that of a size class its own.
 fn agrees(case: &Case, model: &Model, runs: &[Bindings], device: Device) -> Result<()> {
-    let mut program = device.compile(case, model)?;
-    runs.iter().try_for_each(|lengths| {
-        run(case, model, &mut program, lengths)
-            .map_err(|error| error.context(format!("{lengths:?}")))
-    })
+    for (settings, runs) in plans(model, device.target(), runs, |lengths| lengths)? {
+        let class = format!("bounds {:?}", settings.sizes.most);
+        let mut program = device.compile(case, model, settings)?;
+        for lengths in runs {
+            run(case, model, &mut program, lengths)
+                .map_err(|error| error.context(format!("{lengths:?}, {class}")))?;
+        }
+    }
+    Ok(())
 }
 
 fn run(case: &Case, model: &Model, program: &mut Runner, lengths: &Bindings) -> Result<()> {

@@ -4,9 +4,9 @@ use std::fmt;
 use std::sync::{Mutex, PoisonError};
 
 use gradfuse_codegen::{objects, ptx};
-use gradfuse_ir::{Error, Graph, Result, Target, Tensors};
-use gradfuse_passes::{Lowered, lower};
-use gradfuse_runtime::image::{Image, MachineCode};
+use gradfuse_ir::{Error, Graph, Result, Target};
+use gradfuse_passes::{Lowered, Settings, lower};
+use gradfuse_runtime::image::{Compiled, MachineCode};
 use rayon::{ThreadBuilder, ThreadPoolBuilder};
 
 /// That of a main thread. The thread of a run may have far less.
@@ -32,9 +32,9 @@ pub enum Progress {
 pub(crate) type Report<'r> = &'r (dyn Fn(Progress) + Sync);
 
 #[deny(clippy::wildcard_enum_match_arm)]
-pub(crate) fn compile(graph: &Graph, target: Target, report: Report) -> Result<Image> {
+pub(crate) fn compile(graph: &Graph, settings: &Settings, report: Report) -> Result<Compiled> {
     report(Progress::Planning);
-    let Lowered { plan, kernels } = lower(graph, target)?;
+    let Lowered { plan, kernels } = lower(graph, settings.clone())?;
     let (done, total) = (Mutex::new(0), kernels.len());
     report(Progress::Translating { done: 0, total });
     let count_one = || {
@@ -42,14 +42,14 @@ pub(crate) fn compile(graph: &Graph, target: Target, report: Report) -> Result<I
         *done += 1;
         report(Progress::Translating { done: *done, total });
     };
-    let code = match target {
+    let code = match settings.target {
         Target::Cpu(level) => {
             MachineCode::Objects { level, objects: objects(&kernels, level, &count_one)? }
         }
         Target::Cuda { sm } => MachineCode::Ptx { sm, modules: ptx(&kernels, sm, &count_one)? },
-        _ => unreachable!("there is no back end for {target}"),
+        target => unreachable!("there is no back end for {target}"),
     };
-    Ok(Image { plan, code, fixed_inputs: Tensors::new() })
+    Ok(Compiled { plan, code })
 }
 
 /// For work that may compile. It would otherwise use rayon's global pool, which has no threads in

@@ -4,7 +4,9 @@ use std::path::Path;
 
 use gradfuse_ir::{CpuLevel, Result, Target, invalid, text};
 pub use gradfuse_passes::pass_names;
-use gradfuse_passes::{decompose, dump_after, dump_loops, dump_schedule, lower, optimize};
+use gradfuse_passes::{
+    Settings, decompose, dump_after, dump_loops, dump_schedule, lower, optimize,
+};
 use strum::{Display, EnumString, VariantNames};
 
 use crate::{Model, files};
@@ -36,7 +38,7 @@ pub enum Stage {
 }
 
 impl Model {
-    /// The text of one stage. The default target is this machine's CPU, or `sm_80` for PTX.
+    /// The text of one stage, for the likeliest class of size. The default target is this machine's CPU, or `sm_80` for PTX.
     pub fn emit(&self, stage: Stage, target: Option<Target>) -> Result<String> {
         let graph = self.general()?;
         let target = || match (stage, target) {
@@ -47,13 +49,14 @@ impl Model {
             (_, Some(target)) => Ok(target),
             (_, None) => CpuLevel::host().map(Target::Cpu),
         };
-        let lowered = || lower(graph, target()?);
+        let settings = || self.first_settings(target()?);
+        let lowered = || lower(graph, settings()?);
         Ok(match stage {
             Stage::Graph => text::print(graph),
             Stage::Primitives => text::print(&decompose(graph)?),
-            Stage::Optimized => text::print(&optimize(graph, target()?)?),
-            Stage::Loops => dump_loops(graph, target()?)?,
-            Stage::Schedule => dump_schedule(graph, target()?)?,
+            Stage::Optimized => text::print(&optimize(graph, settings()?)?),
+            Stage::Loops => dump_loops(graph, settings()?)?,
+            Stage::Schedule => dump_schedule(graph, settings()?)?,
             Stage::Kernels => lowered()?.to_string(),
             Stage::Llvm => gradfuse_codegen::llvm_ir(&lowered()?.kernels, target()?)?,
             Stage::Asm | Stage::Ptx => gradfuse_codegen::assembly(&lowered()?.kernels, target()?)?,
@@ -65,7 +68,11 @@ impl Model {
     /// change in any release.
     pub fn emit_after(&self, pass: &str, target: Option<Target>) -> Result<String> {
         let target = target.map_or_else(|| CpuLevel::host().map(Target::Cpu), Ok)?;
-        dump_after(self.general()?, target, pass)
+        dump_after(self.general()?, self.first_settings(target)?, pass)
+    }
+
+    fn first_settings(&self, target: Target) -> Result<Settings> {
+        Ok(Settings { target, sizes: self.first_class(target)?.1 })
     }
 
     /// Writes [`Self::emit`] to a file, whose name must not have another format's extension. A

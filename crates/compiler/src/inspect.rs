@@ -6,7 +6,7 @@ use std::path::Path;
 use gradfuse_ir::plan::Storage;
 use gradfuse_ir::{Graph, Result, Type};
 use gradfuse_onnx::{Onnx, Summary, Weight};
-use gradfuse_runtime::image::Image;
+use gradfuse_runtime::image::{Compiled, Image};
 use itertools::{Itertools, chain};
 
 use crate::Model;
@@ -25,7 +25,12 @@ pub fn inspect(path: impl AsRef<Path>) -> Result<String> {
     }))
 }
 
-fn describe_program(Image { plan, code, fixed_inputs }: &Image) -> String {
+fn describe_program(Image { general, classes, fixed_inputs }: &Image) -> String {
+    let Compiled { plan, code } = general;
+    let classes = classes.iter().map(|class| {
+        let own = class.plan.signature.requirements.iter();
+        own.filter(|it| !plan.signature.requirements.contains(it)).map(|it| &it.reason).join(", ")
+    });
     let typed =
         |ports: &[(String, Type)]| ports.iter().map(|(name, ty)| format!("{name}: {ty}")).collect();
     let fixed = fixed_inputs.iter().map(|(name, value)| format!("{name}: {value:?}"));
@@ -45,6 +50,7 @@ fn describe_program(Image { plan, code, fixed_inputs }: &Image) -> String {
         ("outputs", typed(&plan.signature.outputs)),
         ("overwritten in a state", in_place.collect()),
         ("weights and constants", vec![format!("{bytes} bytes")]),
+        ("classes of size", classes.collect()),
         ("launches", plan.launches.iter().map(|launch| launch.label.clone()).collect()),
     ])
 }

@@ -8,6 +8,7 @@ mod inspect;
 mod model;
 mod onnx_file;
 mod program;
+mod sizes;
 mod variants;
 
 pub use cache::Cache;

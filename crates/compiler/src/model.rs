@@ -8,6 +8,7 @@ use gradfuse_onnx::Fixed;
 use itertools::{Itertools, chain};
 
 use crate::files::{self, Format};
+use crate::sizes::Sizes;
 use crate::variants::{Origin, Transform};
 
 /// A graph with its weights.
@@ -22,6 +23,7 @@ pub struct Model {
     /// The weights that are also inputs of the ONNX file.
     pub(crate) defaults: Tensors,
     pub(crate) origin: Option<Box<Origin>>,
+    pub(crate) sizes: Sizes,
 }
 
 impl Model {
@@ -69,7 +71,13 @@ impl Model {
     pub fn from_graph(mut graph: Graph) -> Result<Self> {
         gradfuse_ir::verify_names(&graph)?;
         let fixed_inputs = std::mem::take(&mut graph.fixed_inputs);
-        Ok(Self { graph, fixed_inputs, defaults: Tensors::new(), origin: None })
+        Ok(Self {
+            graph,
+            fixed_inputs,
+            defaults: Tensors::new(),
+            origin: None,
+            sizes: Sizes::default(),
+        })
     }
 
     /// If only a run can tell an ONNX file's graph, this one has just the inputs. See
@@ -96,7 +104,7 @@ impl Model {
         match self.origin_of_variants() {
             Some(origin) => {
                 gradfuse_passes::check_bindings(&self.graph, lengths)?;
-                Ok(origin.with_dims(lengths, &self.fixed_inputs)?.with_aliases_of(self))
+                Ok(origin.with_dims(lengths, &self.fixed_inputs)?.derived_from(self))
             }
             None => self.with_graph(gradfuse_passes::bind_dims(&self.graph, lengths)?),
         }
@@ -180,8 +188,10 @@ impl Model {
         Ok(Self { graph: model.graph.with_aliases(pairs)?, ..model })
     }
 
-    pub(crate) fn with_aliases_of(self, original: &Self) -> Self {
-        Self { graph: self.graph.with_aliases_of(&original.graph), ..self }
+    /// Takes over the aliases and the size hints of the model that this one was made from.
+    pub(crate) fn derived_from(self, original: &Self) -> Self {
+        let sizes = Sizes { hints: original.sizes.hints.clone(), of_run: None };
+        Self { graph: self.graph.with_aliases_of(&original.graph), sizes, ..self }
     }
 
     /// Runs the reference interpreter, which is slow and plain.
@@ -210,7 +220,7 @@ impl Model {
     pub fn with_graph(&self, graph: Graph) -> Result<Self> {
         self.general()?;
         let (fixed_inputs, defaults) = (self.fixed_inputs.clone(), self.defaults.clone());
-        Ok(Self { fixed_inputs, defaults, ..Self::from_graph(graph)? }.with_aliases_of(self))
+        Ok(Self { fixed_inputs, defaults, ..Self::from_graph(graph)? }.derived_from(self))
     }
 
     /// The names in `all` that `patterns` choose, each once. `kind` says what they are.

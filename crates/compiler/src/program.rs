@@ -3,9 +3,10 @@
 use std::num::NonZeroUsize;
 use std::path::Path;
 
-use gradfuse_ir::{CpuLevel, Given, Result, Target};
+use gradfuse_ir::{CpuLevel, Given, Guard, Result, Target};
+use gradfuse_passes::{Settings, SizeClass};
 use gradfuse_runtime::Processor;
-use gradfuse_runtime::image::Image;
+use gradfuse_runtime::image::{Compiled, Image};
 
 use crate::compile::{Report, compile, on_own_threads};
 use crate::{Cache, Device, LoadOptions, Model, Program, Progress, files};
@@ -33,7 +34,8 @@ impl From<&Options> for LoadOptions {
 }
 
 impl Model {
-    /// Makes a program that serves every length of the open dims.
+    /// Makes a program that serves every length of the open dims. It is compiled for the likeliest
+    /// class of size now, and for another when a run first needs that.
     ///
     /// ```
     /// use gradfuse::{DType, Model, Options, Tensor, Tensors};
@@ -70,37 +72,47 @@ impl Model {
         options.device.naming(|| {
             let processor = Processor::open(options.into())?;
             let (target, cache) = (processor.target(), options.cache.clone());
-            let own_image = || {
-                let report = eagerly.unwrap_or(&|_| ());
-                self.image(target, cache.as_ref(), report).inspect(|_| report(Progress::Loading))
-            };
-            let Some(origin) = self.origin_of_variants() else {
-                return Program::new(own_image()?, processor);
-            };
-            let guard = origin.guard.clone().ok().filter(|_| eagerly.is_some());
-            let first = guard.map(|guard| own_image().map(|image| (guard, image))).transpose()?;
+            let own_guard =
+                self.origin_of_variants().map_or(Ok(Guard::default()), |it| it.guard.clone());
+            let mut first = None;
+            if let Ok(guard) = own_guard {
+                let (of_class, sizes) = self.first_class(target)?;
+                let (guard, report) = (guard.with_facts_of(of_class), eagerly.unwrap_or(&|_| ()));
+                if guard.is_trivial() || eagerly.is_some() {
+                    let compiled = self.compiled(target, sizes, cache.as_ref(), report)?;
+                    report(Progress::Loading);
+                    if guard.is_trivial() {
+                        let image =
+                            Image { fixed_inputs: self.settled_inputs(), ..compiled.into() };
+                        return Program::new(image, processor);
+                    }
+                    first = Some((guard, compiled));
+                }
+            }
             let model = self.clone();
             let compile = Box::new(move |run: &Given| {
                 on_own_threads(|| {
                     let (guard, variant) = model.variant(run)?;
-                    Ok((guard, variant.image(target, cache.as_ref(), &|_| ())?))
+                    let (of_class, sizes) = variant.first_class(target)?;
+                    let compiled = variant.compiled(target, sizes, cache.as_ref(), &|_| ())?;
+                    Ok((guard.with_facts_of(of_class), compiled))
                 })
             });
             let inputs =
                 self.graph.inputs().map(|(name, it)| (name.into(), self.graph.ty(it).clone()));
-            Program::with_variants(
-                inputs.collect(),
-                self.fixed_inputs.clone(),
-                first,
-                compile,
-                processor,
-            )
+            // Only a file that can be read again can take other values for its defaults.
+            let fixed_inputs = match self.origin_of_variants() {
+                Some(_) => self.fixed_inputs.clone(),
+                None => self.settled_inputs(),
+            };
+            Program::with_variants(inputs.collect(), fixed_inputs, first, compile, processor)
         })
     }
 
     /// Saves a compiled program with its weights, in a file whose name ends in `.gfx`. The default
     /// target is this machine's CPU; any other needs no such hardware here. A failure leaves an
-    /// existing file as it was. The file holds the model's own variant alone.
+    /// existing file as it was. The file holds the model's own meaning alone, in a plan for any
+    /// size and in those of a few classes of size. See [`Self::with_hints`].
     ///
     /// ```
     /// use gradfuse::{Model, Options, Program};
@@ -128,16 +140,25 @@ impl Model {
     ) -> Result<()> {
         files::ensure_fit_for_program(path)?;
         let target = target.map_or_else(|| CpuLevel::host().map(Target::Cpu), Ok)?;
-        self.image(target, None, report)?.save(path)
+        let classes = self.size_classes(target)?.to_save().into_iter();
+        let classes = classes.map(|sizes| self.compiled(target, sizes, None, report));
+        let mut classes = classes.collect::<Result<Vec<_>>>()?;
+        let general = classes.pop().expect("the general class is the last");
+        Image { general, classes, fixed_inputs: self.settled_inputs() }.save(path)
     }
 
-    fn image(&self, target: Target, cache: Option<&Cache>, report: Report) -> Result<Image> {
-        let graph = self.general()?;
-        let afresh = || compile(graph, target, report);
-        let image = match cache {
-            Some(cache) => cache.get_or_compile(graph, target, afresh),
+    fn compiled(
+        &self,
+        target: Target,
+        sizes: SizeClass,
+        cache: Option<&Cache>,
+        report: Report,
+    ) -> Result<Compiled> {
+        let (graph, settings) = (self.general()?, Settings { target, sizes });
+        let afresh = || compile(graph, &settings, report);
+        match cache {
+            Some(cache) => cache.get_or_compile(graph, &settings, afresh),
             None => afresh(),
-        };
-        Ok(Image { fixed_inputs: self.settled_inputs(), ..image? })
+        }
     }
 }

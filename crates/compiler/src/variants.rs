@@ -96,7 +96,8 @@ impl Origin {
 }
 
 impl Model {
-    /// The variant that a run on these inputs takes, as a model with no other variants.
+    /// The variant that a run on these inputs takes, as a model with no other meanings.
+    /// Its first class of size is that run's.
     pub fn for_inputs(&self, inputs: &Tensors) -> Result<Self> {
         Ok(self.variant(&given(inputs))?.1)
     }
@@ -129,6 +130,13 @@ impl Model {
     }
 
     pub(crate) fn variant(&self, run: &Given) -> Result<(Guard, Self)> {
+        let (guard, mut model) = self.meaning(run)?;
+        // A run that is wrong anyway should not wait for a compilation.
+        model.sizes.of_run = Some(Signature::of(model.graph())?.bind(run)?);
+        Ok((guard, model))
+    }
+
+    fn meaning(&self, run: &Given) -> Result<(Guard, Self)> {
         let Some(origin) = self.origin_of_variants() else {
             return Ok((Guard::default(), self.without_variants()?));
         };
@@ -140,11 +148,9 @@ impl Model {
         let File { path, onnx } = &*origin.file;
         let Imported { graph, guard, defaults, .. } =
             naming(path, || onnx.import_for(&origin.fixed, run))?;
-        let mut model = Self { defaults, ..origin.transformed(graph)? }.with_aliases_of(self);
+        let mut model = Self { defaults, ..origin.transformed(graph)? }.derived_from(self);
         model.fixed_inputs =
             self.fixed_inputs.clone().into_iter().chain(guard.values.clone()).collect();
-        // A run that is wrong anyway should not wait for a compilation.
-        Signature::of(model.graph())?.bind(run)?;
         Ok((guard, model))
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{Bindings, DType, Requirement, Result, Shaped, Tensor, Tensors, Type};
+use crate::{Bindings, DType, Dim, Requirement, Result, Shaped, Tensor, Tensors, Type};
 
 /// A tensor in any kind of memory, whose elements the host can get.
 pub trait Readable: Shaped + Sync {
@@ -41,6 +41,24 @@ pub struct Guard {
 }
 
 impl Guard {
+    /// It reads each open dim from the first of `inputs` that has it, as a signature does.
+    pub fn of_facts(inputs: &[(String, Type)], facts: Vec<Requirement>) -> Self {
+        let sides = facts.iter().flat_map(|fact| [&fact.left, &fact.right]);
+        let mut wanted: BTreeSet<_> = sides.flat_map(Dim::symbols).collect();
+        let gives_one = |(_, ty): &&(String, Type)| {
+            ty.shape.iter().filter_map(Dim::as_symbol).filter(|it| wanted.remove(*it)).count() > 0
+        };
+        let inputs = inputs.iter().filter(gives_one).cloned().collect();
+        Self { inputs, facts, ..Self::default() }
+    }
+
+    /// The runs that pass this and the facts of `other`.
+    pub fn with_facts_of(mut self, other: Self) -> Self {
+        self.inputs.extend(other.inputs);
+        self.facts.extend(other.facts);
+        self
+    }
+
     /// Whether no valid run could fail it.
     pub fn is_trivial(&self) -> bool {
         self.facts.is_empty() && self.values.is_empty() && self.absent.is_empty()

@@ -1,4 +1,5 @@
 //! Size hints: the one source of lengths for open dims, wherever a choice must be made before a run.
+//! A symbol has its hint from the user or from its size class, and the others are guessed here.
 //!
 //! A hint never decides whether a result is right. It does choose layouts, fusions and tiles, and
 //! with those the order of a sum, so another hint may change the last bits of a result.
@@ -7,7 +8,7 @@ use std::collections::HashMap;
 
 use itertools::Itertools;
 
-use crate::{Atom, Dim, Graph, Op, Slide, Type};
+use crate::{Atom, Bindings, Dim, Graph, Op, Slide, Type};
 
 /// The input with the most open dims is taken to be about this large, since a poor choice costs
 /// the most time on large data.
@@ -41,8 +42,9 @@ pub struct SizeHints(HashMap<Atom, i64>);
 
 impl SizeHints {
     pub fn of(graph: &Graph) -> Self {
+        let known = |length: &Dim| length.as_constant().or_else(|| given(length.as_atom()?));
         let fixed = |shape: &[Dim]| -> f64 {
-            shape.iter().filter_map(Dim::as_constant).map(|length| length as f64).product()
+            shape.iter().filter_map(known).map(|length| length as f64).product()
         };
         let open = |shape: &[Dim]| {
             let symbols = shape.iter().filter(|length| length.as_symbol().is_some());
@@ -56,12 +58,14 @@ impl SizeHints {
         let (mut lengths, mut rest) = (HashMap::new(), open(shape));
         let mut room = ELEMENTS / fixed(shape).max(1.0);
         let batch = (rest.len() > 1 && shape[0].as_symbol().is_some()).then(|| rest.remove(0));
+        let batch = batch.filter(|batch| given(batch).is_none());
+        rest.retain(|symbol| given(symbol).is_none());
         if let Some(batch) = &batch {
             lengths.insert(batch.clone(), BATCH);
             room /= BATCH as f64;
         }
         // A power of two, so that the last bit of `powf` cannot change a kernel.
-        let share = room.powf(1.0 / rest.len() as f64).clamp(BATCH as f64, LONGEST);
+        let share = room.powf(1.0 / rest.len().max(1) as f64).clamp(BATCH as f64, LONGEST);
         let mut hints = Self(lengths);
         // A large matrix of floats has many rows, unless they are sequences that windows slide on.
         let slides = graph.node_ids().any(|id| matches!(graph.op(id), Op::Unfold(_)));
@@ -90,8 +94,19 @@ impl SizeHints {
         length_if(length, &|symbol| self.of_symbol(symbol))
     }
 
-    pub fn of_symbol(&self, symbol: &Atom) -> i64 {
-        *self.0.get(symbol).unwrap_or(&OTHER)
+    /// The hint of each open dim in `lengths`.
+    pub fn of_symbols<'d>(&self, lengths: impl IntoIterator<Item = &'d Dim>) -> Bindings {
+        let mut hints = Bindings::new();
+        for length in lengths {
+            length.for_each_atom(|it| {
+                hints.extend(it.name().map(|name| (name.clone(), self.of_symbol(it))))
+            });
+        }
+        hints
+    }
+
+    fn of_symbol(&self, symbol: &Atom) -> i64 {
+        given(symbol).or_else(|| self.0.get(symbol).copied()).unwrap_or(OTHER)
     }
 
     /// The likely count of elements. Many of these can be multiplied by a cost and added up.
@@ -106,13 +121,20 @@ impl SizeHints {
 
     /// A length in the lopsided case where the open dim `huge` is huge and all others are 1.
     pub fn lopsided(length: &Dim, huge: &Atom) -> f64 {
-        length_if(length, &|symbol| if symbol == huge { HUGE } else { 1 })
+        length_if(length, &|symbol| match symbol {
+            Atom::Symbol(own) if symbol == huge => own.most.min(HUGE),
+            _ => 1,
+        })
     }
 
     /// A dim's value for large inputs that meet no special case. It needs no graph.
     pub fn generic(dim: &Dim) -> Option<i64> {
         dim.evaluate_with(&|_| Some(GENERIC))
     }
+}
+
+fn given(atom: &Atom) -> Option<i64> {
+    if let Atom::Symbol(symbol) = atom { symbol.likely } else { None }
 }
 
 fn length_if(length: &Dim, of_symbol: &impl Fn(&Atom) -> i64) -> f64 {

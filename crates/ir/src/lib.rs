@@ -33,7 +33,7 @@ mod verify;
 pub use builder::{Builder, LocationGuard, Operand, ScanOperands, Tracer};
 pub use composite::Attribute;
 pub use contraction::Contraction;
-pub use dim::{Atom, Bindings, Dim, Index, Term};
+pub use dim::{Atom, Bindings, Dim, Index, Symbol, Term};
 pub use dot::dot;
 pub use dtype::DType;
 pub use error::{Error, Result};

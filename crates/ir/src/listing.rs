@@ -60,7 +60,9 @@ impl Listing {
         let text = dim.spelled(&mut |atom, text| match atom {
             Atom::Index(index) => Some(index_name(index)),
             // It must not be taken for a buffer, an index or a value.
-            Atom::Symbol(name) => is_numbered(name, &['b', 'i', 'v']).then(|| format!("`{name}`")),
+            Atom::Symbol(it) => {
+                is_numbered(&it.name, &['b', 'i', 'v']).then(|| format!("`{}`", it.name))
+            }
             _ => (text.len() > ATOM_WIDTH && !atom.has_indices()).then(|| self.name(text)),
         });
         let is_long = text.len() > DIM_WIDTH && dim.as_symbol().is_none() && !dim.has_indices();

@@ -1,10 +1,8 @@
 //! Facts about open dims that cannot be proved, and so are checked before each run.
 
-use std::collections::BTreeSet;
-
 use itertools::Itertools;
 
-use crate::{Atom, Bindings, Dim, Graph, Result, ensure, invalid};
+use crate::{Bindings, Dim, Graph, Result, ensure, invalid};
 
 /// Two dims that must be equal.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -40,14 +38,7 @@ impl Requirement {
     }
 
     fn symbol_values(&self, bindings: &Bindings) -> String {
-        let mut names = BTreeSet::new();
-        for dim in [&self.left, &self.right] {
-            dim.for_each_atom(|atom| {
-                if let Atom::Symbol(name) = atom {
-                    names.insert(name.clone());
-                }
-            });
-        }
+        let names = &self.left.symbols() | &self.right.symbols();
         let used = bindings.iter().filter(|(name, _)| names.contains(*name));
         used.map(|(name, value)| format!("{name} = {value}")).join(", ")
     }

@@ -70,7 +70,9 @@ impl<'g> Verifier<'g> {
         ensure!(!dim.has_indices(), "the dim {dim} holds an index");
         let mut unknown = None;
         dim.for_each_atom(|atom| match atom {
-            Atom::Symbol(name) if !self.open_dims.contains(&**name) => unknown = Some(name.clone()),
+            Atom::Symbol(it) if !self.open_dims.contains(&*it.name) => {
+                unknown = Some(it.name.clone())
+            }
             _ => {}
         });
         unknown.map_or(Ok(()), |name| {

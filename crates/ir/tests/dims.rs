@@ -43,7 +43,7 @@ struct Point {
 impl Point {
     fn value(&self, dim: &Dim) -> Option<i64> {
         dim.evaluate_with(&|atom| match atom {
-            Atom::Symbol(name) => Some(self.symbols[SYMBOLS.iter().position(|s| **s == **name)?]),
+            Atom::Symbol(it) => Some(self.symbols[SYMBOLS.iter().position(|s| **s == *it.name)?]),
             Atom::Index(index) => self.indices[index.id as usize],
             _ => None,
         })
@@ -154,7 +154,7 @@ proptest! {
     fn substitution_keeps_the_value(tree in trees(true), new in trees(true), points in points()) {
         // No extent holds C, and a symbol stands only for what is at least 0.
         let new = Tree::Apply(Operation::Max, new.into(), Tree::Constant(0).into());
-        let is_c = |atom: &Atom| matches!(atom, Atom::Symbol(name) if &**name == "C");
+        let is_c = |atom: &Atom| atom.name().is_some_and(|name| &**name == "C");
         let dim = tree.dim().substitute(&|atom| is_c(atom).then(|| new.dim()));
         for point in points {
             let [a, b, _] = point.symbols;

@@ -11,7 +11,7 @@
 //! | `host/emit/`, `gpu/emit/` | both | kernel IR, built with `emit/` |
 //! | `plan/` | the kernels | launches, and buffers with their live ranges |
 //!
-//! `target/` has the figures that they read.
+//! `target/` has the figures that they read. `size_classes/` tells which variants of a graph to compile.
 
 mod emit;
 mod fuse;
@@ -24,7 +24,9 @@ mod normalize;
 mod pipeline;
 mod plan;
 mod schedule;
+mod settings;
 mod setup;
+mod size_classes;
 mod target;
 
 pub use graph::autodiff::{gradient, pullback, split};
@@ -38,3 +40,5 @@ pub use pipeline::{
     dump_after, dump_loops, dump_schedule, lower, lower_in_miniature, optimize, pass_names,
 };
 pub use plan::Lowered;
+pub use settings::Settings;
+pub use size_classes::{SizeClass, SizeClasses};

@@ -5,28 +5,39 @@
 #[cfg(all(test, debug_assertions))]
 mod tests;
 
-use gradfuse_ir::{Graph, Result, Signature, Target, invalid, text};
+use gradfuse_ir::{Graph, Result, Signature, invalid, text};
 use itertools::{Itertools, chain};
 
+use crate::graph::dims::assume_class;
 use crate::graph::{finite_filters, layouts, polyphase};
 use crate::loop_ir::{self, LoopProgram};
 use crate::plan::{self, Lowered};
 use crate::schedule::ScheduledProgram;
 use crate::target::{Backend, Gpu, Host, MachineModel};
-use crate::{decompose, fuse, gpu, host, normalize, prune, rewrite, setup, unify_dims, widen};
+use crate::{
+    Settings, SizeClass, decompose, fuse, gpu, host, normalize, prune, rewrite, setup, unify_dims,
+    widen,
+};
 
-type GraphPass = fn(&Graph, &MachineModel) -> Result<Graph>;
+/// What the passes are run for.
+struct Job {
+    machine: MachineModel,
+    sizes: SizeClass,
+}
+
+type GraphPass = fn(&Graph, &Job) -> Result<Graph>;
 
 const GRAPH_PASSES: &[(&str, GraphPass)] = &[
     ("decompose", |graph, _| decompose(graph)),
     ("unify_dims", |graph, _| unify_dims(graph)),
+    ("assume_class", |graph, job| assume_class(graph, &job.sizes)),
     ("finite_filters", |graph, _| finite_filters::make_filters_finite(graph)),
     ("widen", |graph, _| widen(graph)),
     ("prune", |graph, _| prune(graph)),
     ("rewrite", |graph, _| rewrite(graph)),
     ("prune_rewritten", |graph, _| prune(graph)),
     ("polyphase", |graph, _| polyphase::split_into_phases(graph)),
-    ("layouts", layouts::choose_layouts),
+    ("layouts", |graph, job| layouts::choose_layouts(graph, &job.machine)),
 ];
 
 /// Takes the graph to the loop IR.
@@ -98,18 +109,26 @@ impl LoopPass {
     }
 }
 
-pub fn lower(graph: &Graph, target: Target) -> Result<Lowered> {
-    Ok(plan::emit(scheduled(graph, &MachineModel::of(target)?)?))
+impl Job {
+    fn of(settings: impl Into<Settings>) -> Result<Self> {
+        let Settings { target, sizes } = settings.into();
+        Ok(Self { machine: MachineModel::of(target)?, sizes })
+    }
+}
+
+pub fn lower(graph: &Graph, settings: impl Into<Settings>) -> Result<Lowered> {
+    Ok(plan::emit(scheduled(graph, &Job::of(settings)?)?))
 }
 
 /// Gives small tensors many tasks, tiles and partial results, so that tests reach those quickly.
-pub fn lower_in_miniature(graph: &Graph, target: Target) -> Result<Lowered> {
-    Ok(plan::emit(scheduled(graph, &MachineModel::of(target)?.in_miniature())?))
+pub fn lower_in_miniature(graph: &Graph, settings: impl Into<Settings>) -> Result<Lowered> {
+    let Job { machine, sizes } = Job::of(settings)?;
+    Ok(plan::emit(scheduled(graph, &Job { machine: machine.in_miniature(), sizes })?))
 }
 
 /// The graph that is lowered: primitives alone, simplified.
-pub fn optimize(graph: &Graph, target: Target) -> Result<Graph> {
-    run_graph_passes(graph, GRAPH_PASSES, &MachineModel::of(target)?)
+pub fn optimize(graph: &Graph, settings: impl Into<Settings>) -> Result<Graph> {
+    run_graph_passes(graph, GRAPH_PASSES, &Job::of(settings)?)
 }
 
 pub fn pass_names() -> impl Iterator<Item = &'static str> {
@@ -117,48 +136,41 @@ pub fn pass_names() -> impl Iterator<Item = &'static str> {
 }
 
 /// The program as text after one of [`pass_names`].
-pub fn dump_after(graph: &Graph, target: Target, pass: &str) -> Result<String> {
-    let machine = &MachineModel::of(target)?;
+pub fn dump_after(graph: &Graph, settings: impl Into<Settings>, pass: &str) -> Result<String> {
+    let job = &Job::of(settings)?;
     let is_wanted = |name: &str| name.eq_ignore_ascii_case(pass);
     if let Some(last) = names(GRAPH_PASSES).position(is_wanted) {
-        Ok(text::print(&run_graph_passes(graph, &GRAPH_PASSES[..=last], machine)?))
+        Ok(text::print(&run_graph_passes(graph, &GRAPH_PASSES[..=last], job)?))
     } else if let Some(count) = chain([LOWER], names(LOOP_PASSES)).position(is_wanted) {
-        Ok(run_loop_passes(graph, &LOOP_PASSES[..count], machine)?.to_string())
+        Ok(run_loop_passes(graph, &LOOP_PASSES[..count], job)?.to_string())
     } else if is_wanted(SCHEDULE) {
-        Ok(scheduled(graph, machine)?.program.to_string())
+        Ok(scheduled(graph, job)?.program.to_string())
     } else {
         Err(invalid!("there is no pass `{pass}`; there are {}", pass_names().join(", ")))
     }
 }
 
 /// The loop IR that schedules are chosen for.
-pub fn dump_loops(graph: &Graph, target: Target) -> Result<String> {
-    Ok(run_loop_passes(graph, LOOP_PASSES, &MachineModel::of(target)?)?.to_string())
+pub fn dump_loops(graph: &Graph, settings: impl Into<Settings>) -> Result<String> {
+    Ok(run_loop_passes(graph, LOOP_PASSES, &Job::of(settings)?)?.to_string())
 }
 
-pub fn dump_schedule(graph: &Graph, target: Target) -> Result<String> {
-    Ok(scheduled(graph, &MachineModel::of(target)?)?.to_string())
+pub fn dump_schedule(graph: &Graph, settings: impl Into<Settings>) -> Result<String> {
+    Ok(scheduled(graph, &Job::of(settings)?)?.to_string())
 }
 
-fn run_graph_passes(
-    graph: &Graph,
-    passes: &[(&str, GraphPass)],
-    machine: &MachineModel,
-) -> Result<Graph> {
+fn run_graph_passes(graph: &Graph, passes: &[(&str, GraphPass)], job: &Job) -> Result<Graph> {
     passes.iter().try_fold(graph.clone(), |graph, (name, pass)| {
-        let graph = pass(&graph, machine)?;
+        let graph = pass(&graph, job)?;
         verify_after(name, || gradfuse_ir::verify(&graph));
         Ok(graph)
     })
 }
 
-fn run_loop_passes(
-    graph: &Graph,
-    passes: &[(&str, LoopPass)],
-    machine: &MachineModel,
-) -> Result<LoopProgram> {
-    let signature = Signature::of(graph)?;
-    let optimized = run_graph_passes(graph, GRAPH_PASSES, machine)?;
+fn run_loop_passes(graph: &Graph, passes: &[(&str, LoopPass)], job: &Job) -> Result<LoopProgram> {
+    let (machine, mut signature) = (&job.machine, Signature::of(graph)?);
+    signature.requirements.extend(job.sizes.requirements.iter().cloned());
+    let optimized = run_graph_passes(graph, GRAPH_PASSES, job)?;
     let mut program = crate::lower::lower(&optimized, signature, machine);
     program.aliases = graph.aliases().to_vec();
     verify_after(LOWER, || loop_ir::verify(&program));
@@ -171,9 +183,9 @@ fn run_loop_passes(
     Ok(program)
 }
 
-fn scheduled(graph: &Graph, machine: &MachineModel) -> Result<ScheduledProgram> {
+fn scheduled(graph: &Graph, job: &Job) -> Result<ScheduledProgram> {
     let scheduled =
-        ScheduledProgram::choose(run_loop_passes(graph, LOOP_PASSES, machine)?, machine);
+        ScheduledProgram::choose(run_loop_passes(graph, LOOP_PASSES, job)?, &job.machine);
     verify_after(SCHEDULE, || loop_ir::verify(&scheduled.program));
     Ok(scheduled)
 }

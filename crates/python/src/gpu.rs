@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use dlpark::ffi::DLDeviceType;
 use dlpark::python::ImportedDlpack;
 use gradfuse::{DType, DeviceTensor, DeviceTensors, Program, Result, Tensor, Type};
-use gradfuse_ir::Shaped;
+use gradfuse_ir::{Readable, Shaped, invalid};
 use gradfuse_runtime::cuda::{Address, Gpu};
 use itertools::Itertools;
 use pyo3::prelude::*;
@@ -31,6 +31,12 @@ pub struct Outline(pub DType, pub Vec<usize>);
 impl Shaped for Outline {
     fn dtype_and_shape(&self) -> (DType, &[usize]) {
         (self.0, &self.1)
+    }
+}
+
+impl Readable for Outline {
+    fn read(&self) -> Result<Tensor> {
+        Err(invalid!("the value of an input decides a shape, so it must be given as a constant"))
     }
 }
 

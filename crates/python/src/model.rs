@@ -7,7 +7,7 @@ use gradfuse::{
     Bindings, Device, DeviceTensor, DeviceTensors, Result, Stage, Tensors, on_own_threads,
 };
 use gradfuse_ir::{ensure, invalid};
-use gradfuse_runtime::cuda::{Address, Borrowed, Stream};
+use gradfuse_runtime::cuda::{self, Address, Borrowed, Stream};
 use itertools::Itertools;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyMapping};
@@ -43,7 +43,7 @@ impl Model {
     ) -> PyResult<Self> {
         let copy = |(name, value): (&String, _)| Ok((name.clone(), inputs::constant(name, value)?));
         let constants = constants.iter().map(copy).collect::<PyResult<_>>()?;
-        let dims: Bindings = dims.into_iter().map(|(name, length)| (name.into(), length)).collect();
+        let dims = bindings(dims);
         let source = compiling(py, || Loaded::open(&path, constants, dims, &place.options))?;
         Ok(Self::new(source, place))
     }
@@ -83,6 +83,10 @@ impl Model {
     fn at(&self, place: &Place) -> PyResult<Self> {
         let model = self.source.graph().and_then(gradfuse::Model::without_variants);
         Ok(Self::new(model.map_err(exception)?, place))
+    }
+
+    fn with_hints(&self, py: Python, hints: BTreeMap<String, i64>) -> PyResult<Self> {
+        Ok(Self::new(self.with_graph(py, |model| model.with_hints(&bindings(hints)))?, &self.place))
     }
 
     fn grad(&self, py: Python, of: Option<&str>, wrt: Vec<String>) -> PyResult<Self> {
@@ -158,11 +162,9 @@ impl Model {
 
     /// The shapes of the outputs and the bytes of the workspace, on a GPU.
     fn needs(&self, py: Python, shapes: Vec<Vec<usize>>) -> PyResult<(Vec<Vec<usize>>, usize)> {
-        let pairs = self.inputs.iter().zip(shapes);
-        let outlines = pairs.map(|((name, ty), shape)| (name.clone(), Outline(ty.dtype, shape)));
-        let outlines = outlines.collect();
+        let outlines = self.outlines(shapes);
         let program = || self.source.program(&self.place.options);
-        let needs = detached(py, || program()?.on_gpu()?.needs(&outlines))?;
+        let needs = detached(py, || program()?.on_gpu(&outlines, |it| it.needs(&outlines)))?;
         Ok((needs.outputs, needs.workspace_bytes))
     }
 
@@ -178,16 +180,16 @@ impl Model {
     ) -> PyResult<()> {
         // SAFETY: the package passes tensors of the declared dtypes, whose allocator keeps their
         // memory for this stream.
-        detached(py, || unsafe {
-            let program = self.source.program(&self.place.options)?;
-            let program = program.on_gpu()?;
+        let run = |program: &cuda::Program| unsafe {
             let gpu = program.gpu();
             let borrowed = self.inputs.iter().zip(&inputs).map(|((name, ty), (shape, address))| {
                 Ok((name.clone(), DeviceTensor::borrowed(gpu, ty.dtype, shape, *address)?))
             });
             let inputs = borrowed.collect::<Result<_>>()?;
             program.run_borrowed(&inputs, &Borrowed { outputs: &outputs, workspace, stream })
-        })
+        };
+        let outlines = self.outlines(inputs.iter().map(|(shape, _)| shape.clone()));
+        detached(py, || self.source.program(&self.place.options)?.on_gpu(&outlines, run))
     }
 }
 
@@ -195,6 +197,11 @@ impl Model {
     fn new(source: impl Into<Loaded>, place: &Place) -> Self {
         let source = source.into();
         Self { inputs: source.inputs(), source, place: place.clone() }
+    }
+
+    fn outlines(&self, shapes: impl IntoIterator<Item = Vec<usize>>) -> BTreeMap<String, Outline> {
+        let pairs = self.inputs.iter().zip(shapes);
+        pairs.map(|((name, ty), shape)| (name.clone(), Outline(ty.dtype, shape))).collect()
     }
 
     fn with_graph<T: Send>(
@@ -253,6 +260,10 @@ impl Model {
         self.source.in_order(outputs).try_for_each(|(name, array)| arrays.set_item(name, array))?;
         Ok(arrays)
     }
+}
+
+fn bindings(lengths: BTreeMap<String, i64>) -> Bindings {
+    lengths.into_iter().map(|(name, length)| (name.into(), length)).collect()
 }
 
 fn compiling<T: Send>(py: Python, work: impl FnOnce() -> Result<T> + Send) -> PyResult<T> {

@@ -41,7 +41,7 @@ fn formula<'py>(py: Python<'py>, dim: &Dim) -> Formula<'py> {
 
 fn factor<'py>(py: Python<'py>, atom: &Atom) -> Formula<'py> {
     let (operator, a, b) = match atom {
-        Atom::Symbol(name) => return name.as_ref().into_bound_py_any(py),
+        Atom::Symbol(symbol) => return symbol.name.as_ref().into_bound_py_any(py),
         Atom::Div(a, b) => ("/", a, b),
         Atom::Min(a, b) => ("min", a, b),
         Atom::Max(a, b) => ("max", a, b),

@@ -13,17 +13,17 @@ use gradfuse_ir::{
 
 use crate::cuda::{self, DeviceTensor, DeviceTensors, L2};
 use crate::files::naming;
-use crate::image::Image;
+use crate::image::{Compiled, Image};
 use crate::processor::{LoadOptions, Processor, ensure_same_kind};
-use crate::variants::{Compile, Variant, Variants};
+use crate::variants::{Compile, OnDemand, Saved, Variant, Variants};
 use crate::{LaunchProfile, Threads};
 
 /// A compiled model on its device. Any number of threads may run it at once, each with its own
 /// lengths for the open dims.
 ///
-/// Where an ONNX file's meaning turns on a run's inputs, a program that came from its model compiles
-/// one more variant when a run needs it. The methods that take no inputs describe the first variant,
-/// and give no outputs or launches if only a run can pick one.
+/// A run's inputs may call for another variant: one for their class of size, or for another meaning of
+/// an ONNX file. A program that came from its model then compiles that one. The methods that take no
+/// inputs describe the first variant, and give no outputs or launches if only a run can pick one.
 pub struct Program {
     inputs: Vec<(String, Type)>,
     first: Option<Arc<Variant>>,
@@ -41,17 +41,19 @@ impl Program {
         let (path, options) = (path.as_ref(), options.into());
         let image = Image::open(path)?;
         naming(path, || {
-            ensure_same_kind(image.code.target(), options.device)?;
+            ensure_same_kind(image.general.code.target(), options.device)?;
             options.device.naming(|| Self::new(image, Processor::open(options)?))
         })
     }
 
     #[doc(hidden)]
     pub fn new(image: Image, processor: Processor) -> Result<Self> {
-        let (inputs, fixed_inputs) =
-            (image.plan.signature.inputs.clone(), image.fixed_inputs.clone());
-        let first = Some(Variant::load(image, &processor)?);
-        Ok(Self { inputs, first, variants: None, fixed_inputs, processor })
+        let Image { general, classes, fixed_inputs } = image;
+        let classes: Vec<_> = classes.into_iter().map(|it| Saved::new(it, &general.plan)).collect();
+        let variants = (!classes.is_empty()).then_some(Variants::Saved(classes));
+        let inputs = general.plan.signature.inputs.clone();
+        let first = Some(Variant::load(general, &processor)?);
+        Ok(Self { inputs, first, variants, fixed_inputs, processor })
     }
 
     /// A program that calls `compile` for a run that passes none of its guards.
@@ -59,13 +61,13 @@ impl Program {
     pub fn with_variants(
         inputs: Vec<(String, Type)>,
         fixed_inputs: Tensors,
-        first: Option<(Guard, Image)>,
+        first: Option<(Guard, Compiled)>,
         compile: Box<Compile>,
         processor: Processor,
     ) -> Result<Self> {
-        let (guard, image) = first.unzip();
-        let first = image.map(|image| Variant::load(image, &processor)).transpose()?;
-        let variants = Some(Variants::new(guard.zip(first.clone()), compile));
+        let (guard, compiled) = first.unzip();
+        let first = compiled.map(|it| Variant::load(it, &processor)).transpose()?;
+        let variants = Some(Variants::OnDemand(OnDemand::new(guard.zip(first.clone()), compile)));
         Ok(Self { inputs, first, variants, fixed_inputs, processor })
     }
 
@@ -145,7 +147,12 @@ impl Program {
         launches.iter().map(|launch| launch.label.as_str())
     }
 
-    /// Runs once, and measures each launch.
+    /// Like [`Self::launches`], for the variant that a run on these inputs takes.
+    pub fn launches_for(&self, inputs: &Tensors) -> Result<Vec<String>> {
+        Ok(self.select(inputs)?.plan().launches.iter().map(|it| it.label.clone()).collect())
+    }
+
+    /// Runs once, and measures each of [`Self::launches_for`].
     pub fn profile(&self, inputs: &Tensors) -> Result<Vec<LaunchProfile>> {
         self.profile_from(L2::Warm, inputs)
     }
@@ -173,9 +180,14 @@ impl Program {
         }
     }
 
+    /// Lends `work` the variant for these inputs.
     #[doc(hidden)]
-    pub fn on_gpu(&self) -> Result<&cuda::Program> {
-        on_gpu(self.first()?)
+    pub fn on_gpu<T>(
+        &self,
+        inputs: &BTreeMap<String, impl Readable>,
+        work: impl FnOnce(&cuda::Program) -> Result<T>,
+    ) -> Result<T> {
+        work(on_gpu(&*self.select(inputs)?)?)
     }
 
     pub(crate) fn first(&self) -> Result<&Arc<Variant>> {
@@ -210,10 +222,8 @@ impl Program {
                 );
             }
         }
-        match &self.variants {
-            Some(variants) => variants.select(&run, &self.processor),
-            None => self.first().cloned(),
-        }
+        let chosen = self.variants.as_ref().map(|it| it.select(&run, &self.processor));
+        chosen.transpose()?.flatten().map_or_else(|| self.first().cloned(), Ok)
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use gradfuse_ir::plan::Plan;
 use gradfuse_ir::{Given, Guard, Result};
 
-use crate::image::{Image, MachineCode};
+use crate::image::{Compiled, MachineCode};
 use crate::processor::{Processor, ensure_runs};
 use crate::{cuda, host};
 
@@ -13,7 +13,7 @@ use crate::{cuda, host};
 const MAX_VARIANTS: usize = 16;
 
 /// Compiles the variant for a run, whose inputs pass the guard that it gives.
-pub type Compile = dyn Fn(&Given) -> Result<(Guard, Image)> + Send + Sync;
+pub type Compile = dyn Fn(&Given) -> Result<(Guard, Compiled)> + Send + Sync;
 
 /// One plan on its device.
 pub(crate) enum Variant {
@@ -21,7 +21,21 @@ pub(crate) enum Variant {
     Gpu(cuda::Program),
 }
 
-pub(crate) struct Variants {
+pub(crate) enum Variants {
+    /// Those of a saved program's size classes, in order.
+    Saved(Vec<Saved>),
+    OnDemand(OnDemand),
+}
+
+/// It is loaded when a run first takes it.
+pub(crate) struct Saved {
+    guard: Guard,
+    compiled: Compiled,
+    loaded: Mutex<Option<Arc<Variant>>>,
+}
+
+/// Their guards exclude each other, so their order does not matter.
+pub(crate) struct OnDemand {
     compile: Box<Compile>,
     /// The one used last comes first.
     loaded: Mutex<Vec<(Guard, Arc<Variant>)>>,
@@ -30,7 +44,7 @@ pub(crate) struct Variants {
 }
 
 impl Variant {
-    pub fn load(Image { plan, code, .. }: Image, processor: &Processor) -> Result<Arc<Self>> {
+    pub fn load(Compiled { plan, code }: Compiled, processor: &Processor) -> Result<Arc<Self>> {
         ensure_runs(code.target(), processor.target())?;
         Ok(Arc::new(match (code, processor) {
             (MachineCode::Objects { level, objects }, Processor::Host(_, threads)) => {
@@ -49,14 +63,55 @@ impl Variant {
             Self::Gpu(program) => program.plan(),
         }
     }
+
+    /// A caller may have captured its kernels into a CUDA graph.
+    fn must_stay(&self) -> bool {
+        matches!(self, Self::Gpu(program) if program.has_used_borrowed_stream())
+    }
 }
 
 impl Variants {
+    /// `None` if the run is for a saved program's general plan.
+    pub fn select(&self, run: &Given, processor: &Processor) -> Result<Option<Arc<Variant>>> {
+        match self {
+            Self::OnDemand(variants) => variants.select(run, processor).map(Some),
+            Self::Saved(classes) => {
+                for class in classes {
+                    if class.guard.holds(run)? {
+                        return class.load(processor).map(Some);
+                    }
+                }
+                Ok(None)
+            }
+        }
+    }
+}
+
+impl Saved {
+    /// Its guard is what it requires beyond the `general` plan.
+    pub fn new(compiled: Compiled, general: &Plan) -> Self {
+        let mut facts = compiled.plan.signature.requirements.clone();
+        facts.retain(|fact| !general.signature.requirements.contains(fact));
+        let guard = Guard::of_facts(&general.signature.inputs, facts);
+        Self { guard, compiled, loaded: Mutex::default() }
+    }
+
+    fn load(&self, processor: &Processor) -> Result<Arc<Variant>> {
+        let mut loaded = self.loaded.lock().unwrap_or_else(PoisonError::into_inner);
+        let variant = match loaded.take() {
+            Some(variant) => variant,
+            None => Variant::load(self.compiled.clone(), processor)?,
+        };
+        Ok(loaded.insert(variant).clone())
+    }
+}
+
+impl OnDemand {
     pub fn new(first: Option<(Guard, Arc<Variant>)>, compile: Box<Compile>) -> Self {
         Self { compile, loaded: Mutex::new(first.into_iter().collect()), compiling: Mutex::new(()) }
     }
 
-    pub fn select(&self, run: &Given, processor: &Processor) -> Result<Arc<Variant>> {
+    fn select(&self, run: &Given, processor: &Processor) -> Result<Arc<Variant>> {
         if let Some(variant) = self.find(run)? {
             return Ok(variant);
         }
@@ -65,11 +120,12 @@ impl Variants {
         if let Some(variant) = self.find(run)? {
             return Ok(variant);
         }
-        let (guard, image) = (self.compile)(run)?;
-        let variant = Variant::load(image, processor)?;
+        let (guard, compiled) = (self.compile)(run)?;
+        let variant = Variant::load(compiled, processor)?;
         let mut loaded = self.loaded.lock().unwrap_or_else(PoisonError::into_inner);
         loaded.insert(0, (guard, variant.clone()));
-        loaded.truncate(MAX_VARIANTS);
+        let mut positions = 0..;
+        loaded.retain(|(_, it)| positions.next() < Some(MAX_VARIANTS) || it.must_stay());
         Ok(variant)
     }
 

@@ -4,10 +4,10 @@ use std::cell::OnceCell;
 use std::iter;
 
 use fastrand::Rng;
-use gradfuse::{CpuLevel, Graph, Model, Result, Target, Tensors};
+use gradfuse::{Bindings, CpuLevel, Graph, Model, Result, Target, Tensors};
 use gradfuse_ir::{ensure, interpret};
-use gradfuse_passes::optimize;
-use gradfuse_tests::{Case, Line, OnHost, compile_for_simulator};
+use gradfuse_passes::{Settings, optimize};
+use gradfuse_tests::{Case, Line, OnHost, SIMULATOR, plan_on_simulator, plans};
 use serde::{Deserialize, Serialize};
 use strum::{EnumIter, IntoEnumIterator};
 
@@ -54,7 +54,7 @@ struct Subject {
 }
 
 struct Run {
-    label: String,
+    lengths: Bindings,
     inputs: Tensors,
     /// What the interpreter gives for the optimized graph.
     outputs: Result<Tensors>,
@@ -83,7 +83,7 @@ impl Judge {
         let runs = self.case.runs().into_iter().map(|lengths| {
             let inputs = self.case.inputs(&model, &lengths)?;
             let outputs = interpret(&optimized, &inputs);
-            Ok(Run { label: format!("{lengths:?}"), inputs, outputs })
+            Ok(Run { lengths, inputs, outputs })
         });
         Ok(Subject { runs: runs.collect::<Result<_>>()?, model, optimized })
     }
@@ -93,10 +93,10 @@ impl Judge {
             Stage::Rewrites => subject.each_run(|run| subject.check_rewrites(run)),
             Stage::Avx2 => self.check_host(subject, CpuLevel::Avx2),
             Stage::Avx512 => self.check_host(subject, CpuLevel::Avx512),
-            Stage::Simulator => {
-                let program = compile_for_simulator(&subject.model)?;
-                subject.check_program(|inputs| program.run(inputs))
-            }
+            Stage::Simulator => subject.each_plan(SIMULATOR, |settings, runs| {
+                let program = plan_on_simulator(&subject.model, settings)?;
+                subject.check_program(runs, |inputs| program.run(inputs))
+            }),
             Stage::Differences if self.case.suits_differences() => {
                 subject.each_run(|run| self.check_slopes(&subject.model, run))
             }
@@ -105,12 +105,14 @@ impl Judge {
     }
 
     fn check_host(&self, subject: &Subject, level: CpuLevel) -> Result<()> {
-        let mut lowered = self.case.lower(&subject.model, level)?;
-        if let Some(plant) = self.plant {
-            lowered.kernels.iter_mut().for_each(|kernel| plant.in_kernel(kernel));
-        }
-        let mut program = OnHost::new(lowered, level)?;
-        subject.check_program(|inputs| program.run_at_each_thread_count(inputs))
+        subject.each_plan(Target::Cpu(level), |settings, runs| {
+            let mut lowered = self.case.lower(&subject.model, settings)?;
+            if let Some(plant) = self.plant {
+                lowered.kernels.iter_mut().for_each(|kernel| plant.in_kernel(kernel));
+            }
+            let mut program = OnHost::new(lowered, level)?;
+            subject.check_program(runs, |inputs| program.run_at_each_thread_count(inputs))
+        })
     }
 
     /// At a kink or a jump the differences disagree among themselves, and then prove little.
@@ -142,9 +144,24 @@ impl Judge {
     }
 }
 
+impl Run {
+    fn naming(&self, verdict: Result<()>) -> Result<()> {
+        verdict.map_err(|error| error.context(format!("{:?}", self.lengths)))
+    }
+}
+
 impl Subject {
     fn each_run(&self, mut check: impl FnMut(&Run) -> Result<()>) -> Result<()> {
-        self.runs.iter().try_for_each(|run| check(run).map_err(|error| error.context(&run.label)))
+        self.runs.iter().try_for_each(|run| run.naming(check(run)))
+    }
+
+    fn each_plan(
+        &self,
+        target: Target,
+        check: impl Fn(Settings, &[&Run]) -> Result<()>,
+    ) -> Result<()> {
+        let plans = plans(&self.model, target, &self.runs, |run| &run.lengths)?;
+        plans.into_iter().try_for_each(|(settings, runs)| check(settings, &runs))
     }
 
     fn check_rewrites(&self, run: &Run) -> Result<()> {
@@ -161,11 +178,22 @@ impl Subject {
         )
     }
 
-    fn check_program(&self, mut program: impl FnMut(&Tensors) -> Result<Tensors>) -> Result<()> {
-        self.each_run(|run| {
+    fn check_program(
+        &self,
+        runs: &[&Run],
+        mut program: impl FnMut(&Tensors) -> Result<Tensors>,
+    ) -> Result<()> {
+        runs.iter().try_for_each(|run| {
             // A kernel sums in its own order, and so may miss a step that the interpreter hits.
             let (got, steps) = (program(&run.inputs), || Ok(Steps::default()));
-            agree(&got, &run.outputs, &self.optimized, &run.inputs, steps, iter::empty())
+            run.naming(agree(
+                &got,
+                &run.outputs,
+                &self.optimized,
+                &run.inputs,
+                steps,
+                iter::empty(),
+            ))
         })
     }
 }

@@ -7,7 +7,8 @@ use std::collections::HashMap;
 use std::hash::{Hash, Hasher};
 
 use gradfuse_ir::limits::LARGEST_SETTING;
-use gradfuse_ir::{Graph, Identity, Node, Op, Scan, Target, Tensor, moving_op};
+use gradfuse_ir::{Graph, Identity, Node, Op, Scan, Tensor, moving_op};
+use gradfuse_passes::Settings;
 
 pub(super) struct Key<'g> {
     pub digest: blake3::Hash,
@@ -18,10 +19,10 @@ pub(super) struct Key<'g> {
 }
 
 impl<'g> Key<'g> {
-    pub fn of(graph: &'g Graph, target: Target) -> Self {
+    pub fn of(graph: &'g Graph, settings: &Settings) -> Self {
         let mut walk = Walk::default();
         let compiler = (env!("CARGO_PKG_VERSION"), env!("GRADFUSE_SOURCES"));
-        (compiler, gradfuse_codegen::llvm_version(), target).hash(&mut walk.transcript);
+        (compiler, gradfuse_codegen::llvm_version(), settings).hash(&mut walk.transcript);
         walk.graph(graph);
         let Walk { mut transcript, constants, opaque, adds_windows, .. } = walk;
         if adds_windows {
@@ -118,7 +119,7 @@ impl Hasher for Transcript {
 
 #[cfg(test)]
 mod tests {
-    use gradfuse_ir::{Builder, CpuLevel, DType, Type};
+    use gradfuse_ir::{Builder, CpuLevel, DType, Target, Type};
 
     use super::*;
     use crate::Model;
@@ -140,7 +141,7 @@ mod tests {
 
     #[test]
     fn constants_and_ties_count_but_the_values_of_weights_do_not() {
-        let digest = |tensors| Key::of(&sum_of(tensors), HOST).digest;
+        let digest = |tensors| Key::of(&sum_of(tensors), &HOST.into()).digest;
         let usual = digest([1.0, 2.0, 3.0].map(ending_in));
         assert_eq!(usual, digest([4.0, 4.0, 3.0].map(ending_in)));
         assert_ne!(usual, digest([1.0, 2.0, 5.0].map(ending_in)));
@@ -159,8 +160,8 @@ last = scan(carry state = start, each frame = x, counts=counts) {
   return state * 0.5 + frame
 }
 output y = softmax(last * w, axis=0)";
-        let digest = |source: &str, target| {
-            Key::of(Model::from_text(source).unwrap().graph(), target).digest
+        let digest = |source: &str, target: Target| {
+            Key::of(Model::from_text(source).unwrap().graph(), &target.into()).digest
         };
         let usual = digest(SOURCE, HOST);
         assert_eq!(usual, digest(SOURCE, HOST));
@@ -184,14 +185,14 @@ output y = softmax(last * w, axis=0)";
     fn an_alias_counts() {
         let graph = sum_of([1.0, 2.0, 3.0].map(ending_in));
         let aliased = graph.clone().with_aliases(&[("x", "y")]).unwrap();
-        assert_ne!(Key::of(&graph, HOST).digest, Key::of(&aliased, HOST).digest);
+        assert_ne!(Key::of(&graph, &HOST.into()).digest, Key::of(&aliased, &HOST.into()).digest);
     }
 
     #[test]
     fn work_that_reads_a_weight_is_not_covered() {
         let tensors = [1.0, 2.0, 3.0].map(ending_in);
         let graph = sum_of(tensors.clone());
-        let key = Key::of(&graph, HOST);
+        let key = Key::of(&graph, &HOST.into());
         assert!(key.covers(|| gradfuse_passes::lower(&graph, HOST).unwrap()).1);
         assert!(key.covers(|| tensors[2].values().next()).1);
         assert!(!key.covers(|| tensors[1].values().next()).1);

@@ -6,8 +6,9 @@ mod key;
 use std::env;
 use std::path::PathBuf;
 
-use gradfuse_ir::{Graph, Result, Target, invalid};
-use gradfuse_runtime::image::Image;
+use gradfuse_ir::{Graph, Result, invalid};
+use gradfuse_passes::Settings;
+use gradfuse_runtime::image::{Compiled, Image};
 
 use key::Key;
 
@@ -15,7 +16,7 @@ const FOLDER_VARIABLE: &str = "GRADFUSE_CACHE_DIR";
 const LIMIT_VARIABLE: &str = "GRADFUSE_CACHE_MIB";
 const DEFAULT_LIMIT: u64 = 256 << 20;
 
-/// A folder that keeps compiled programs, by graph, target and compiler. Any number of processes
+/// A folder that keeps compiled programs, by graph, target, class of size and compiler. Any number of processes
 /// may share it. It holds no weights, so a model with other weights uses the same entry.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Cache {
@@ -47,21 +48,21 @@ impl Cache {
     pub(crate) fn get_or_compile(
         &self,
         graph: &Graph,
-        target: Target,
-        compile: impl FnOnce() -> Result<Image>,
-    ) -> Result<Image> {
-        let key = Key::of(graph, target);
+        settings: &Settings,
+        compile: impl FnOnce() -> Result<Compiled>,
+    ) -> Result<Compiled> {
+        let key = Key::of(graph, settings);
         let stored = self.read(&key.digest);
         if let Some(Ok(image)) = stored.map(|bytes| Image::decode(&bytes.into(), &key.constants)) {
-            return Ok(image);
+            return Ok(image.general);
         }
-        let (image, is_covered) = key.covers(compile);
-        let image = image?;
+        let (compiled, is_covered) = key.covers(compile);
+        let image = Image::from(compiled?);
         if is_covered {
             let mut contents = Vec::new();
             let encoded = image.encode(&key.constants, &mut contents);
             let _ = encoded.and_then(|()| self.write(&key.digest, &contents));
         }
-        Ok(image)
+        Ok(image.general)
     }
 }

@@ -13,8 +13,8 @@ use itertools::{Itertools, chain};
 use super::progress;
 use crate::is_program;
 use crate::{
-    Cache, CpuLevel, Device, Error, Model, Options, Program, Result, Scalar, Target, Tensor,
-    Tensors,
+    Bindings, Cache, CpuLevel, Device, Error, Model, Options, Program, Result, Scalar, Target,
+    Tensor, Tensors,
 };
 
 /// A model that is transformed but not run.
@@ -33,12 +33,11 @@ pub struct ModelArguments {
 impl ModelArguments {
     pub fn load(&self) -> Result<Model> {
         ensure_distinct("--const", &self.constants)?;
-        ensure_distinct("--dim", &self.dims)?;
+        let dims = lengths("--dim", &self.dims)?;
         let constant =
             |(name, text): &(String, String)| Ok((name.clone(), self.constant(name, text)?));
         let values = self.constants.iter().map(constant).collect::<Result<_>>()?;
-        let dims = self.dims.iter().map(|(name, length)| (name.as_str().into(), *length));
-        Model::load_fixing(&self.model, &values, &dims.collect())
+        Model::load_fixing(&self.model, &values, &dims)
     }
 
     /// Refuses an output that would replace a file that is read.
@@ -235,6 +234,11 @@ pub fn assignment<T: FromStr<Err: Display>>(given: &str) -> Result<(String, T)> 
 pub fn ensure_distinct<T>(flag: &str, assignments: &[(String, T)]) -> Result<()> {
     let repeated = assignments.iter().map(|(name, _)| name).duplicates().next();
     repeated.map_or(Ok(()), |name| Err(invalid!("{flag}: `{name}` is given twice")))
+}
+
+pub fn lengths(flag: &str, assignments: &[(String, i64)]) -> Result<Bindings> {
+    ensure_distinct(flag, assignments)?;
+    Ok(assignments.iter().map(|(name, length)| (name.as_str().into(), *length)).collect())
 }
 
 fn read_arrays(flag: &str, files: &[(String, PathBuf)]) -> Result<Tensors> {

@@ -38,10 +38,11 @@ impl Bench {
         let timing = Duration::from_millis(self.timing_ms.into());
         let opened = Instant::now();
         let program = self.job.program(&options, &inputs)?;
-        let compile_ms = milliseconds(opened.elapsed());
         let inputs = inputs.tensors;
+        let labels = program.launches_for(&inputs)?;
+        let compile_ms = milliseconds(opened.elapsed());
 
-        let (kernels, workspace) = (program.launches().len(), program.workspace_bytes(&inputs)?);
+        let (kernels, workspace) = (labels.len(), program.workspace_bytes(&inputs)?);
         let mut figures =
             json!({ "compile_ms": compile_ms, "kernels": kernels, "workspace_bytes": workspace });
         let (run, rows) = if options.device == Device::CudaSim {
@@ -57,7 +58,7 @@ impl Bench {
             let rows = median_profile(&program, &inputs, timing / TIMING_OVER_PROFILING, l2)?;
             (format!("{median_ms:.4} ms, the median of {runs}"), rows)
         };
-        let rows = program.launches().zip(rows).map(|(label, profile)| Row { label, profile });
+        let rows = labels.iter().zip(rows).map(|(label, profile)| Row { label, profile });
         if self.json {
             figures["launches"] = rows.map(|row| row.json()).collect();
             return Ok(format!("{figures}\n"));

@@ -5,7 +5,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use gradfuse_ir::invalid;
 use strum::VariantNames;
 
-use super::arguments::ModelArguments;
+use super::arguments::{ModelArguments, assignment, lengths};
 use super::progress::with_spinner;
 use crate::ensure_fit_for_program;
 use crate::{Result, Stage, Target, pass_names};
@@ -17,6 +17,9 @@ pub struct Compile {
     /// cpu, x86-64-v3, x86-64-v4 or sm_NN [default: cpu, or sm_80 for ptx]
     #[arg(long)]
     target: Option<Target>,
+    /// Says how long an open dim is likely to be; other lengths still run
+    #[arg(long = "hint", value_name = "NAME=LENGTH", value_parser = assignment::<i64>)]
+    hints: Vec<(String, i64)>,
     /// Prints this stage in place of saving a program
     #[arg(long, value_name = "STAGE", ignore_case = true, value_parser = stage())]
     emit: Option<Stage>,
@@ -35,8 +38,9 @@ fn stage() -> impl TypedValueParser<Value = Stage> {
 
 impl Compile {
     pub fn execute(self) -> Result<String> {
+        let hints = lengths("--hint", &self.hints)?;
         if let Some(pass) = &self.emit_after {
-            let model = self.source.load()?;
+            let model = self.source.load()?.with_hints(&hints)?;
             return with_spinner(|_| model.emit_after(pass, self.target));
         }
         self.output.iter().try_for_each(|output| self.source.ensure_spared_by(output))?;
@@ -44,6 +48,7 @@ impl Compile {
             Some(_) => self.source.load()?,
             None => self.source.load_to_run()?,
         };
+        let model = model.with_hints(&hints)?;
         with_spinner(|report| match (self.emit, self.output) {
             (Some(stage), None) => model.emit(stage, self.target),
             (Some(stage), Some(path)) => {

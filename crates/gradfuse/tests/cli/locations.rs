@@ -10,9 +10,11 @@ use crate::models::{floats, graph, node, save};
 
 /// The distinct locations of the optimized graph's ops, of which none may lack a source.
 fn locations(folder: &Folder, file: &str, is_wanted: fn(&str) -> bool) -> Vec<String> {
-    let graph =
-        optimize(Model::load(folder.path(file)).unwrap().graph(), "x86-64-v3".parse().unwrap())
-            .unwrap();
+    let graph = optimize(
+        Model::load(folder.path(file)).unwrap().graph(),
+        "x86-64-v3".parse::<gradfuse::Target>().unwrap(),
+    )
+    .unwrap();
     let nodes = graph.node_ids().map(|id| graph.node(id));
     let nodes = nodes.filter(|node| !node.op.is_data() && is_wanted(&node.op.name()));
     let locations = nodes.map(|node| node.location.clone()).sorted().dedup();

@@ -96,7 +96,7 @@ impl Dim {
 impl Atom {
     fn range(&self) -> (i128, i128) {
         match self {
-            Self::Symbol(_) => (0, MAX_ELEMENTS.into()),
+            Self::Symbol(symbol) => (0, symbol.most.into()),
             Self::Index(index) => (0, index.extent.range().1.saturating_sub(1).max(0)),
             Self::Min(a, b) => zip_ranges(a, b, i128::min),
             Self::Max(a, b) => zip_ranges(a, b, i128::max),

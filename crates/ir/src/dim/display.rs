@@ -47,7 +47,7 @@ impl Dim {
 impl Atom {
     fn spell(&self, namer: &mut Namer) -> Spelled {
         let text = match self {
-            Self::Symbol(name) => Name(name).to_string(),
+            Self::Symbol(symbol) => Name(&symbol.name).to_string(),
             Self::Index(index) => format!("i{}", index.id),
             Self::Div(a, b) => {
                 format!("{} / {}", a.spell(namer).bracketed(), b.spell(namer).bracketed())

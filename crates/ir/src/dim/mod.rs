@@ -8,8 +8,10 @@ mod bounds;
 mod display;
 mod division;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+
+use crate::limits::MAX_ELEMENTS;
 
 /// The value of each open dim in one run.
 pub type Bindings = BTreeMap<Arc<str>, i64>;
@@ -27,14 +29,23 @@ pub struct Term {
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Atom {
-    /// An open dim: any length from 0 to the limit.
-    Symbol(Arc<str>),
+    Symbol(Arc<Symbol>),
     /// Appears only below the graph.
     Index(Index),
     /// Rounds down. Division by 0 gives 0.
     Div(Dim, Dim),
     Min(Dim, Dim),
     Max(Dim, Dim),
+}
+
+/// An open dim. In a graph of one size class, it also has what that class knows of it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Symbol {
+    pub name: Arc<str>,
+    /// It is any length from 0 to this.
+    pub most: i64,
+    /// Its size hint, which is otherwise guessed.
+    pub likely: Option<i64>,
 }
 
 /// A position in `0..extent`, such as a loop counter.
@@ -46,7 +57,7 @@ pub struct Index {
 
 impl Dim {
     pub fn symbol(name: &str) -> Self {
-        Atom::Symbol(name.into()).into()
+        Atom::symbol(name).into()
     }
 
     #[doc(hidden)]
@@ -75,10 +86,7 @@ impl Dim {
     }
 
     pub fn as_symbol(&self) -> Option<&Arc<str>> {
-        match self.as_atom()? {
-            Atom::Symbol(name) => Some(name),
-            _ => None,
-        }
+        self.as_atom()?.name()
     }
 
     /// Whether any atom, at any depth, passes `test`. The extents of indices are not searched.
@@ -93,6 +101,14 @@ impl Dim {
             visit(atom);
             false
         });
+    }
+
+    /// The names of the open dims in it.
+    #[doc(hidden)]
+    pub fn symbols(&self) -> BTreeSet<Arc<str>> {
+        let mut names = BTreeSet::new();
+        self.for_each_atom(|atom| names.extend(atom.name().cloned()));
+        names
     }
 
     #[doc(hidden)]
@@ -147,10 +163,7 @@ impl Dim {
 
     /// The value for these open dims; `None` if one is missing or the arithmetic overflows.
     pub fn evaluate(&self, bindings: &Bindings) -> Option<i64> {
-        self.evaluate_with(&|atom| match atom {
-            Atom::Symbol(name) => bindings.get(name).copied(),
-            _ => None,
-        })
+        self.evaluate_with(&|atom| bindings.get(atom.name()?).copied())
     }
 
     /// The value when `leaf` gives that of each symbol and index.
@@ -200,6 +213,15 @@ impl Dim {
 }
 
 impl Atom {
+    pub fn symbol(name: &str) -> Self {
+        Self::Symbol(Symbol { name: name.into(), most: MAX_ELEMENTS, likely: None }.into())
+    }
+
+    /// `None` unless it is an open dim.
+    pub fn name(&self) -> Option<&Arc<str>> {
+        if let Self::Symbol(symbol) = self { Some(&symbol.name) } else { None }
+    }
+
     /// Whether this atom, or one inside it, passes `test`.
     pub fn any(&self, test: &mut impl FnMut(&Self) -> bool) -> bool {
         test(self)

@@ -5,10 +5,12 @@ use std::sync::Arc;
 
 use gradfuse_ir::limits::MAX_ELEMENTS;
 use gradfuse_ir::{
-    Atom, Bindings, Builder, Dim, Graph, Op, Requirement, Result, Scan, Shape, Slide, Tracer, Type,
-    Value, Window, ensure,
+    Atom, Bindings, Builder, Dim, Graph, Op, Requirement, Result, Scan, Shape, Slide, Symbol,
+    Tracer, Type, Value, Window, ensure,
 };
-use itertools::Itertools;
+use itertools::{Itertools, chain};
+
+use crate::SizeClass;
 
 /// Refuses a name that is no open dim of the graph, and a number that is no length.
 pub fn check_bindings(graph: &Graph, bindings: &Bindings) -> Result<()> {
@@ -34,6 +36,21 @@ pub fn bind_dims(graph: &Graph, bindings: &Bindings) -> Result<Graph> {
         Requirement::unless_proved(&numbers.dim(&left), &numbers.dim(&right), reason)?;
     }
     numbers.graph(graph)
+}
+
+/// Tells the graph's open dims what a size class knows of them. The result is right for that class
+/// alone, and nothing in it says so.
+pub(crate) fn assume_class(graph: &Graph, class: &SizeClass) -> Result<Graph> {
+    let symbols = chain(class.most.keys(), class.likely.keys()).map(|name| {
+        let most = *class.most.get(name).unwrap_or(&MAX_ELEMENTS);
+        let symbol = Symbol { name: name.clone(), most, likely: class.likely.get(name).copied() };
+        (name.clone(), Atom::Symbol(symbol.into()).into())
+    });
+    let symbols = Substitution(symbols.collect());
+    let multiples = class.multiples.iter().map(|(name, &factor)| {
+        (name.clone(), symbols.dim(&Dim::symbol(name)).floor_div(factor) * factor)
+    });
+    Substitution(multiples.collect()).past_inputs(&symbols.graph(graph)?)
 }
 
 /// Gives one name to open dims that must be equal, and fixes those that must be a number. The
@@ -67,22 +84,11 @@ fn spell_multiples(graph: &Graph) -> Result<Graph> {
             }
         });
     }
-    multiples.graph_with(graph, |op| match op {
-        Op::Input { .. } => Ok(op.clone()),
-        _ => multiples.op(op),
-    })
+    multiples.past_inputs(graph)
 }
 
-fn open_dims(graph: &Graph) -> BTreeSet<Arc<str>> {
-    let mut names = BTreeSet::new();
-    for length in graph.inputs().flat_map(|(_, input)| &graph.ty(input).shape) {
-        length.for_each_atom(|atom| {
-            if let Atom::Symbol(name) = atom {
-                names.insert(name.clone());
-            }
-        });
-    }
-    names
+pub(crate) fn open_dims(graph: &Graph) -> BTreeSet<Arc<str>> {
+    graph.inputs().flat_map(|(_, input)| &graph.ty(input).shape).flat_map(Dim::symbols).collect()
 }
 
 /// What stands for each replaced symbol. Replacing twice changes nothing more.
@@ -104,6 +110,13 @@ impl Substitution {
 
     fn graph(&self, graph: &Graph) -> Result<Graph> {
         self.graph_with(graph, |op| self.op(op))
+    }
+
+    fn past_inputs(&self, graph: &Graph) -> Result<Graph> {
+        self.graph_with(graph, |op| match op {
+            Op::Input { .. } => Ok(op.clone()),
+            _ => self.op(op),
+        })
     }
 
     fn graph_with(&self, graph: &Graph, replace: impl Fn(&Op) -> Result<Op>) -> Result<Graph> {
@@ -185,9 +198,6 @@ impl Substitution {
     }
 
     fn dim(&self, dim: &Dim) -> Dim {
-        dim.substitute(&|atom| match atom {
-            Atom::Symbol(name) => self.0.get(name).cloned(),
-            _ => None,
-        })
+        dim.substitute(&|atom| self.0.get(atom.name()?).cloned())
     }
 }

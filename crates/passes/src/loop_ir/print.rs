@@ -3,9 +3,11 @@
 //! Inputs and outputs have their own names, and other buffers are `%0`. Indices are `i0`, values
 //! that are used twice `v0`, and long dims `$0`.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 
+use gradfuse_ir::Atom;
+use gradfuse_ir::limits::MAX_ELEMENTS;
 use gradfuse_ir::plan::BufferId;
 use gradfuse_ir::text::spelling::{Name, Text, binary_symbol, comparison_symbol, number};
 use gradfuse_ir::{Dim, Index, Listing};
@@ -160,6 +162,21 @@ impl<'p> Printer<'p> {
 
     fn declare_buffers(&mut self, prefix: &str) {
         let used = Footprint::of(self.program.kernels.iter().flat_map(LoopKernel::items));
+        let mut symbols = BTreeSet::new();
+        for length in used.buffers().flat_map(|id| &self.program.context.buffer(id).shape) {
+            length.for_each_atom(|atom| {
+                if let Atom::Symbol(symbol) = atom {
+                    symbols.insert(symbol.clone());
+                }
+            });
+        }
+        for symbol in symbols {
+            let bound = (symbol.most < MAX_ELEMENTS).then(|| format!(" <= {}", symbol.most));
+            let hint = symbol.likely.map(|likely| format!(", likely {likely}"));
+            if let known @ [_, ..] = &chain(bound, hint).collect_vec()[..] {
+                self.line(format!("open {}{}", Name(&symbol.name), known.concat()));
+            }
+        }
         for id in used.buffers() {
             let buffer = self.program.context.buffer(id);
             let role = match buffer.role {

@@ -5,10 +5,9 @@ use std::panic::catch_unwind;
 use gradfuse_ir::plan::BufferId;
 use gradfuse_ir::{CpuLevel, Target, text};
 
-use super::{Both, LOOP_PASSES, LoopPass, Run, run_loop_passes};
+use super::{Both, Job, LOOP_PASSES, LoopPass, Run, run_loop_passes};
 use crate::fuse;
 use crate::loop_ir::{Item, LoopKernel, LoopProgram, Role, Sink};
-use crate::target::MachineModel;
 
 /// One kernel over the rows, with a reduction across them, and a second that combines its parts.
 const NORM: &str = "gradfuse 1
@@ -20,11 +19,11 @@ output y = shares, columns = reduce_sum(shares, [0])
 /// The first line of the error, with `faulty` in the place of the pass of this name.
 fn failure(name: &str, faulty: LoopPass) -> String {
     let graph = text::parse(NORM, &mut |_| unreachable!("it has no weights")).unwrap();
-    let machine = MachineModel::of(Target::Cpu(CpuLevel::Avx2)).unwrap();
+    let job = Job::of(Target::Cpu(CpuLevel::Avx2)).unwrap();
     let mut passes = LOOP_PASSES.to_vec();
-    assert!(run_loop_passes(&graph, &passes, &machine).is_ok());
+    assert!(run_loop_passes(&graph, &passes, &job).is_ok());
     passes.iter_mut().find(|(own, _)| *own == name).unwrap().1 = faulty;
-    let run = std::panic::AssertUnwindSafe(|| run_loop_passes(&graph, &passes, &machine).is_ok());
+    let run = std::panic::AssertUnwindSafe(|| run_loop_passes(&graph, &passes, &job).is_ok());
     let message: Box<String> = catch_unwind(run).unwrap_err().downcast().unwrap();
     message.lines().next().unwrap().to_owned()
 }

@@ -4,7 +4,7 @@ use gradfuse_ir::kernel::{
     FIRST_ASYNC_COPY_SM, FIRST_MATRIX_SM, GPU_SHARED_BYTES, GPU_VECTOR_BYTES,
 };
 
-use super::{Backend, FusionModel, MachineModel, MatmulSupport, TransposeTile};
+use super::{Backend, FusionModel, MachineModel, MatmulSupport, SizeLimits, TransposeTile};
 
 pub(crate) const WARP: u32 = 32;
 
@@ -98,6 +98,12 @@ pub(super) fn machine(gpu: Gpu) -> MachineModel {
         matmul: MatmulSupport { depthwise: false, gemv: false, converts_lhs: true },
         // The padding puts a column in different banks.
         transpose: TransposeTile { side: WARP.into(), padding: 1, deinterleaves: &[] },
+        size_classes: SizeLimits {
+            states: &[32, 64, 128, 256, 1024],
+            rows: &[32, 256, 1024, 4096, 8192],
+            results: &[1 << 16, 1 << 18, 1 << 20, 1 << 22],
+            half_lanes: gpu.has_tensor_cores.then_some(MAX_LANES.into()),
+        },
         backend: Backend::Gpu(gpu),
     }
 }

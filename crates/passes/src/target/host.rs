@@ -3,7 +3,7 @@
 use gradfuse_ir::CpuLevel;
 use gradfuse_ir::plan::ALIGNMENT;
 
-use super::{Backend, FusionModel, MachineModel, MatmulSupport, TransposeTile};
+use super::{Backend, FusionModel, MachineModel, MatmulSupport, SizeLimits, TransposeTile};
 
 /// A cache line. The runtime aligns buffers to it.
 pub(crate) const LINE_BYTES: i64 = ALIGNMENT as i64;
@@ -113,6 +113,12 @@ pub(super) fn machine(host: Host) -> MachineModel {
         // The micro-kernel reads its left operand an element at a time, so work on that is slow.
         matmul: MatmulSupport { depthwise: true, gemv: true, converts_lhs: false },
         transpose: TransposeTile { side: 32, padding: 0, deinterleaves: &[4, 4, 2] },
+        size_classes: SizeLimits {
+            states: &[256],
+            rows: &[LONGEST_TABLE],
+            results: &[],
+            half_lanes: None,
+        },
         backend: Backend::Host(host),
     }
 }

@@ -23,6 +23,7 @@ pub(crate) struct MachineModel {
     pub fusion: FusionModel,
     pub matmul: MatmulSupport,
     pub transpose: TransposeTile,
+    pub size_classes: SizeLimits,
     pub backend: Backend,
 }
 
@@ -70,6 +71,19 @@ pub(crate) struct MatmulSupport {
     pub gemv: bool,
     /// Whether a GEMM can pad and widen its left operand as it loads it.
     pub converts_lhs: bool,
+}
+
+/// Where a target's size classes end. Each list rises, and has at most five limits.
+#[derive(Clone, Copy)]
+pub(crate) struct SizeLimits {
+    /// The length of an axis of a scan's state.
+    pub states: &'static [i64],
+    /// The length of a row that is read more than once.
+    pub rows: &'static [i64],
+    /// The elements of a contraction's result.
+    pub results: &'static [i64],
+    /// The 16-bit elements of a GEMM's load, if their alignment must be known.
+    pub half_lanes: Option<i64>,
 }
 
 /// The square tile of scratch memory through which a transposition passes.

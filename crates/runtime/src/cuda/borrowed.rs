@@ -25,6 +25,10 @@ pub struct Borrowed<'a> {
 }
 
 impl Program {
+    pub(crate) fn has_used_borrowed_stream(&self) -> bool {
+        self.has_used_borrowed_stream.load(Relaxed)
+    }
+
     pub fn needs(&self, inputs: &BTreeMap<String, impl Shaped>) -> Result<Needs> {
         let layout = self.layout(self.plan().signature.bind(inputs)?)?;
         let outputs = layout.outputs.iter().map(|output| output.shape.clone()).collect();
@@ -60,7 +64,7 @@ impl Program {
         });
         let outputs = outputs.collect::<Result<_>>()?;
         let workspace = Some(self.gpu().borrow(borrowed.workspace, layout.workspace_bytes)?);
-        if !self.has_used_borrowed_stream.load(Relaxed) {
+        if !self.has_used_borrowed_stream() {
             // The weights were prepared on our own stream.
             self.gpu().wait()?;
             self.has_used_borrowed_stream.store(true, Relaxed);

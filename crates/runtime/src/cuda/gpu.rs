@@ -1,10 +1,10 @@
 //! An open device, and the recycling of its memory. Allocating there waits for the whole device,
 //! so a warm run must not do it.
 
-use std::collections::BTreeSet;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::collections::{BTreeSet, HashMap};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
-use gradfuse_ir::{Error, Result, ensure};
+use gradfuse_ir::{Error, Identity, Result, ensure};
 
 use super::driver::{Address, Driver, Stream};
 
@@ -27,6 +27,8 @@ pub(super) struct State {
     idle: BTreeSet<(usize, Address)>,
     /// The blocks that other libraries were given, and whose streams may still be using them.
     pub exported: BTreeSet<Address>,
+    /// The copies of constants that loaded programs hold.
+    pub constants: HashMap<Identity, Weak<Allocation>>,
     idle_bytes: usize,
     used_bytes: usize,
     peak_bytes: usize,
@@ -49,7 +51,6 @@ impl Gpu {
         #[cfg(feature = "cuda")]
         {
             use std::collections::BTreeMap;
-            use std::sync::Weak;
 
             static OPEN: Mutex<BTreeMap<usize, Weak<Mutex<State>>>> = Mutex::new(BTreeMap::new());
             let mut open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
@@ -93,6 +94,7 @@ impl Gpu {
             driver,
             idle,
             exported: BTreeSet::new(),
+            constants: HashMap::new(),
             idle_bytes: 0,
             used_bytes: 0,
             peak_bytes: 0,

@@ -70,7 +70,7 @@ impl Program {
         let mut constants = HashMap::new();
         for (position, buffer) in plan.buffers.iter().enumerate() {
             if let Storage::Constant(tensor) = &buffer.storage {
-                let copy = DeviceTensor::upload(&gpu, tensor);
+                let copy = DeviceTensor::of_constant(&gpu, tensor);
                 constants.insert(position, copy.map_err(|error| error.context("a constant"))?);
                 release(tensor.bytes());
             } else if let Storage::Kept(output) = buffer.storage {

@@ -49,7 +49,7 @@ impl DimWriter {
 
     fn atom(&mut self, atom: &Atom) -> StoredAtom {
         match atom {
-            Atom::Symbol(name) => StoredAtom::Symbol(name.to_string()),
+            Atom::Symbol(symbol) => StoredAtom::Symbol(symbol.name.to_string()),
             Atom::Div(a, b) => StoredAtom::Div(self.id(a), self.id(b)),
             Atom::Min(a, b) => StoredAtom::Min(self.id(a), self.id(b)),
             Atom::Max(a, b) => StoredAtom::Max(self.id(a), self.id(b)),
@@ -82,7 +82,7 @@ impl DimReader {
 
     fn atom(&self, atom: StoredAtom) -> Result<Atom> {
         Ok(match atom {
-            StoredAtom::Symbol(name) => Atom::Symbol(name.into()),
+            StoredAtom::Symbol(name) => Atom::symbol(&name),
             StoredAtom::Div(a, b) => Atom::Div(self.dim(a)?, self.dim(b)?),
             StoredAtom::Min(a, b) => Atom::Min(self.dim(a)?, self.dim(b)?),
             StoredAtom::Max(a, b) => Atom::Max(self.dim(a)?, self.dim(b)?),

@@ -25,10 +25,25 @@ const _: () = assert!(ALIGNMENT == 64 && WORKSPACE_MARGIN == 1024);
 /// All that loading a program takes.
 #[derive(Debug)]
 pub struct Image {
-    pub plan: Plan,
-    pub code: MachineCode,
+    /// The plan that serves every valid run.
+    pub general: Compiled,
+    /// Plans for classes of size. A run takes the first whose requirements it meets, if there is one.
+    pub classes: Vec<Compiled>,
     /// The model's inputs that became constants.
     pub fixed_inputs: Tensors,
+}
+
+/// One plan, with the code of its kernels.
+#[derive(Clone, Debug)]
+pub struct Compiled {
+    pub plan: Plan,
+    pub code: MachineCode,
+}
+
+impl From<Compiled> for Image {
+    fn from(general: Compiled) -> Self {
+        Self { general, classes: Vec::new(), fixed_inputs: Tensors::new() }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -61,9 +76,9 @@ impl Image {
     /// A constant that is a clone of one in `outside` is stored as its position there.
     pub fn encode(&self, outside: &[&Tensor], file: &mut dyn Write) -> io::Result<()> {
         let mut data = Data::default();
-        let description = stored::ProgramV2::of(self, outside, &mut data);
+        let description = stored::Program::of(self, outside, &mut data);
         let description = postcard::to_stdvec(&description).expect("sequences know their lengths");
-        container::write(self.code.target(), &description, &data, file)
+        container::write(self.general.code.target(), &description, &data, file)
     }
 
     /// `outside` has tensors of the types that [`Self::encode`] was given. The checksum finds
@@ -71,8 +86,8 @@ impl Image {
     pub fn decode(file: &Bytes, outside: &[&Tensor]) -> Result<Self> {
         let Sections { version, target, description, data } = container::read(file)?;
         match version {
-            1 => stored::ProgramV1::parse(&description)?.restore(target, outside, &data),
-            _ => stored::ProgramV2::parse(&description)?.restore(target, outside, &data),
+            1 => stored::Program::parse_v1(&description)?.restore(target, outside, &data),
+            _ => stored::Program::parse(&description)?.restore(target, outside, &data),
         }
     }
 }

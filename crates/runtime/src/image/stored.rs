@@ -6,27 +6,39 @@ use std::collections::HashMap;
 use bytes::Bytes;
 use gradfuse_ir::plan::{self, BufferId, PlannedCheck};
 use gradfuse_ir::{DType, Identity, Requirement, Result, Signature, Target, Tensor, Type};
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::container::{Data, Span};
 use super::dims::{DimId, DimReader, DimWriter, StoredDim};
-use super::{Image, MachineCode, damaged};
+use super::{Compiled, Image, MachineCode, damaged};
 
-pub type ProgramV1 = Program<NoWork>;
-pub type ProgramV2 = Program<Option<Work>>;
-
-/// `W` is what a launch has for its work, which is all that the versions differ in.
+/// `W` is what a launch has for its work, which version 1 lacks.
 #[derive(Serialize, Deserialize)]
 pub struct Program<W> {
     dims: Vec<StoredDim>,
-    /// One object file for each kernel, or PTX modules, of which version 1 has one.
-    code: Vec<Span>,
     /// They are numbered after those that are kept outside, of which a `.gfx` file has none.
     constants: Vec<Constant>,
     fixed_inputs: Vec<(String, Constant)>,
+    general: Variant<W>,
+    classes: Vec<Variant<W>>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Variant<W> {
+    /// One object file for each kernel, or PTX modules, of which version 1 has one.
+    code: Vec<Span>,
     setup: Option<Plan<W>>,
     run: Plan<W>,
+}
+
+#[derive(Deserialize)]
+struct ProgramV1 {
+    dims: Vec<StoredDim>,
+    code: Vec<Span>,
+    constants: Vec<Constant>,
+    fixed_inputs: Vec<(String, Constant)>,
+    setup: Option<Plan<NoWork>>,
+    run: Plan<NoWork>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -107,48 +119,44 @@ struct Check {
     shape: Vec<DimId>,
 }
 
-impl ProgramV2 {
+impl Program<Option<Work>> {
     pub fn of<'i>(image: &'i Image, outside: &[&Tensor], data: &mut Data<'i>) -> Self {
-        let Image { plan, code, fixed_inputs } = image;
+        let Image { general, classes, fixed_inputs } = image;
         let numbers = outside.iter().enumerate().map(|(at, it)| (it.identity(), at)).collect();
         let mut writer =
             Writer { dims: DimWriter::default(), numbers, outside: outside.len(), own: Vec::new() };
-        let (setup, run) = (plan.setup.as_ref().map(|it| writer.plan(it)), writer.plan(plan));
-        let code = match code {
-            MachineCode::Objects { objects, .. } => objects.iter().map(|it| data.add(it)).collect(),
-            MachineCode::Ptx { modules, .. } => {
-                modules.iter().map(|it| data.add(it.as_bytes())).collect()
-            }
-        };
+        let general = writer.variant(general, data);
+        let classes = classes.iter().map(|it| writer.variant(it, data)).collect();
         let constants = writer.own.into_iter().map(|it| Constant::of(it, data)).collect();
         let fixed = fixed_inputs.iter().map(|(name, it)| (name.clone(), Constant::of(it, data)));
-        Self { dims: writer.dims.list, code, constants, fixed_inputs: fixed.collect(), setup, run }
+        Self { dims: writer.dims.list, constants, fixed_inputs: fixed.collect(), general, classes }
     }
-}
 
-impl<W: DeserializeOwned + Into<Option<Work>>> Program<W> {
     pub fn parse(description: &[u8]) -> Result<Self> {
         postcard::from_bytes(description).map_err(|_| damaged())
     }
+}
 
-    #[deny(clippy::wildcard_enum_match_arm)]
+impl Program<NoWork> {
+    pub fn parse_v1(description: &[u8]) -> Result<Self> {
+        let ProgramV1 { dims, code, constants, fixed_inputs, setup, run } =
+            postcard::from_bytes(description).map_err(|_| damaged())?;
+        let general = Variant { code, setup, run };
+        Ok(Self { dims, constants, fixed_inputs, general, classes: Vec::new() })
+    }
+}
+
+impl<W: Into<Option<Work>>> Program<W> {
     pub fn restore(self, target: Target, outside: &[&Tensor], data: &Bytes) -> Result<Image> {
-        let pieces = each(self.code, |span| span.within(data).map(Vec::from))?;
-        let code = match target {
-            Target::Cpu(level) => MachineCode::Objects { level, objects: pieces },
-            Target::Cuda { sm } => {
-                let modules = each(pieces, |it| String::from_utf8(it).map_err(|_| damaged()))?;
-                MachineCode::Ptx { sm, modules }
-            }
-            _ => unreachable!("no code is stored for {target}"),
-        };
         let own = each(self.constants, |it| it.restore(data))?;
         let constants = outside.iter().map(|&it| it.clone()).chain(own).collect();
         let reader = Reader { dims: DimReader::new(self.dims)?, constants };
-        let setup = self.setup.map(|setup| reader.plan(setup)).transpose()?.map(Box::new);
-        let plan = plan::Plan { setup, ..reader.plan(self.run)? };
         let fixed_inputs = each(self.fixed_inputs, |(name, it)| Ok((name, it.restore(data)?)))?;
-        Ok(Image { plan, code, fixed_inputs: fixed_inputs.into_iter().collect() })
+        Ok(Image {
+            general: reader.variant(self.general, target, data)?,
+            classes: each(self.classes, |it| reader.variant(it, target, data))?,
+            fixed_inputs: fixed_inputs.into_iter().collect(),
+        })
     }
 }
 
@@ -172,6 +180,17 @@ struct Writer<'i> {
 }
 
 impl<'i> Writer<'i> {
+    fn variant(&mut self, compiled: &'i Compiled, data: &mut Data<'i>) -> Variant<Option<Work>> {
+        let code = match &compiled.code {
+            MachineCode::Objects { objects, .. } => objects.iter().map(|it| data.add(it)).collect(),
+            MachineCode::Ptx { modules, .. } => {
+                modules.iter().map(|it| data.add(it.as_bytes())).collect()
+            }
+        };
+        let setup = compiled.plan.setup.as_ref().map(|it| self.plan(it));
+        Variant { code, setup, run: self.plan(&compiled.plan) }
+    }
+
     fn plan(&mut self, plan: &'i plan::Plan) -> Plan<Option<Work>> {
         let plan::Plan { setup: _, signature, buffers, launches, checks, in_place } = plan;
         let Signature { inputs, outputs, requirements } = signature;
@@ -243,6 +262,26 @@ struct Reader {
 }
 
 impl Reader {
+    #[deny(clippy::wildcard_enum_match_arm)]
+    fn variant(
+        &self,
+        variant: Variant<impl Into<Option<Work>>>,
+        target: Target,
+        data: &Bytes,
+    ) -> Result<Compiled> {
+        let pieces = each(variant.code, |span| span.within(data).map(Vec::from))?;
+        let code = match target {
+            Target::Cpu(level) => MachineCode::Objects { level, objects: pieces },
+            Target::Cuda { sm } => {
+                let modules = each(pieces, |it| String::from_utf8(it).map_err(|_| damaged()))?;
+                MachineCode::Ptx { sm, modules }
+            }
+            _ => unreachable!("no code is stored for {target}"),
+        };
+        let setup = variant.setup.map(|setup| self.plan(setup)).transpose()?.map(Box::new);
+        Ok(Compiled { plan: plan::Plan { setup, ..self.plan(variant.run)? }, code })
+    }
+
     fn plan(&self, plan: Plan<impl Into<Option<Work>>>) -> Result<plan::Plan> {
         let requirement = |(left, right, reason)| {
             Ok(Requirement { left: self.dims.dim(left)?, right: self.dims.dim(right)?, reason })

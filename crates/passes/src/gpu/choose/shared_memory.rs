@@ -81,10 +81,9 @@ impl SharedAllocator {
 }
 
 /// The elements from one copy to the next, so that each is aligned for the vectors that it can
-/// hold. An open size counts as too large.
+/// hold. An open size takes the room of its bound.
 pub(super) fn stride(buffer: &Buffer) -> usize {
-    let too_many = GPU_SHARED_BYTES as i64 + 1;
-    let elements = buffer.elements().as_constant().unwrap_or(too_many).clamp(1, too_many) as usize;
+    let elements = buffer.elements().range().1.clamp(1, GPU_SHARED_BYTES as i128 + 1) as usize;
     let vector = VECTOR_BYTES as usize / buffer.dtype.size();
     elements.next_multiple_of(vector.min(elements.next_power_of_two()))
 }

@@ -3,24 +3,25 @@
 
 use std::collections::HashMap;
 
-use gradfuse_ir::{Atom, Dim, Index};
+use gradfuse_ir::{Atom, Bindings, Dim, Index};
 use itertools::{chain, izip};
 
 use super::{Verdict, require};
 use crate::loop_ir::{
-    Access, Context, ExprDag, Item, LoopKernel, LoopProgram, Printer, Stmt, Tasks, points_of,
+    Access, Context, ExprDag, Item, LoopKernel, LoopProgram, Printer, Role, Stmt, Tasks, points_of,
 };
 
-type Values = HashMap<Atom, i64>;
-
 /// The size hints of the open dims, unless a run would refuse those.
-pub(super) fn sample_sizes(program: &LoopProgram) -> Option<Values> {
+pub(super) fn sample_sizes(program: &LoopProgram) -> Option<Bindings> {
     let (signature, hints) = (&program.signature, &program.context.hints);
-    let symbols = signature.inputs.iter().flat_map(|(_, ty)| &ty.shape).filter_map(Dim::as_atom);
-    let sizes: Values = symbols.map(|atom| (atom.clone(), hints.of_symbol(atom))).collect();
-    let value = |dim: &Dim| dim.evaluate_with(&|atom| sizes.get(atom).copied());
+    let inputs = program.context.buffers.iter().filter(|it| matches!(it.role, Role::Input(_)));
+    let sizes = hints.of_symbols(inputs.flat_map(|input| &input.shape));
+    let value = |dim: &Dim| dim.evaluate(&sizes);
     let mut lengths = program.context.buffers.iter().flat_map(|buffer| &buffer.shape);
-    let is_run = signature.requirements.iter().all(|it| value(&it.left) == value(&it.right))
+    let is_run = signature
+        .requirements
+        .iter()
+        .all(|it| value(&it.left).zip(value(&it.right)).is_none_or(|(a, b)| a == b))
         && lengths.all(|length| value(length) >= Some(0));
     is_run.then_some(sizes)
 }
@@ -28,7 +29,7 @@ pub(super) fn sample_sizes(program: &LoopProgram) -> Option<Values> {
 pub(super) fn check(
     kernel: &LoopKernel,
     context: &Context,
-    sizes: Option<&Values>,
+    sizes: Option<&Bindings>,
     names: &Printer,
 ) -> Verdict {
     let Some(sizes) = sizes else { return Ok(()) };
@@ -55,7 +56,7 @@ pub(super) fn check(
 struct Probe<'a> {
     context: &'a Context,
     names: &'a Printer<'a>,
-    sizes: &'a Values,
+    sizes: &'a Bindings,
     /// How far along each loop it is.
     halves: i64,
     indices: HashMap<u32, i64>,
@@ -65,7 +66,7 @@ impl Probe<'_> {
     fn value(&self, dim: &Dim) -> Option<i64> {
         dim.evaluate_with(&|atom| match atom {
             Atom::Index(index) => self.indices.get(&index.id).copied(),
-            _ => self.sizes.get(atom).copied(),
+            _ => self.sizes.get(atom.name()?).copied(),
         })
     }
 

@@ -1,0 +1,45 @@
+//! What a model knows of the sizes that it will run at.
+
+use gradfuse_ir::{Bindings, Guard, Result, Target};
+use gradfuse_passes::{SizeClass, SizeClasses, check_bindings};
+
+use crate::Model;
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Sizes {
+    /// They pass to every model that is derived from this one.
+    pub hints: Bindings,
+    /// Those of the run that the model was made for. They pick a class, and change nothing in it.
+    pub of_run: Option<Bindings>,
+}
+
+impl Model {
+    /// Says how long some open dims are likely to be, in place of the compiler's guess. Any other
+    /// lengths still run. The hints pick the class of size that is compiled first, and shown by
+    /// [`Self::emit`], and those that a saved program holds.
+    ///
+    /// ```
+    /// use gradfuse::{Bindings, Model, Stage};
+    ///
+    /// let model = Model::from_text("gradfuse 1\ninput x: f32[N, D]\noutput y = softmax(x)")?;
+    /// let hinted = model.with_hints(&Bindings::from([("D".into(), 200)]))?;
+    /// assert!(hinted.emit(Stage::Loops, Some("sm_90".parse()?))?.contains("D <= 256"));
+    /// # Ok::<(), gradfuse::Error>(())
+    /// ```
+    pub fn with_hints(&self, lengths: &Bindings) -> Result<Self> {
+        check_bindings(&self.graph, lengths)?;
+        let mut model = self.clone();
+        model.sizes.hints.extend(lengths.clone());
+        Ok(model)
+    }
+
+    pub(crate) fn size_classes(&self, target: Target) -> Result<SizeClasses> {
+        SizeClasses::of(self.general()?, target, &self.sizes.hints)
+    }
+
+    /// The class of the model's run, or else the likeliest, with the guard that its runs alone pass.
+    pub(crate) fn first_class(&self, target: Target) -> Result<(Guard, SizeClass)> {
+        let classes = self.size_classes(target)?;
+        Ok(self.sizes.of_run.as_ref().map_or_else(|| classes.likeliest(), |run| classes.at(run)))
+    }
+}

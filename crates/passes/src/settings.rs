@@ -1,0 +1,19 @@
+//! All that decides a compilation besides its graph.
+
+use gradfuse_ir::Target;
+
+use crate::SizeClass;
+
+/// The cache's key holds all of it.
+#[derive(Clone, Debug, Hash)]
+pub struct Settings {
+    pub target: Target,
+    pub sizes: SizeClass,
+}
+
+/// For the general plan, which serves every size.
+impl From<Target> for Settings {
+    fn from(target: Target) -> Self {
+        Self { target, sizes: SizeClass::default() }
+    }
+}

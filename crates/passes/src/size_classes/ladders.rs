@@ -1,0 +1,164 @@
+//! The ladders of a graph: the dims whose size matters to its kernels.
+//!
+//! | Measure | A rung gives | So that |
+//! |---|---|---|
+//! | The open length of a scan's state | A bound | The carries stay on chip |
+//! | The result of the typical contraction | Hints | Its tiles fill the machine |
+//! | The last axis of a 16-bit operand, modulo a vector | A multiple | Its loads are whole vectors |
+//! | The open length of a row that is reduced and read again | A bound | The row stays on chip |
+//!
+//! However one dim varies, it meets at most six classes. So an open dim serves only the first kind
+//! that wants it, but for a multiple, which takes the place of every other rung of hints.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use gradfuse_ir::{Bindings, Dim, Graph, Op, OpKind, Value};
+use itertools::{Itertools, chain};
+
+use super::{Ladder, SizeClass};
+use crate::target::SizeLimits;
+
+type Names = BTreeSet<Arc<str>>;
+
+/// `likely` has a length for each open dim.
+pub(super) fn of(graph: &Graph, likely: &Bindings, limits: &SizeLimits) -> Vec<Ladder> {
+    let states = bounds(state_lengths(graph), &Names::new(), likely, limits.states);
+    let mut taken: Names = states.iter().flat_map(|it| it.measure.symbols()).collect();
+
+    let multiples = multiples(graph, &taken, limits.half_lanes);
+    let every = if multiples.is_empty() { 1 } else { 2 };
+    let results = limits.results.iter().copied().rev().step_by(every).rev().collect_vec();
+    let scale = typical_result(graph, likely).filter(|it| it.symbols().is_disjoint(&taken));
+    let scale = scale.map(|measure| hints(measure, likely, &results));
+
+    let factors = operands(graph).flat_map(|operand| &graph.ty(operand).shape);
+    taken.extend(factors.flat_map(Dim::symbols));
+    let rows = bounds(row_lengths(graph), &taken, likely, limits.rows);
+    chain!(states, scale, multiples, rows).filter(|it| !it.rungs.is_empty()).collect()
+}
+
+/// A ladder for each open dim that alone decides some of `lengths`, to keep those within `limits`.
+fn bounds(lengths: Vec<Dim>, taken: &Names, likely: &Bindings, limits: &[i64]) -> Vec<Ladder> {
+    let by_size = lengths.into_iter().sorted_by_key(|length| length.evaluate(likely));
+    let named = by_size.filter_map(|it| Some((it.symbols().into_iter().exactly_one().ok()?, it)));
+    let longest: BTreeMap<_, _> = named.filter(|(name, _)| !taken.contains(name)).collect();
+    let ladder = |(name, length): (Arc<str>, Dim)| {
+        let of = |value| Bindings::from([(name.clone(), value)]);
+        let most = limits.iter().filter_map(|&limit| {
+            let fits = |value: i64| length.evaluate(&of(value)).is_some_and(|it| it <= limit);
+            // The bound is on the open dim itself, so it is safe even if `length` is not monotonic.
+            let bits = (0..i32::BITS).rev().map(|bit| 1 << bit);
+            let most = bits.fold(0, |most, bit| if fits(most + bit) { most + bit } else { most });
+            (most > 0).then_some(most)
+        });
+        let rung =
+            |most| (most, SizeClass { most: of(most), likely: of(most), ..SizeClass::default() });
+        Ladder { measure: Dim::symbol(&name), rungs: most.dedup().map(rung).collect() }
+    };
+    longest.into_iter().map(ladder).collect()
+}
+
+/// Each rung's hints put the measure at the rung's low end, since idle workers cost more than small
+/// tiles do.
+fn hints(measure: Dim, likely: &Bindings, limits: &[i64]) -> Ladder {
+    let names = measure.symbols();
+    let lengths_near = |wanted: i64| {
+        let mut lengths = likely.clone();
+        lengths.retain(|name, _| names.contains(name));
+        let value = |lengths: &Bindings| measure.evaluate(lengths).unwrap_or(i64::MAX);
+        for _ in 0..i64::BITS {
+            let (low, high) = (value(&lengths) < wanted, value(&lengths) >= 2 * wanted);
+            let mut by_length = lengths.values_mut().sorted();
+            match (by_length.next(), by_length.next_back()) {
+                (Some(shortest), _) if low => *shortest = (2 * *shortest).clamp(1, wanted),
+                (_, Some(longest)) | (Some(longest), None) if high => {
+                    *longest = (*longest / 2).max(1)
+                }
+                _ => break,
+            }
+        }
+        lengths
+    };
+    let lows = chain(limits.first().map(|first| first / 4), limits.iter().copied());
+    let rung =
+        |(&limit, low)| (limit, SizeClass { likely: lengths_near(low), ..SizeClass::default() });
+    Ladder { rungs: limits.iter().zip(lows).map(rung).collect(), measure }
+}
+
+fn multiples(graph: &Graph, taken: &Names, lanes: Option<i64>) -> Vec<Ladder> {
+    let Some(lanes) = lanes else { return Vec::new() };
+    let halves = operands(graph).filter(|&it| graph.ty(it).dtype.size() == 2).collect_vec();
+    let axes: BTreeSet<_> = halves.iter().flat_map(|&it| &graph.ty(it).shape).collect();
+    let stored = chain(graph.inputs().map(|(_, input)| input), halves.iter().copied());
+    let last = stored.map(|it| graph.ty(it)).filter(|ty| ty.dtype.size() == 2);
+    let last = last.filter_map(|ty| ty.shape.last()).filter(|length| axes.contains(length));
+    let names: Names = last.filter_map(Dim::as_symbol).cloned().collect();
+    let ladder = |name: &Arc<str>| {
+        let class = SizeClass { multiples: [(name.clone(), lanes)].into(), ..SizeClass::default() };
+        Ladder { measure: Dim::symbol(name).modulo(lanes), rungs: vec![(0, class)] }
+    };
+    names.difference(taken).map(ladder).collect()
+}
+
+/// The axes of the carries of every scan.
+fn state_lengths(graph: &Graph) -> Vec<Dim> {
+    let of_scan = |id| {
+        let Op::Scan(scan) = graph.op(id) else { return Vec::new() };
+        let carries = scan.body.inputs().take(scan.carries);
+        let own = carries.flat_map(|(_, carry)| scan.body.ty(carry).shape.clone());
+        own.chain(state_lengths(&scan.body)).collect()
+    };
+    graph.node_ids().flat_map(of_scan).collect()
+}
+
+/// The lengths of the rows that a reduction along the last axes is spread over again.
+fn row_lengths(graph: &Graph) -> Vec<Dim> {
+    // For a statistic of rows: the elements that it is taken from, and those of one row.
+    let mut statistics: HashMap<Value, (Dim, Dim)> = HashMap::new();
+    let mut lengths = Vec::new();
+    for id in graph.node_ids() {
+        let (op, operands) = (graph.op(id), graph.operands(id));
+        let Some(result) = graph.results(id).next() else { continue };
+        if let Op::Reduce { axes, .. } = op {
+            let ty = graph.ty(operands[0]);
+            if axes.iter().map(|axis| axis + axes.len()).all(|end| end >= ty.rank()) {
+                let row = axes.iter().map(|&axis| &ty.shape[axis]).product();
+                statistics.insert(result, (ty.elements(), row));
+            }
+        } else if op.is_view() || matches!(op.kind(), OpKind::Elementwise | OpKind::Marker) {
+            match operands.iter().find_map(|operand| statistics.get(operand)).cloned() {
+                Some((all, row)) if all == graph.ty(result).elements() => lengths.push(row),
+                Some(statistic) => _ = statistics.insert(result, statistic),
+                None => {}
+            }
+        }
+    }
+    lengths
+}
+
+/// The elements of the contraction that is the median by work, of those whose results are open.
+fn typical_result(graph: &Graph, likely: &Bindings) -> Option<Dim> {
+    let size = |dim: &Dim| dim.evaluate(likely).unwrap_or(i64::MAX).max(1) as f64;
+    let results = graph.node_ids().filter_map(|id| {
+        let Op::Contract(contraction) = graph.op(id) else { return None };
+        let shapes = [0, 1].map(|side| &graph.ty(graph.operands(id)[side]).shape[..]);
+        let terms = contraction.lengths(&contraction.summed().collect_vec(), shapes);
+        let result = graph.ty(graph.results(id).next()?).elements();
+        let work = size(&result) * size(&terms.iter().product());
+        result.as_constant().is_none().then_some((result, work))
+    });
+    let results = results.sorted_by(|a, b| size(&a.0).total_cmp(&size(&b.0))).collect_vec();
+    let mut left = results.iter().map(|(_, work)| work).sum::<f64>() / 2.0;
+    let median = results.into_iter().find(|(_, work)| {
+        left -= work;
+        left <= 0.0
+    });
+    median.map(|(result, _)| result)
+}
+
+/// Those of every contraction.
+fn operands(graph: &Graph) -> impl Iterator<Item = Value> {
+    let contractions = graph.node_ids().filter(|&id| matches!(graph.op(id), Op::Contract(_)));
+    contractions.flat_map(|id| graph.operands(id))
+}

@@ -1,0 +1,162 @@
+//! Size classes: a graph with open dims is compiled once for each of a few ranges of sizes.
+//!
+//! ```text
+//! a CTC loss on a GPU:      L <= 31      L <= 63      L <= 127      L <= 255      L <= 1023      any L
+//! ```
+//!
+//! A *ladder* cuts the values of one dim into rungs, of which the last knows nothing. A class has one
+//! rung of each ladder. `ladders.rs` finds them, from the graph and the target alone, so the class of
+//! a run never depends on the runs before it.
+
+mod ladders;
+
+use gradfuse_ir::{Bindings, Dim, Graph, Guard, Requirement, Result, SizeHints, Target, Type};
+use itertools::{Itertools, izip};
+
+use crate::graph::dims::{assume_class, open_dims};
+use crate::target::MachineModel;
+use crate::{decompose, unify_dims};
+
+/// What a plan may take for granted about the open dims. The default is nothing.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct SizeClass {
+    pub most: Bindings,
+    pub multiples: Bindings,
+    /// Size hints, which need not hold.
+    pub likely: Bindings,
+    /// They imply `most` and `multiples`, and join the plan's signature. Lower rungs pass them too.
+    pub requirements: Vec<Requirement>,
+}
+
+/// The classes of one graph on one target.
+pub struct SizeClasses {
+    /// The graph as it is when a class is applied.
+    primitives: Graph,
+    inputs: Vec<(String, Type)>,
+    /// The one that counts most comes first.
+    ladders: Vec<Ladder>,
+    /// The user's, by the names that `primitives` has.
+    hints: Bindings,
+    /// Those, and a guess for each other open dim.
+    likely: Bindings,
+}
+
+struct Ladder {
+    measure: Dim,
+    /// Each with the largest measure that it takes. The last rung is not listed.
+    rungs: Vec<(i64, SizeClass)>,
+}
+
+/// A position in each ladder.
+type Rungs = Vec<usize>;
+
+impl SizeClasses {
+    pub fn of(graph: &Graph, target: Target, hints: &Bindings) -> Result<Self> {
+        let inputs = graph.inputs().map(|(name, it)| (name.into(), graph.ty(it).clone()));
+        let inputs: Vec<(String, Type)> = inputs.collect();
+        let is_open = !open_dims(graph).is_empty();
+        let primitives = if is_open { unify_dims(&decompose(graph)?)? } else { graph.clone() };
+        let unified = primitives.inputs().flat_map(|(_, it)| &primitives.ty(it).shape);
+        let names = izip!(inputs.iter().flat_map(|(_, ty)| &ty.shape), unified);
+        let hints = names
+            .filter_map(|(own, new)| {
+                Some((new.as_symbol()?.clone(), *hints.get(own.as_symbol()?)?))
+            })
+            .collect::<Bindings>();
+
+        let hinted = SizeClass { likely: hints.clone(), ..SizeClass::default() };
+        let likely = likely_lengths(&assume_class(&primitives, &hinted)?);
+        let ladders = ladders::of(&primitives, &likely, &MachineModel::of(target)?.size_classes);
+        Ok(Self { primitives, inputs, ladders, hints, likely })
+    }
+
+    /// The class of a run at these sizes, and a guard that only the runs of that class pass.
+    pub fn at(&self, sizes: &Bindings) -> (Guard, SizeClass) {
+        self.guarded(&self.ladders.iter().map(|it| it.rung_at(sizes)).collect())
+    }
+
+    /// The class at the hints and guesses, or the general one if no run could be in that.
+    pub fn likeliest(&self) -> (Guard, SizeClass) {
+        let likeliest = self.at(&self.likely);
+        match self.is_possible(&likeliest.1) {
+            true => likeliest,
+            false => self.guarded(&self.general()),
+        }
+    }
+
+    /// Those of a saved program, of which a run takes the first that it can: every rung of the first
+    /// ladder, with the hinted rungs of the others, and last the general class.
+    pub fn to_save(&self) -> Vec<SizeClass> {
+        let hinted = self.ladders.iter().map(|ladder| ladder.rung_at(&self.hints)).collect_vec();
+        let first = self.ladders.first().into_iter().flat_map(|it| 0..=it.rungs.len());
+        let rungs = first.map(|rung| [&[rung], &hinted[1..]].concat());
+        let mut classes =
+            rungs.filter(|it| *it != self.general()).map(|it| self.class(&it)).collect_vec();
+        classes.retain(|class| self.is_possible(class));
+        classes.push(self.class(&self.general()));
+        classes
+    }
+
+    fn general(&self) -> Rungs {
+        self.ladders.iter().map(|ladder| ladder.rungs.len()).collect()
+    }
+
+    /// The graph's own requirements may rule a class out.
+    fn is_possible(&self, class: &SizeClass) -> bool {
+        (class.most.is_empty() && class.multiples.is_empty())
+            || assume_class(&self.primitives, class).is_ok()
+    }
+
+    fn class(&self, rungs: &Rungs) -> SizeClass {
+        let mut class = SizeClass { likely: self.hints.clone(), ..SizeClass::default() };
+        for (ladder, &rung) in izip!(&self.ladders, rungs) {
+            // A user's hints are closer than a rung's, but say nothing of the other rungs.
+            let is_hinted = ladder.measure.evaluate(&self.hints).is_some();
+            let keeps_hints = is_hinted && ladder.rung_at(&self.hints) == rung;
+            if !keeps_hints && ladder.gives_hints() {
+                ladder.measure.symbols().iter().for_each(|name| _ = class.likely.remove(name));
+            }
+            let Some((limit, own)) = ladder.rungs.get(rung) else { continue };
+            class.most.extend(own.most.clone());
+            class.multiples.extend(own.multiples.clone());
+            class.likely.extend(own.likely.clone().into_iter().filter(|_| !keeps_hints));
+            class.requirements.push(ladder.requirement(None, Some(*limit)));
+        }
+        class
+    }
+
+    fn guarded(&self, rungs: &Rungs) -> (Guard, SizeClass) {
+        let facts = izip!(&self.ladders, rungs).map(|(ladder, &rung)| {
+            let limit = |rung: usize| ladder.rungs.get(rung).map(|it| it.0);
+            let below = rung.checked_sub(1).and_then(limit);
+            ladder.requirement(below.map(|below| below + 1), limit(rung))
+        });
+        (Guard::of_facts(&self.inputs, facts.collect()), self.class(rungs))
+    }
+}
+
+impl Ladder {
+    /// The last if `sizes` do not give the measure.
+    fn rung_at(&self, sizes: &Bindings) -> usize {
+        let measure = self.measure.evaluate(sizes).unwrap_or(i64::MAX);
+        self.rungs.iter().take_while(|(limit, _)| *limit < measure).count()
+    }
+
+    fn gives_hints(&self) -> bool {
+        self.rungs.iter().any(|(_, class)| !class.likely.is_empty())
+    }
+
+    fn requirement(&self, least: Option<i64>, most: Option<i64>) -> Requirement {
+        let raised = least.map_or(self.measure.clone(), |least| self.measure.greatest(least));
+        Requirement {
+            left: self.measure.clone(),
+            right: most.map_or(raised.clone(), |most| raised.least(most)),
+            reason: most.map(|most| format!("{} <= {most}", self.measure)).unwrap_or_default(),
+        }
+    }
+}
+
+/// The size hint of each open dim.
+fn likely_lengths(graph: &Graph) -> Bindings {
+    SizeHints::of(graph).of_symbols(graph.inputs().flat_map(|(_, input)| &graph.ty(input).shape))
+}
