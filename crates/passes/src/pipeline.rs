@@ -9,14 +9,14 @@ use gradfuse_ir::{Graph, Result, Signature, invalid, text};
 use itertools::{Itertools, chain};
 
 use crate::graph::dims::assume_class;
+use crate::graph::sink_reductions::sink_reductions;
 use crate::graph::{finite_filters, layouts, polyphase};
 use crate::loop_ir::{self, LoopProgram};
 use crate::plan::{self, Lowered};
 use crate::schedule::ScheduledProgram;
-use crate::target::{Backend, Gpu, Host, MachineModel};
+use crate::target::{Backend, Host, MachineModel};
 use crate::{
-    Settings, SizeClass, decompose, fuse, gpu, host, normalize, prune, rewrite, setup, unify_dims,
-    widen,
+    Settings, SizeClass, decompose, fuse, host, normalize, prune, rewrite, setup, unify_dims, widen,
 };
 
 /// What the passes are run for.
@@ -35,6 +35,7 @@ const GRAPH_PASSES: &[(&str, GraphPass)] = &[
     ("widen", |graph, _| widen(graph)),
     ("prune", |graph, _| prune(graph)),
     ("rewrite", |graph, _| rewrite(graph)),
+    ("sink_reductions", |graph, job| sink_reductions(graph, &job.machine)),
     ("prune_rewritten", |graph, _| prune(graph)),
     ("polyphase", |graph, _| polyphase::split_into_phases(graph)),
     ("layouts", |graph, job| layouts::choose_layouts(graph, &job.machine)),
@@ -72,7 +73,6 @@ const LOOP_PASSES: &[(&str, LoopPass)] = &[
     ("collapse_loops", Both(fuse::collapse_loops)),
     ("forward_stores", Both(fuse::forward_stores)),
     ("tile_transposes", Both(fuse::tile_transposes)),
-    ("pipeline_scans", OnGpu(gpu::pipeline_scans)),
     ("alias_outputs", Run(plan::alias_outputs)),
     ("order_rows", OnHost(host::order_rows)),
     ("block_rows", OnHost(host::block_rows)),
@@ -90,11 +90,10 @@ enum LoopPass {
     /// To those that run once, when the program is loaded.
     Setup(fn(&mut LoopProgram, &MachineModel)),
     Both(fn(&mut LoopProgram, &MachineModel)),
-    /// To both, on one kind of target.
+    /// To both, on the host alone.
     OnHost(fn(&mut LoopProgram, &Host)),
-    OnGpu(fn(&mut LoopProgram, &Gpu)),
 }
-use LoopPass::{Both, OnGpu, OnHost, Run, Setup};
+use LoopPass::{Both, OnHost, Run, Setup};
 
 impl LoopPass {
     /// Tells whether it applies.
@@ -102,8 +101,7 @@ impl LoopPass {
         match (self, is_setup, &machine.backend) {
             (Run(run), false, _) | (Setup(run), true, _) | (Both(run), ..) => run(program, machine),
             (OnHost(run), _, Backend::Host(host)) => run(program, host),
-            (OnGpu(run), _, Backend::Gpu(gpu)) => run(program, gpu),
-            (Run(_) | Setup(_) | OnHost(_) | OnGpu(_), ..) => return false,
+            (Run(_) | Setup(_) | OnHost(_), ..) => return false,
         }
         true
     }

@@ -125,6 +125,8 @@ pub enum ShuffleMode {
     Down,
     Butterfly,
     Index,
+    /// `redux`, which combines the values of all the members. It has no selector or bounds.
+    Reduce(fn(u32, u32) -> u32),
 }
 
 /// An instruction on matrices that a whole warp holds.

@@ -8,10 +8,10 @@ mod memory;
 mod value;
 
 use gradfuse_ir::kernel::{
-    Expression, Kernel, Memory, MemoryId, Register, Space, Statement, StoreMode, Variable,
-    VectorType,
+    Expression, Kernel, Memory, MemoryId, Predicated, Register, Space, Statement, StoreMode,
+    Variable, VectorType,
 };
-use gradfuse_ir::{DType, Result, ensure, invalid};
+use gradfuse_ir::{DType, ReduceOp, Result, ensure, invalid};
 use inkwell::AddressSpace;
 use inkwell::context::Context;
 use inkwell::types::BasicMetadataTypeEnum;
@@ -51,6 +51,19 @@ pub trait Machine<'a> {
     }
     fn await_copies(&self, _latest: u32) -> Result<()> {
         Err(invalid!("this target has no asynchronous copies"))
+    }
+    fn warp_extremum(&self, _op: ReduceOp, _value: Value<'a>) -> Result<Value<'a>> {
+        Err(invalid!("this target has no warps"))
+    }
+    /// `count` and `stride` are `i32`.
+    fn stepped(&self, start: Pointer<'a>, count: Value<'a>, stride: Value<'a>) -> Pointer<'a> {
+        start.at(count.cast(DType::I64) * stride.cast(DType::I64))
+    }
+    fn predicated_load(&self, _from: Pointer<'a>, _if: Value<'a>) -> Result<Value<'a>> {
+        Err(invalid!("this target has no predicates"))
+    }
+    fn predicated_store(&self, _to: Pointer<'a>, _value: Value<'a>, _if: Value<'a>) -> Result<()> {
+        Err(invalid!("this target has no predicates"))
     }
     fn table_permute(&self, _table: &[Value<'a>], _picks: Value<'a>) -> Result<Value<'a>> {
         Err(invalid!("this target cannot index its registers"))
@@ -144,6 +157,13 @@ impl<'a> Emitter<'a, '_> {
                     }
                 }
             }
+            Statement::PredicatedStore(to, value) => {
+                self.machine.predicated_store(
+                    self.stepped(to)?,
+                    self.get(value)?,
+                    self.get(to.condition)?,
+                )?;
+            }
             Statement::AtomicMin { memory, offset, value } => {
                 self.element(memory, offset)?.atomic_min(self.get(value)?);
             }
@@ -172,6 +192,12 @@ impl<'a> Emitter<'a, '_> {
         Ok(())
     }
 
+    fn stepped(&self, access: Predicated) -> Result<Pointer<'a>> {
+        let start = self.element(access.memory, access.offset)?;
+        let Some([count, stride]) = access.steps else { return Ok(start) };
+        Ok(self.machine.stepped(start, self.get(count)?, self.get(stride)?))
+    }
+
     fn expression(&self, expression: &Expression, ty: VectorType) -> Result<Value<'a>> {
         let (code, get) = (self.code, |register| self.get(register));
         Ok(match *expression {
@@ -188,6 +214,7 @@ impl<'a> Emitter<'a, '_> {
             Expression::Unary(op, x) => get(x)?.unary(op),
             Expression::Binary(op, x, y) => get(x)?.binary(op, get(y)?),
             Expression::Quotient(x, y) => get(x)?.instruction(InstructionOpcode::UDiv, get(y)?),
+            Expression::RoughDiv(x, y) => crate::math::rough_quotient(get(x)?, get(y)?),
             Expression::MulAdd(x, y, z) => get(x)?.mul_add(get(y)?, get(z)?),
             Expression::Compare(comparison, x, y) => get(x)?.compare(comparison, get(y)?),
             Expression::Select(condition, x, y) => get(condition)?.select(get(x)?, get(y)?),
@@ -213,6 +240,10 @@ impl<'a> Emitter<'a, '_> {
             Expression::Load { memory, offset } => {
                 self.element(memory, offset)?.load(ty.lanes, self.machine.vector_boundary())
             }
+            Expression::PredicatedLoad(from) => {
+                self.machine.predicated_load(self.stepped(from)?, get(from.condition)?)?
+            }
+            Expression::WarpExtremum(op, x) => self.machine.warp_extremum(op, get(x)?)?,
             Expression::LoadWithin { memory, offset, length } => {
                 let access = self.machine.partial_access(ty.dtype);
                 self.memory(memory).load_within(get(offset)?, get(length)?, ty.lanes, access)

@@ -51,6 +51,10 @@ fn normalizer(x: Value) -> (Value, Value) {
     (x.like(0.0).unless(is_tiny, bits as f64), x.like(1.0).unless(is_tiny, (1i64 << bits) as f64))
 }
 
+pub fn rough_quotient<'a>(a: Value<'a>, b: Value<'a>) -> Value<'a> {
+    if nvptx::applies_to(a) { nvptx::rough_quotient(a, b) } else { a / b }
+}
+
 /// `numerator / x`, where `numerator` is a power of two and `x` is at least 1.
 fn over(numerator: f64, x: Value) -> Value {
     if nvptx::applies_to(x) { nvptx::reciprocal(x) * numerator } else { x.like(numerator) / x }

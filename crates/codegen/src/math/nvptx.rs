@@ -20,16 +20,15 @@ pub fn applies_to(x: Value) -> bool {
 pub fn exp(x: Value) -> Value {
     let t = x * LOG2_E;
     let r = t.mul_add(-LN_2_REST.single, t.mul_add(-LN_2, x));
-    let power = each_lane(t, "ex2.approx.ftz.f32");
+    let power = each_lane("ex2.approx.ftz.f32", &[t]);
     corrected(power, r)
 }
 
 /// Near 1 the error of `lg2` is absolute, so the polynomial stays there.
 pub fn log(x: Value) -> Value {
-    let far = each_lane(
-        x,
-        if x.code.keeps_subnormals.get() { "lg2.approx.f" } else { "lg2.approx.ftz.f" },
-    );
+    let instruction =
+        if x.code.keeps_subnormals.get() { "lg2.approx.f" } else { "lg2.approx.ftz.f" };
+    let far = each_lane(instruction, &[x]);
     let is_near = x.compare(Comparison::Gt, FRAC_1_SQRT_2) & x.compare(Comparison::Lt, SQRT_2);
     is_near.select(log1p_near_zero(x - 1.0), far * LN_2)
 }
@@ -52,7 +51,12 @@ pub fn reciprocal(x: Value) -> Value {
 
 /// Within an ulp. Subnormal arguments and results count as 0.
 pub fn rough_reciprocal(x: Value) -> Value {
-    each_lane(x, "rcp.approx.ftz.f")
+    each_lane("rcp.approx.ftz.f", &[x])
+}
+
+/// Within 2 ulp for any operands.
+pub fn rough_quotient<'a>(a: Value<'a>, b: Value<'a>) -> Value<'a> {
+    each_lane(if a.code.keeps_subnormals.get() { "div.full" } else { "div.full.ftz" }, &[a, b])
 }
 
 /// `estimate * (1 + error)`. At an infinity or a zero that may be NaN, but the estimate is right.
@@ -61,14 +65,16 @@ fn corrected<'a>(estimate: Value<'a>, error: Value<'a>) -> Value<'a> {
     result.unless(result.is_nan(), estimate)
 }
 
-fn each_lane<'a>(x: Value<'a>, instruction: &str) -> Value<'a> {
-    let (name, picks) = (format!("llvm.nvvm.{instruction}"), Vec::from_iter(0..x.ty.lanes));
+fn each_lane<'a>(instruction: &str, operands: &[Value<'a>]) -> Value<'a> {
+    let (name, picks) =
+        (format!("llvm.nvvm.{instruction}"), Vec::from_iter(0..operands[0].ty.lanes));
     let apply = |&lane| {
-        let x = x.lane(lane);
+        let x = operands[0].lane(lane);
+        let arguments = Vec::from_iter(operands.iter().map(|it| it.lane(lane).raw));
         // LLVM overloads this one alone on its type.
         let overloads = Vec::from_iter(instruction.starts_with("ex2").then(|| x.raw.get_type()));
         x.with_raw(
-            x.code.intrinsic(&name, &overloads, &[x.raw]).try_as_basic_value().unwrap_basic(),
+            x.code.intrinsic(&name, &overloads, &arguments).try_as_basic_value().unwrap_basic(),
         )
     };
     Value::shuffle(&picks.iter().map(apply).collect::<Vec<_>>(), &picks)

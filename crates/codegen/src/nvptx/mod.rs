@@ -2,11 +2,13 @@
 
 mod async_copy;
 mod matrix;
+mod predicated;
 
 use gradfuse_ir::kernel::{
-    GPU_SHARED_BYTES, GPU_VECTOR_BYTES, Kernel, Memory, Space, Statement, VectorType,
+    FIRST_WARP_EXTREMUM_SM, GPU_SHARED_BYTES, GPU_VECTOR_BYTES, Kernel, Memory, Space, Statement,
+    VectorType,
 };
-use gradfuse_ir::{DType, Error, Result, Target};
+use gradfuse_ir::{DType, Error, ReduceOp, Result, Target, ensure, invalid};
 use inkwell::AddressSpace;
 use inkwell::attributes::AttributeLoc;
 use inkwell::context::Context;
@@ -181,6 +183,44 @@ impl<'a> Machine<'a> for Gpu<'a, '_> {
 
     fn warp_load(&self, row: Pointer<'a>, transposed: bool) -> Result<Value<'a>> {
         matrix::load(row, transposed)
+    }
+
+    /// The hardware compares integers, so the floats are mapped to those of the same order.
+    fn warp_extremum(&self, op: ReduceOp, value: Value<'a>) -> Result<Value<'a>> {
+        let target = self.code.target;
+        let is_supported = matches!(target, Target::Cuda { sm: FIRST_WARP_EXTREMUM_SM.. });
+        ensure!(
+            is_supported && value.ty.dtype == DType::F32,
+            "{target} has no {op} of a warp's {}",
+            value.ty.dtype
+        );
+        let (name, nan) = match op {
+            ReduceOp::Max => ("llvm.nvvm.redux.sync.max", i32::MAX),
+            ReduceOp::Min => ("llvm.nvvm.redux.sync.min", i32::MIN),
+            _ => return Err(invalid!("{op} is no extremum")),
+        };
+        // This is its own inverse.
+        let flipped = |bits: Value<'a>| bits ^ ((bits >> 31) & i64::from(i32::MAX));
+        let key = flipped(value.to_bits()).unless(value.is_nan(), i64::from(nan));
+        Ok(flipped(self.call(name, &[key, self.word(-1)])).reinterpret(DType::F32))
+    }
+
+    fn stepped(&self, start: Pointer<'a>, count: Value<'a>, stride: Value<'a>) -> Pointer<'a> {
+        predicated::stepped(start, count, stride)
+    }
+
+    fn predicated_load(&self, from: Pointer<'a>, condition: Value<'a>) -> Result<Value<'a>> {
+        Ok(predicated::load(from, condition))
+    }
+
+    fn predicated_store(
+        &self,
+        to: Pointer<'a>,
+        value: Value<'a>,
+        condition: Value<'a>,
+    ) -> Result<()> {
+        predicated::store(to, value, condition);
+        Ok(())
     }
 
     fn async_copy(&self, ends: [Pointer<'a>; 2], lanes: u32, condition: Value<'a>) -> Result<()> {

@@ -6,7 +6,7 @@ use std::fmt;
 
 use itertools::{Itertools, chain};
 
-use super::{Expression, Kernel, Register, Space, Statement, StoreMode, VectorType};
+use super::{Expression, Kernel, Predicated, Register, Space, Statement, StoreMode, VectorType};
 use crate::Listing;
 use crate::text::spelling::{binary_symbol, comparison_symbol, number};
 
@@ -86,6 +86,9 @@ impl Printer<'_> {
                 Statement::Store { offset, value, mode: StoreMode::Leading(lanes), .. } => {
                     (vec![*offset, *value, *lanes], &[][..])
                 }
+                Statement::PredicatedStore(to, value) => {
+                    ([to.operands(), vec![*value]].concat(), &[][..])
+                }
                 Statement::Store { offset, value, .. }
                 | Statement::AtomicMin { offset, value, .. } => (vec![*offset, *value], &[][..]),
                 Statement::For { start, end, body, .. } => (vec![*start, *end], &body[..]),
@@ -137,6 +140,9 @@ impl Printer<'_> {
                 };
                 format!("m{}[{}{mode}] = {}", memory.0, self.text(offset), self.text(value))
             }
+            Statement::PredicatedStore(to, value) => {
+                format!("{} = {}", self.predicated(*to), self.text(value))
+            }
             Statement::AtomicMin { memory, offset, value } => {
                 format!("atomic_min(m{}[{}], {})", memory.0, self.text(offset), self.text(value))
             }
@@ -174,7 +180,7 @@ impl Printer<'_> {
         match value {
             Constant(_) | Size(_) | Task | Worker | Thread => true,
             Read(_) | WarpExchange(..) | Load { .. } | LoadWithin { .. } | Gather { .. } => false,
-            WarpMulAdd { .. } | WarpLoad { .. } => false,
+            WarpMulAdd { .. } | WarpLoad { .. } | WarpExtremum(..) | PredicatedLoad(_) => false,
             _ => width <= MAX_INLINE_WIDTH && self.uses.get(&register) == Some(&vec![depth]),
         }
     }
@@ -188,6 +194,18 @@ impl Printer<'_> {
     }
 
     /// A listing helps most when a kernel is wrong, so an undefined register is shown too.
+    fn predicated(&self, Predicated { memory, offset, steps, condition }: Predicated) -> String {
+        let steps =
+            steps.map(|it| format!(" + {}", it.iter().map(|it| self.operand(it)).join(" * ")));
+        format!(
+            "m{}[{}{}, if {}]",
+            memory.0,
+            self.text(&offset),
+            steps.unwrap_or_default(),
+            self.text(&condition)
+        )
+    }
+
     fn text(&self, register: &Register) -> String {
         let spelled = self.spelled.get(register);
         spelled.map_or_else(|| format!("undefined{}", register.0), |spelled| spelled.text.clone())
@@ -219,6 +237,9 @@ impl Printer<'_> {
             Expression::Thread => "thread".into(),
             Expression::Read(variable) => format!("v{}", variable.0),
             Expression::Unary(op, _) => format!("{op}({listed})"),
+            Expression::RoughDiv(..) => format!("rough_div({listed})"),
+            Expression::WarpExtremum(op, _) => format!("warp_{op}({listed})"),
+            Expression::PredicatedLoad(from) => self.predicated(*from),
             Expression::MulAdd(..) => format!("fma({listed})"),
             Expression::Select(..) => format!("select({listed})"),
             Expression::Cast(_) => format!("{}({listed})", ty.dtype),

@@ -17,6 +17,9 @@ pub const GPU_SHARED_BYTES: usize = 48 << 10;
 /// The first GPUs with [`Expression::WarpMulAdd`] and [`Expression::WarpLoad`].
 pub const FIRST_MATRIX_SM: u32 = 80;
 
+/// The first GPUs with [`Expression::WarpExtremum`].
+pub const FIRST_WARP_EXTREMUM_SM: u32 = 80;
+
 /// The first GPUs with [`Statement::AsyncCopy`], and the bytes that one can move.
 pub const FIRST_ASYNC_COPY_SM: u32 = 80;
 pub const ASYNC_COPY_BYTES: [u32; 3] = [4, 8, 16];
@@ -85,6 +88,8 @@ pub enum Statement {
         value: Register,
         mode: StoreMode,
     },
+    /// Writes a scalar.
+    PredicatedStore(Predicated, Register),
     /// Lowers an `i64` element to `value` if that is less, comparing both as unsigned.
     AtomicMin {
         memory: MemoryId,
@@ -129,6 +134,16 @@ pub enum Statement {
     Complete(Register),
 }
 
+/// An element that a GPU touches only if `condition` holds, with no branch. Such accesses keep their order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Predicated {
+    pub memory: MemoryId,
+    pub offset: Register,
+    /// Two `i32`, whose product is added to the offset. The second also fits as a count of bytes.
+    pub steps: Option<[Register; 2]>,
+    pub condition: Register,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum StoreMode {
     Whole,
@@ -160,6 +175,8 @@ pub enum Expression {
     Binary(BinaryOp, Register, Register),
     /// The quotient of integers that are known to be at least 0 and at least 1.
     Quotient(Register, Register),
+    /// The quotient of floats. Where a correctly rounded one takes a branch, it is within 2 ulp.
+    RoughDiv(Register, Register),
     /// `a * b + c`, rounded once where the target can. Nothing else is ever contracted.
     MulAdd(Register, Register, Register),
     Compare(Comparison, Register, Register),
@@ -183,6 +200,8 @@ pub enum Expression {
     /// The scalar of the GPU thread whose position in the warp differs by this XOR mask.
     /// The whole warp takes part.
     WarpExchange(Register, u32),
+    /// The largest or the least f32 of a whole warp, or NaN if it has one.
+    WarpExtremum(ReduceOp, Register),
     /// `left * transpose(right) + sums` on tensor cores, for matrices that a whole warp holds.
     ///
     /// Each is made of 8 by 8 blocks, listed column by column. Two lanes hold a block: in thread
@@ -207,6 +226,8 @@ pub enum Expression {
         memory: MemoryId,
         offset: Register,
     },
+    /// Reads a scalar, or gives any value. A bool is read as an `i32`.
+    PredicatedLoad(Predicated),
     /// Reads consecutive elements, some of which may lie outside `0..length`. Those are not
     /// touched, and their lanes hold any value. All lie inside on nearly every execution.
     LoadWithin {
@@ -227,17 +248,29 @@ impl Expression {
         use Expression::*;
         match self {
             Constant(_) | Lanes(_) | Size(_) | Task | Worker | Thread | Read(_) => Vec::new(),
-            Unary(_, a) | Cast(a) | Splat(a) | Fold(_, a) | WarpExchange(a, _) => vec![*a],
+            Unary(_, a)
+            | Cast(a)
+            | Splat(a)
+            | Fold(_, a)
+            | WarpExchange(a, _)
+            | WarpExtremum(_, a) => vec![*a],
             Reinterpret(a) | Load { offset: a, .. } | WarpLoad { offset: a, .. } => vec![*a],
             WarpMulAdd { left, right, sums } => vec![*left, *right, *sums],
-            Binary(_, a, b) | Quotient(a, b) | Compare(_, a, b) => vec![*a, *b],
+            Binary(_, a, b) | Quotient(a, b) | RoughDiv(a, b) | Compare(_, a, b) => vec![*a, *b],
             LoadWithin { offset: a, length: b, .. } | Gather { base: a, offsets: b, .. } => {
                 vec![*a, *b]
             }
+            PredicatedLoad(from) => from.operands(),
             MulAdd(a, b, c) | Select(a, b, c) => vec![*a, *b, *c],
             Shuffle(parts, _) => parts.clone(),
             TablePermute { table, picks } => [&table[..], &[*picks]].concat(),
         }
+    }
+}
+
+impl Predicated {
+    pub fn operands(self) -> Vec<Register> {
+        [self.offset, self.condition].into_iter().chain(self.steps.into_iter().flatten()).collect()
     }
 }
 

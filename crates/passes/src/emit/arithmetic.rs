@@ -156,6 +156,11 @@ impl Code {
         self.subtract(a, whole)
     }
 
+    pub fn rough_div(&mut self, a: Register, b: Register) -> Register {
+        let ([a, b], ty) = self.broadcast([a, b]);
+        self.pure(Expression::RoughDiv(a, b), ty)
+    }
+
     pub fn mul_add(&mut self, a: Register, b: Register, c: Register) -> Register {
         let ([a, b, c], ty) = self.broadcast([a, b, c]);
         self.pure(Expression::MulAdd(a, b, c), ty)

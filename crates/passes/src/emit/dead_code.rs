@@ -26,6 +26,9 @@ fn live_statements(body: Vec<Statement>, used: &mut HashSet<Register>) -> Vec<St
             Statement::Store { offset, value, .. } | Statement::AtomicMin { offset, value, .. } => {
                 used.extend([offset, value]);
             }
+            Statement::PredicatedStore(to, value) => {
+                used.extend(to.operands().into_iter().chain([value]))
+            }
             Statement::For { start, end, .. } => used.extend([start, end]),
             Statement::Assign(_, operand)
             | Statement::Complete(operand)

@@ -55,6 +55,7 @@ pub(crate) fn evaluate(
             }
             Expr::Unary(op, a) => code.unary(op, values[a.0]),
             Expr::Binary(op, a, b) => code.binary(op, values[a.0], values[b.0]),
+            Expr::RoughDiv(a, b) => code.rough_div(values[a.0], values[b.0]),
             Expr::MulAdd(a, b, c) => code.mul_add(values[a.0], values[b.0], values[c.0]),
             Expr::Compare(op, a, b) => code.compare(op, values[a.0], values[b.0]),
             Expr::Select(a, b, c) => code.select(values[a.0], values[b.0], values[c.0]),

@@ -13,5 +13,6 @@ pub(crate) mod parameters;
 pub(crate) mod polyphase;
 pub(crate) mod prune;
 pub(crate) mod rewrite;
+pub(crate) mod sink_reductions;
 pub(crate) mod subnormals;
 pub(crate) mod widen;

@@ -1,5 +1,7 @@
 //! Scalar expressions: the computation of one element.
 
+use std::collections::{HashMap, HashSet};
+
 use gradfuse_ir::{BinaryOp, Comparison, DType, Dim, Index, Scalar, UnaryOp};
 use itertools::chain;
 
@@ -21,6 +23,8 @@ pub(crate) enum Expr {
     Bind(Index, ExprId),
     Unary(UnaryOp, ExprId),
     Binary(BinaryOp, ExprId, ExprId),
+    /// A quotient of floats that need not be correctly rounded.
+    RoughDiv(ExprId, ExprId),
     MulAdd(ExprId, ExprId, ExprId),
     Compare(Comparison, ExprId, ExprId),
     Select(ExprId, ExprId, ExprId),
@@ -36,6 +40,7 @@ macro_rules! no_dims {
             | Expr::Bind(..)
             | Expr::Unary(..)
             | Expr::Binary(..)
+            | Expr::RoughDiv(..)
             | Expr::MulAdd(..)
             | Expr::Compare(..)
             | Expr::Select(..)
@@ -57,7 +62,7 @@ impl Expr {
         match *self {
             Self::Constant(_) | Self::Position(_) | Self::Holds(_) | Self::Load(_) => Vec::new(),
             Self::Bind(_, a) | Self::Unary(_, a) | Self::Cast(a) | Self::Widen(a) => vec![a],
-            Self::Binary(_, a, b) | Self::Compare(_, a, b) => vec![a, b],
+            Self::Binary(_, a, b) | Self::RoughDiv(a, b) | Self::Compare(_, a, b) => vec![a, b],
             Self::MulAdd(a, b, c) | Self::Select(a, b, c) => vec![a, b, c],
         }
     }
@@ -89,6 +94,7 @@ impl Expr {
             Self::Bind(index, a) => Self::Bind(index.clone(), new(a)),
             Self::Unary(op, a) => Self::Unary(*op, new(a)),
             Self::Binary(op, a, b) => Self::Binary(*op, new(a), new(b)),
+            Self::RoughDiv(a, b) => Self::RoughDiv(new(a), new(b)),
             Self::MulAdd(a, b, c) => Self::MulAdd(new(a), new(b), new(c)),
             Self::Compare(op, a, b) => Self::Compare(*op, new(a), new(b)),
             Self::Select(a, b, c) => Self::Select(new(a), new(b), new(c)),
@@ -155,6 +161,23 @@ impl ExprDag {
         (varies, bound)
     }
 
+    /// All that `root` is computed from, with `leaves` in the place of some expressions, and the new id of
+    /// `root`. No index may be bound in it.
+    pub fn cone(&self, root: ExprId, leaves: &HashMap<ExprId, Expr>) -> (Self, ExprId) {
+        let expr = |at: usize| leaves.get(&ExprId(at)).unwrap_or(&self.exprs[at].0);
+        let mut needed = HashSet::from([root]);
+        for at in (0..=root.0).rev() {
+            if needed.contains(&ExprId(at)) {
+                needed.extend(expr(at).operands());
+            }
+        }
+        let (mut cone, mut ids) = (Self { exprs: Vec::new(), ..*self }, vec![root; root.0 + 1]);
+        for at in (0..=root.0).filter(|&at| needed.contains(&ExprId(at))) {
+            ids[at] = cone.push(expr(at).with_operands(&ids), self.exprs[at].1);
+        }
+        (cone, ids[root.0])
+    }
+
     pub fn map_dims(&mut self, map: &impl Fn(&Dim) -> Dim) {
         for (expr, _) in &mut self.exprs {
             match expr {
@@ -171,6 +194,7 @@ impl ExprDag {
             Expr::Constant(_) => 0,
             Expr::Unary(op, _) => costs::unary(*op),
             Expr::Binary(op, ..) => costs::binary(*op),
+            Expr::RoughDiv(..) => costs::binary(BinaryOp::Div),
             _ => 1,
         };
         self.exprs.iter().map(cost).sum()

@@ -317,6 +317,7 @@ impl<'p> Printer<'p> {
                     None => (format!("{op}({listed})"), false),
                 },
                 Expr::Compare(op, a, b) => (infix(a, comparison_symbol(*op), b), true),
+                Expr::RoughDiv(..) => (format!("rough_div({listed})"), false),
                 Expr::MulAdd(..) => (format!("fma({listed})"), false),
                 Expr::Select(..) => (format!("select({listed})"), false),
                 Expr::Cast(_) | Expr::Widen(_) => (format!("{dtype}({listed})"), false),

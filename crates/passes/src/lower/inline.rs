@@ -174,6 +174,14 @@ impl<'c> Inliner<'c> {
             Op::Dim(dim, _) => Expr::Position(dim.clone()),
             Op::Iota(..) => Expr::Position(at.index[0].clone()),
             Op::Unary(op) => Expr::Unary(*op, operand(0)),
+            // A step of a scan has no other work to hide the branch of an exact division.
+            Op::Binary(BinaryOp::Div)
+                if ty.dtype == DType::F32
+                    && scope.parent.is_some()
+                    && !graph.results(node).any(|it| scope.exact.contains(it)) =>
+            {
+                Expr::RoughDiv(operand(0), operand(1))
+            }
             Op::Binary(op) => self.binary(scope, *op, [operands[0], operands[1]], at),
             Op::Compare(op) => Expr::Compare(*op, operand(0), operand(1)),
             Op::Select => Expr::Select(operand(0), operand(1), operand(2)),

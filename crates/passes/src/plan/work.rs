@@ -84,7 +84,9 @@ impl Tally {
                     _ = self.elements.insert((load.clone(), false), points(loops, &own))
                 }
                 _ if numbers.last() != Some(&next) || !dtype.is_float() => {}
-                Expr::Unary(..) | Expr::Binary(..) => self.count(1, points(loops, &own)),
+                Expr::Unary(..) | Expr::Binary(..) | Expr::RoughDiv(..) => {
+                    self.count(1, points(loops, &own))
+                }
                 Expr::MulAdd(..) => self.count(2, points(loops, &own)),
                 _ => {}
             }

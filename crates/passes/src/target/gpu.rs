@@ -1,7 +1,8 @@
 //! NVIDIA's GPUs. The constants hold for every generation, and [`Gpu`] has what may differ.
 
 use gradfuse_ir::kernel::{
-    FIRST_ASYNC_COPY_SM, FIRST_MATRIX_SM, GPU_SHARED_BYTES, GPU_VECTOR_BYTES,
+    FIRST_ASYNC_COPY_SM, FIRST_MATRIX_SM, FIRST_WARP_EXTREMUM_SM, GPU_SHARED_BYTES,
+    GPU_VECTOR_BYTES,
 };
 
 use super::{Backend, FusionModel, MachineModel, MatmulSupport, SizeLimits, TransposeTile};
@@ -49,6 +50,8 @@ pub(crate) struct Gpu {
     /// Whether it has `cp.async`, and the most stages of shared memory that a GEMM then fills.
     pub has_async_copies: bool,
     pub gemm_stages: u32,
+    /// Whether one instruction gives the maximum of a warp.
+    pub has_warp_extremum: bool,
     /// About how many multiplications an element from global memory is worth, by FMA and on
     /// tensor cores.
     pub fma_per_load: f64,
@@ -72,6 +75,7 @@ pub(super) fn described(sm: u32) -> Gpu {
         has_tensor_cores: sm >= FIRST_MATRIX_SM,
         has_async_copies: sm >= FIRST_ASYNC_COPY_SM,
         gemm_stages: 3,
+        has_warp_extremum: sm >= FIRST_WARP_EXTREMUM_SM,
         fma_per_load: 16.0,
         mma_per_load: 64.0,
     }

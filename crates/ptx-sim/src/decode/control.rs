@@ -41,3 +41,17 @@ pub fn shuffle(decoder: &mut Decoder) -> Parsed<Op> {
     let [value, selector, bounds, members] = decoder.sources(sources, [B32; 4])?;
     Ok(Op::Shuffle(Box::new(Shuffle { mode, result, in_range, value, selector, bounds, members })))
 }
+
+pub fn redux(decoder: &mut Decoder) -> Parsed<Op> {
+    let is_known = decoder.flag("sync") && decoder.flag("s32");
+    let combine = decoder.choice::<fn(u32, u32) -> u32>(&[
+        ("max", |a, b| a.cast_signed().max(b.cast_signed()).cast_unsigned()),
+        ("min", |a, b| a.cast_signed().min(b.cast_signed()).cast_unsigned()),
+    ]);
+    let mode = ShuffleMode::Reduce(combine.filter(|_| is_known).ok_or_else(|| decoder.unknown())?);
+    let [result, sources @ ..] = decoder.operands::<3>()?;
+    let result = decoder.destination(result, B32)?.slot;
+    let [value, members] = decoder.sources(sources, [B32; 2])?;
+    let (in_range, selector, bounds) = (None, value, value);
+    Ok(Op::Shuffle(Box::new(Shuffle { mode, result, in_range, value, selector, bounds, members })))
+}

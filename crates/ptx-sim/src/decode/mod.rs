@@ -38,6 +38,7 @@ pub fn instruction<'a>(
         "atom" | "red" => access::atomic(decoder),
         "bra" | "ret" | "exit" | "trap" | "bar" | "barrier" => control::decode(decoder),
         "cp" => async_copy::decode(decoder),
+        "redux" => control::redux(decoder),
         "shfl" => control::shuffle(decoder),
         "ldmatrix" => matrix::load(decoder),
         "mma" => matrix::mul_add(decoder),

@@ -1,4 +1,4 @@
-//! `shfl.sync`.
+//! `shfl.sync` and `redux.sync`.
 
 use crate::Fault;
 use crate::code::{Lanes, Mask, Shuffle, ShuffleMode, lanes};
@@ -27,7 +27,13 @@ pub fn run(shuffle: &Shuffle, registers: &mut [Lanes], active: Mask) -> Result<(
         if let Some(problem) = problem {
             return Err((lane, Fault::DivergentShuffle(problem)));
         }
-        registers[shuffle.result][lane] = values[source];
+        registers[shuffle.result][lane] = match shuffle.mode {
+            ShuffleMode::Reduce(combine) => {
+                let all = lanes(masks[lane] as Mask & active).map(|it| values[it] as u32);
+                all.reduce(combine).expect("the thread is a member").into()
+            }
+            _ => values[source],
+        };
         if let Some(predicate) = shuffle.in_range {
             registers[predicate][lane] = in_range.is_some().into();
         }
@@ -45,6 +51,7 @@ fn source(mode: ShuffleMode, lane: i32, selector: i32, bounds: i32) -> Option<us
         ShuffleMode::Down => lane + selector,
         ShuffleMode::Butterfly => lane ^ selector,
         ShuffleMode::Index => first | selector & !segment_mask,
+        ShuffleMode::Reduce(_) => return None,
     };
     let in_range = if let ShuffleMode::Up = mode { source >= limit } else { source <= limit };
     in_range.then_some(source as usize)

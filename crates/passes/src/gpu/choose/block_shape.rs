@@ -10,8 +10,9 @@ use super::privatize::Partial;
 use super::registers::{is_light, most_points};
 use super::shared_memory::SharedAllocator;
 use super::vectorize::widest_lanes;
-use crate::gpu::schedule::BlockShape;
-use crate::loop_ir::{Context, Item, LoopKernel, Nest, Role, nests_of, points_of};
+use crate::gpu::schedule::step::StepSchedule;
+use crate::gpu::schedule::{BlockShape, mapped_nests};
+use crate::loop_ir::{Context, Item, LoopKernel, Nest, Role, points_of};
 use crate::target::Gpu;
 use crate::target::gpu::WARP;
 
@@ -29,6 +30,7 @@ const TELLING_BOUND: i128 = 1 << 24;
 /// The threads that a row can use.
 pub(super) fn threads_per_row(
     kernel: &LoopKernel,
+    steps: &[StepSchedule],
     partials: &[Partial],
     context: &Context,
     gpu: &Gpu,
@@ -39,13 +41,14 @@ pub(super) fn threads_per_row(
     };
     let mut nests = kernel.body.iter().filter_map(Item::nest);
     let are_light = nests.all(|nest| is_light(nest, context, is_on_chip));
-    let most = if are_light { gpu.max_threads } else { gpu.large_block };
+    // A step in registers needs them more than the work around it needs threads.
+    let most = if are_light && steps.is_empty() { gpu.max_threads } else { gpu.large_block };
     let wanted = kernel.body.iter().map(|item| match item {
         Item::Nest(nest) => for_throughput(nest, is_on_chip, context, gpu).min(most),
-        Item::Serial(scan) => for_scan(&scan.body, context, gpu),
+        Item::Serial(scan) => for_scan(&scan.body, steps, context, gpu),
         Item::Matmul(_) => unreachable!("fusion leaves a matmul alone in its kernel"),
     });
-    wanted.max().unwrap_or(1)
+    wanted.chain(steps.iter().map(|step| step.grid.threads())).max().unwrap_or(1)
 }
 
 /// As many rows as fill a block, and as have room for their scratch.
@@ -81,9 +84,9 @@ fn can_share(kernel: &LoopKernel, threads_per_row: u32) -> bool {
 
 /// Each time step waits for the one before, so each of its points gets a thread. The copies into
 /// and out of a scan, which are the nests among its own `items`, take little time beside them.
-fn for_scan(items: &[Item], context: &Context, gpu: &Gpu) -> u32 {
+fn for_scan(items: &[Item], steps: &[StepSchedule], context: &Context, gpu: &Gpu) -> u32 {
     let time_loops = items.iter().filter(|item| item.nest().is_none());
-    let nests = time_loops.flat_map(|item| nests_of(std::slice::from_ref(item)));
+    let nests = time_loops.flat_map(|item| mapped_nests(std::slice::from_ref(item), steps));
     let wanted = |nest| match likely_points(nest, context) {
         Points::Known(points) => threads_for(points, gpu.max_threads),
         Points::Guessed(points) => threads_for(points, gpu.large_block),

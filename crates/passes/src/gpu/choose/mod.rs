@@ -10,6 +10,7 @@ mod operand;
 mod peel;
 mod privatize;
 mod registers;
+mod scan_step;
 mod shared_memory;
 mod split_k;
 mod thread_mapping;
@@ -20,7 +21,7 @@ use std::collections::BTreeSet;
 use gradfuse_ir::plan::BufferId;
 use itertools::{Itertools, chain};
 
-use super::schedule::{LoopSchedule, Schedule};
+use super::schedule::{LoopSchedule, Schedule, mapped_nests};
 use crate::loop_ir::{Context, Item, LoopKernel, Role, nests_of};
 use crate::target::Gpu;
 use shared_memory::SharedAllocator;
@@ -43,11 +44,12 @@ pub(crate) fn choose(kernel: &mut LoopKernel, context: &mut Context, gpu: &Gpu) 
     }
 }
 
-/// Shared memory goes to scratch first, then to partial results, then to copies of inputs.
+/// Shared memory goes to the steps of scans first, then to scratch, then to partial results, then to copies of inputs.
 fn for_loops(kernel: &mut LoopKernel, context: &mut Context, gpu: &Gpu) -> LoopSchedule {
-    let mut allocator = SharedAllocator::with_scratch_of(kernel, context, gpu);
+    let mut steps = scan_step::choose_all(&kernel.body, context, gpu);
+    let mut allocator = SharedAllocator::with_scratch_of(kernel, &mut steps, context, gpu);
     let partials = privatize::reserve(kernel, context, &mut allocator);
-    let threads_per_row = block_shape::threads_per_row(kernel, &partials, context, gpu);
+    let threads_per_row = block_shape::threads_per_row(kernel, &steps, &partials, context, gpu);
     cache_reads::cache_reads(kernel, context, &mut allocator);
     let shape = block_shape::with_rows(threads_per_row, kernel, &allocator, gpu);
     let row_slot = context.index(i64::from(shape.rows).into());
@@ -60,7 +62,9 @@ fn for_loops(kernel: &mut LoopKernel, context: &mut Context, gpu: &Gpu) -> LoopS
     let mappings = |items: &[Item], threads: u32, is_body: bool| {
         let nests = items.iter().flat_map(|item| {
             let is_hot = is_body && item.nest().is_some();
-            nests_of(std::slice::from_ref(item)).into_iter().map(move |nest| (nest, is_hot))
+            mapped_nests(std::slice::from_ref(item), &steps)
+                .into_iter()
+                .map(move |nest| (nest, is_hot))
         });
         nests
             .map(|(it, is_hot)| thread_mapping::choose(it, threads, is_hot, &placement))
@@ -71,8 +75,9 @@ fn for_loops(kernel: &mut LoopKernel, context: &mut Context, gpu: &Gpu) -> LoopS
         mappings(&kernel.body, shape.threads_per_row, true),
         mappings(&kernel.epilogue, shape.threads(), false),
     );
+    let nests = nests.collect();
     let hoists_across_rows = hoists_across_rows(kernel, &placement);
-    LoopSchedule { shape, row_slot, shared, hoists_across_rows, nests: nests.collect() }
+    LoopSchedule { shape, row_slot, shared, hoists_across_rows, steps, nests }
 }
 
 fn hoists_across_rows(kernel: &LoopKernel, placement: &Placement) -> bool {

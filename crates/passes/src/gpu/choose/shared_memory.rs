@@ -6,6 +6,8 @@ use gradfuse_ir::kernel::GPU_SHARED_BYTES;
 use gradfuse_ir::plan::{ALIGNMENT, BufferId};
 use itertools::Itertools;
 
+use super::scan_step::{in_registers, shared_bytes};
+use crate::gpu::schedule::step::StepSchedule;
 use crate::gpu::schedule::{Owner, SharedBuffer};
 use crate::loop_ir::{Buffer, Context, Footprint, LoopKernel, Role, Sink};
 use crate::target::Gpu;
@@ -21,17 +23,31 @@ pub(super) struct SharedAllocator {
 }
 
 impl SharedAllocator {
-    /// Places the kernel's scratch, the smallest first.
-    pub fn with_scratch_of(kernel: &LoopKernel, context: &Context, gpu: &Gpu) -> Self {
+    /// Makes room for `steps`, less any that do not fit. Then places the scratch, the smallest first.
+    pub fn with_scratch_of(
+        kernel: &LoopKernel,
+        steps: &mut Vec<StepSchedule>,
+        context: &Context,
+        gpu: &Gpu,
+    ) -> Self {
         let mut allocator = Self {
             budget: gpu.shared_bytes - exchange_bytes(kernel, gpu),
             reserved: Vec::new(),
             placed: Vec::new(),
             has_row_scratch_in_global: false,
         };
+        steps.retain(|step| {
+            let aligned = |bytes: usize| bytes.next_multiple_of(ALIGNMENT);
+            let left =
+                allocator.budget.checked_sub(shared_bytes(step).into_iter().map(aligned).sum());
+            left.inspect(|&left| allocator.budget = left).is_some()
+        });
+        let unused = steps.iter().flat_map(in_registers).collect_vec();
         let early = Footprint::of(&kernel.prologue).buffers().collect_vec();
         let all = Footprint::of(&kernel.body).buffers().chain(early.clone()).unique().collect_vec();
-        let scratch = all.into_iter().filter(|&id| context.buffer(id).role == Role::Scratch);
+        let scratch = all
+            .into_iter()
+            .filter(|&id| context.buffer(id).role == Role::Scratch && !unused.contains(&id));
         for id in scratch.sorted_by_key(|&id| bytes(context.buffer(id))) {
             let owner = if early.contains(&id) { Owner::Block } else { Owner::Row };
             if allocator.reserve_or_spill(context.buffer(id), owner) {

@@ -10,6 +10,7 @@ use gradfuse_ir::kernel::{MemoryId, Statement};
 use super::hoist::HoistScope;
 use crate::emit::KernelBuilder;
 use crate::gpu::schedule::BlockShape;
+use crate::gpu::schedule::step::StepSchedule;
 use crate::loop_ir::Footprint;
 
 pub(super) struct ThreadBlock<'c> {
@@ -19,6 +20,7 @@ pub(super) struct ThreadBlock<'c> {
     pub in_flight: Footprint,
     /// `None` outside the rows, and inside scans.
     pub scope: Option<HoistScope>,
+    pub steps: &'c [StepSchedule],
     scratch: HashMap<Exchange, MemoryId>,
 }
 
@@ -30,9 +32,9 @@ pub(super) enum Exchange {
 }
 
 impl<'c> ThreadBlock<'c> {
-    pub fn new(builder: KernelBuilder<'c>, shape: BlockShape) -> Self {
+    pub fn new(builder: KernelBuilder<'c>, shape: BlockShape, steps: &'c [StepSchedule]) -> Self {
         let (in_flight, scratch) = Default::default();
-        Self { builder, shape, in_flight, scope: None, scratch }
+        Self { builder, shape, in_flight, scope: None, steps, scratch }
     }
 
     pub fn barrier(&mut self) {

@@ -8,6 +8,7 @@ mod gemm;
 mod hoist;
 mod nest;
 mod peel;
+mod scan_step;
 mod scatter;
 mod subgroup;
 
@@ -15,7 +16,7 @@ use std::slice::Iter;
 
 use gradfuse_ir::kernel::Register;
 
-use super::schedule::{BlockShape, LoopSchedule, Schedule, SharedBuffer, ThreadMapping};
+use super::schedule::{BlockShape, LoopSchedule, Schedule, SharedBuffer, ThreadMapping, step_of};
 use crate::emit::{Emitted, KernelBuilder, VectorIteration, evaluate};
 use crate::loop_ir::{Context, Footprint, Item, LoopKernel, Role};
 use access::GpuLoader;
@@ -38,7 +39,7 @@ fn emit_loops(kernel: &LoopKernel, schedule: &LoopSchedule, context: &Context) -
     let (always, slot) = (builder.code.truth(), shape.across_rows().rank(&mut builder.code));
     builder.bind(&schedule.row_slot, slot);
 
-    let mut block = ThreadBlock::new(builder, shape.united());
+    let mut block = ThreadBlock::new(builder, shape.united(), &schedule.steps);
     emit_items(&mut block, &kernel.prologue, mappings, always);
     block.synchronize_for(&Footprint::of(&kernel.body));
     block.shape = shape;
@@ -104,6 +105,10 @@ fn emit_items(
             Item::Nest(nest) => {
                 block.in_flight.add(footprint);
                 nest::emit(block, nest, mappings.next().expect("each nest has one"), is_active);
+            }
+            Item::Serial(serial) if let Some(step) = step_of(serial, block.steps) => {
+                scan_step::emit(&mut block.builder, step, block.shape.threads_per_row, is_active);
+                block.in_flight.add(footprint);
             }
             Item::Serial(serial) => {
                 let (earlier, scope) = (std::mem::take(&mut block.in_flight), block.scope.take());

@@ -4,7 +4,8 @@ use gradfuse_ir::plan::BufferId;
 use gradfuse_ir::{Dim, Index};
 use itertools::Itertools;
 
-use crate::loop_ir::Nest;
+use super::step::StepSchedule;
+use crate::loop_ir::{Item, Nest, Serial};
 
 pub(crate) struct LoopSchedule {
     pub shape: BlockShape,
@@ -13,7 +14,9 @@ pub(crate) struct LoopSchedule {
     pub shared: Vec<SharedBuffer>,
     /// Whether loads that are the same for all rows are made once, before them.
     pub hoists_across_rows: bool,
-    /// One for each of the kernel's nests, in their order.
+    /// The scans whose steps stay in registers.
+    pub steps: Vec<StepSchedule>,
+    /// One for each of the kernel's other nests, in their order.
     pub nests: Vec<ThreadMapping>,
 }
 
@@ -83,6 +86,22 @@ pub(crate) struct Peel {
     pub unit: u32,
     /// The points before the middle, if the loop has as many.
     pub prologue: Dim,
+}
+
+/// The one of `steps` that is for this loop.
+pub(crate) fn step_of<'s>(serial: &Serial, steps: &'s [StepSchedule]) -> Option<&'s StepSchedule> {
+    steps.iter().find(|step| serial.loops.first() == Some(&step.time))
+}
+
+/// The nests at any depth that are not part of `steps`, in order.
+pub(crate) fn mapped_nests<'i>(items: &'i [Item], steps: &[StepSchedule]) -> Vec<&'i Nest> {
+    let nests = items.iter().flat_map(|item| match item {
+        Item::Serial(serial) if step_of(serial, steps).is_none() => {
+            mapped_nests(&serial.body, steps)
+        }
+        _ => Vec::from_iter(item.nest()),
+    });
+    nests.collect()
 }
 
 impl BlockShape {

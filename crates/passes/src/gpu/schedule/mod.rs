@@ -4,6 +4,7 @@ mod gemm;
 mod loops;
 mod print;
 mod shared_tile;
+pub(super) mod step;
 
 pub(super) use gemm::{
     BlockTile, CopyAtom, Epilogue, Fma, FusedAxis, Gemm, Grid, MmaAtom, Operand, SplitKSum,
@@ -11,6 +12,7 @@ pub(super) use gemm::{
 };
 pub(super) use loops::{
     BlockShape, LoopGroup, LoopSchedule, Owner, Peel, SharedBuffer, Subgroup, ThreadMapping,
+    mapped_nests, step_of,
 };
 pub(super) use shared_tile::{SharedLayout, SharedTile};
 

@@ -2,7 +2,10 @@
 
 use itertools::{Itertools, izip};
 
-use super::{Gemm, LoopSchedule, MmaAtom, Owner, Schedule, SharedLayout, ThreadMapping};
+use super::step::StepSchedule;
+use super::{
+    Gemm, LoopSchedule, MmaAtom, Owner, Schedule, SharedLayout, ThreadMapping, mapped_nests,
+};
 use crate::loop_ir::{LoopKernel, Nest, Printer};
 use crate::target::gpu::WARP;
 
@@ -27,10 +30,45 @@ impl LoopSchedule {
                 printer.line(format!("shared memory of {whose}: {names}"));
             }
         }
-        let mut nests = self.nests.iter();
+        self.steps.iter().for_each(|step| step.print(printer));
+        let parts = [&kernel.prologue, &kernel.body, &kernel.epilogue];
+        let mapped = parts.into_iter().flat_map(|items| mapped_nests(items, &self.steps));
+        let mut mapped = mapped.zip_eq(&self.nests).peekable();
         printer.kernel_with(kernel, &mut |printer, nest| {
-            let choices = nests.next().expect("each nest has a schedule").choices(nest, printer);
+            let choices = match mapped.next_if(|(own, _)| std::ptr::eq(*own, nest)) {
+                Some((_, mapping)) => mapping.choices(nest, printer),
+                None => vec!["in the scan step".into()],
+            };
             printer.nest_summary(nest, &choices);
+        });
+    }
+}
+
+impl StepSchedule {
+    fn print(&self, printer: &mut Printer) {
+        let head = format!("scan step in registers, on {} threads", self.grid.0.iter().join(" x "));
+        printer.block(head, |printer| {
+            for (loads, when) in [(&self.invariant, "once"), (&self.prefetched, "two steps early")]
+            {
+                let names =
+                    loads.iter().map(|(load, _)| printer.buffer(load.buffer)).unique().join(", ");
+                if !names.is_empty() {
+                    printer.line(format!("load {when}: {names}"));
+                }
+            }
+            for phase in 0..=self.barriers() {
+                let stmts = self.stmts.iter().filter(|it| it.phase == phase);
+                let names = stmts.map(|it| {
+                    let notes = [
+                        (it.spans_warps, " (across warps)"),
+                        (it.published.is_some(), " (published)"),
+                    ];
+                    let notes = notes.into_iter().filter_map(|(holds, note)| holds.then_some(note));
+                    printer.buffer(it.target().buffer) + &notes.collect::<String>()
+                });
+                let line = format!("phase {phase}: {}", names.format(", "));
+                printer.line(line);
+            }
         });
     }
 }
