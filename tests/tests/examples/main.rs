@@ -6,6 +6,7 @@ mod lean;
 mod locations;
 mod manual;
 mod setup;
+mod size_classes;
 mod stages;
 
 use gradfuse::{CpuLevel, Target};

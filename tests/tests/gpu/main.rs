@@ -4,3 +4,4 @@ mod extents;
 mod functions;
 mod parallelism;
 mod products;
+mod scans;

@@ -1,7 +1,7 @@
 //! Size classes: a graph with open dims is compiled once for each of a few ranges of sizes.
 //!
 //! ```text
-//! a CTC loss on a GPU:      L <= 31      L <= 63      L <= 127      L <= 255      L <= 1023      any L
+//! a CTC loss on a GPU:      L <= 31      L <= 63      L <= 255      L <= 511      L <= 1023      any L
 //! ```
 //!
 //! A *ladder* cuts the values of one dim into rungs, of which the last knows nothing. A class has one

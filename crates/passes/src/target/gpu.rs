@@ -103,7 +103,7 @@ pub(super) fn machine(gpu: Gpu) -> MachineModel {
         // The padding puts a column in different banks.
         transpose: TransposeTile { side: WARP.into(), padding: 1, deinterleaves: &[] },
         size_classes: SizeLimits {
-            states: &[32, 64, 128, 256, 1024],
+            states: &[32, 64, 256, 512, 1024],
             rows: &[32, 256, 1024, 4096, 8192],
             results: &[1 << 16, 1 << 18, 1 << 20, 1 << 22],
             half_lanes: gpu.has_tensor_cores.then_some(MAX_LANES.into()),

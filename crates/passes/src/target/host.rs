@@ -114,7 +114,8 @@ pub(super) fn machine(host: Host) -> MachineModel {
         matmul: MatmulSupport { depthwise: true, gemv: true, converts_lhs: false },
         transpose: TransposeTile { side: 32, padding: 0, deinterleaves: &[4, 4, 2] },
         size_classes: SizeLimits {
-            states: &[256],
+            // A bound on a scan's state gained nothing here.
+            states: &[],
             rows: &[LONGEST_TABLE],
             results: &[],
             half_lanes: None,

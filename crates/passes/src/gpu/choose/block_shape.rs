@@ -45,7 +45,7 @@ pub(super) fn threads_per_row(
     let most = if are_light && steps.is_empty() { gpu.max_threads } else { gpu.large_block };
     let wanted = kernel.body.iter().map(|item| match item {
         Item::Nest(nest) => for_throughput(nest, is_on_chip, context, gpu).min(most),
-        Item::Serial(scan) => for_scan(&scan.body, steps, context, gpu),
+        Item::Serial(scan) => for_scan(&scan.body, steps, context, gpu).min(most),
         Item::Matmul(_) => unreachable!("fusion leaves a matmul alone in its kernel"),
     });
     wanted.chain(steps.iter().map(|step| step.grid.threads())).max().unwrap_or(1)

@@ -13,10 +13,7 @@ use crate::target::Gpu;
 use crate::target::gpu::WARP;
 
 /// The most points of a statement for one thread. They are unrolled.
-const MAX_SLOTS: usize = 8;
-
-/// A block of this many threads takes no longer than one warp, since they fill each other's stalls.
-const FREE_THREADS: u32 = 8 * WARP;
+const MAX_SLOTS: usize = 16;
 
 /// The latency of a shuffle, and of a pass through shared memory, in instructions.
 const SHUFFLE: u32 = 6;
@@ -37,8 +34,7 @@ pub(super) fn on_axes(nests: &[&Nest], context: &mut Context) -> Option<Vec<(Stm
 
     let mut shared: [Vec<Index>; 2] = Default::default();
     let placed = stmts.iter().map(|&(stmt, loops)| {
-        let is_plain =
-            matches!(stmt.sink, Sink::Store(_) | Sink::Reduce { accumulates: false, .. });
+        let is_plain = matches!(stmt.sink, Sink::Store(_) | Sink::Reduce { .. });
         let own = match loops {
             _ if !is_plain || loops.iter().any(|it| it.extent.has_indices()) => return None,
             [] => [None, None],
@@ -69,9 +65,10 @@ pub(super) fn on_axes(nests: &[&Nest], context: &mut Context) -> Option<Vec<(Stm
     placed.collect()
 }
 
-/// The grid with the shortest step, and of those the one with the fewest slots, and then threads.
+/// The grid with the shortest step, and of those the one with the fewest slots, and then threads. A large
+/// block takes no longer than one warp, since its warps fill each other's stalls. A larger one would.
 pub(super) fn best_grid(stmts: &[StepStmt], gpu: &Gpu) -> Option<ThreadGrid> {
-    let widths = (0..=gpu.max_threads.ilog2()).map(|bits| 1 << bits);
+    let widths = (0..=gpu.large_block.ilog2()).map(|bits| 1 << bits);
     let grids = iproduct!(widths.clone(), widths).map(|widths| ThreadGrid(widths.into()));
     let slots = |grid: ThreadGrid, axes: &Axes| -> u64 {
         let along = |axis: usize| {
@@ -80,7 +77,7 @@ pub(super) fn best_grid(stmts: &[StepStmt], gpu: &Gpu) -> Option<ThreadGrid> {
         u64::from(along(OUTER)) * u64::from(along(INNER))
     };
     let fits = |&grid: &ThreadGrid| {
-        grid.threads() <= gpu.max_threads
+        grid.threads() <= gpu.large_block
             && stmts.iter().all(|it| slots(grid, &it.axes) <= MAX_SLOTS as u64)
     };
     let time = |grid: ThreadGrid, it: &StepStmt| {
@@ -90,10 +87,9 @@ pub(super) fn best_grid(stmts: &[StepStmt], gpu: &Gpu) -> Option<ThreadGrid> {
             + u64::from(combining) * slots(grid, &it.kept())
     };
     grids.filter(fits).min_by_key(|&grid| {
-        let turns = u64::from(grid.threads().div_ceil(FREE_THREADS));
         let most_slots = stmts.iter().map(|it| slots(grid, &it.axes)).max();
         (
-            turns * stmts.iter().map(|it| time(grid, it)).sum::<u64>(),
+            stmts.iter().map(|it| time(grid, it)).sum::<u64>(),
             most_slots,
             grid.threads(),
             grid.0[OUTER],

@@ -19,12 +19,12 @@ use gradfuse_ir::plan::BufferId;
 use itertools::{Itertools, chain};
 
 use crate::gpu::schedule::step::{StepResult, StepSchedule, StepStmt, moving};
-use crate::loop_ir::{Context, Item, Role, Serial};
+use crate::loop_ir::{Context, Expr, Item, Role, Serial, Sink};
 use crate::target::Gpu;
 use crate::target::gpu::WARP;
 
 /// The most values that a thread holds from one step to the next.
-const MAX_HELD: usize = 80;
+const MAX_HELD: usize = 112;
 
 /// The most that one step publishes, in both halves together.
 const MAX_SHARED_BYTES: usize = 20 << 10;
@@ -69,7 +69,7 @@ fn choose(serial: &Serial, context: &mut Context, gpu: &Gpu) -> Option<StepSched
         };
         Some(StepStmt::new(stmt, axes, result))
     });
-    let stmts: Vec<_> = placed.collect::<Option<_>>()?;
+    let stmts = without_clearing(placed.collect::<Option<_>>()?)?;
     if !stmts.iter().map(|it| it.target().buffer).all_unique() {
         return None;
     }
@@ -91,6 +91,24 @@ fn choose(serial: &Serial, context: &mut Context, gpu: &Gpu) -> Option<StepSched
     }
     let is_small = shared_bytes(&step).iter().sum::<usize>() <= MAX_SHARED_BYTES;
     (is_small && held_values(&step) <= MAX_HELD).then_some(step)
+}
+
+/// A reduction down columns adds onto memory that an earlier statement clears. In registers it needs
+/// neither. `None` if some statement adds onto anything else.
+fn without_clearing(stmts: Vec<StepStmt>) -> Option<Vec<StepStmt>> {
+    let mut kept: Vec<StepStmt> = Vec::new();
+    for mut own in stmts {
+        if let Sink::Reduce { op, accumulates: accumulates @ true, .. } = &mut own.stmt.sink {
+            *accumulates = false;
+            let identity = Expr::Constant(op.identity(own.stmt.exprs.dtype(own.stmt.value)));
+            let at =
+                kept.iter().position(|it| it.target() == own.target() && own.is_reduction())?;
+            let clearing = kept.remove(at).stmt;
+            (clearing.exprs.all()[clearing.value.0].0 == identity).then_some(())?;
+        }
+        kept.push(own);
+    }
+    Some(kept)
 }
 
 /// Puts each statement in the first phase that has its operands, and publishes those that it must.
