@@ -77,3 +77,11 @@ fn both_steps_of_a_crf_stay_in_registers() {
         assert_eq!(barriers_of_a_frame(&crf(), &[("K", tags)]), 2.0, "{tags}");
     }
 }
+
+#[test]
+fn the_halves_that_pytorch_runs_keep_their_steps_in_registers() {
+    let (forward, backward) = ctc().forward().unwrap().split(&["loss"], &["logits"]).unwrap();
+    for half in [forward, backward] {
+        assert_eq!(steps_in_registers(&half, ("L", 255)), 1);
+    }
+}

@@ -33,8 +33,8 @@ impl Value<'_> {
             BinaryOp::Mul => self * other,
             BinaryOp::Div if self.is_float() => self / other,
             BinaryOp::Div => self.total_quotient(other),
-            BinaryOp::Max => self.extremum(other, Self::at_least, "llvm.maximum"),
-            BinaryOp::Min => self.extremum(other, Self::at_most, "llvm.minimum"),
+            BinaryOp::Max => self.extremum(other, Self::at_least),
+            BinaryOp::Min => self.extremum(other, Self::at_most),
             BinaryOp::And => self & other,
             BinaryOp::Or => self | other,
             BinaryOp::Pow if self.is_float() => math::pow(self, other),
@@ -53,11 +53,7 @@ impl Value<'_> {
 
     /// `limit` keeps a NaN of its first operand, so only its second needs a test. A constant goes
     /// second, where the test folds away.
-    fn extremum(self, other: Self, limit: fn(Self, Self) -> Self, intrinsic: &str) -> Self {
-        if matches!(self.code.target, Target::Cuda { sm: 80.. }) && self.ty.dtype == DType::F32 {
-            // One instruction, which passes on a NaN of either operand.
-            return self.intrinsic(intrinsic, &[other.raw]);
-        }
+    fn extremum(self, other: Self, limit: fn(Self, Self) -> Self) -> Self {
         let (kept, tested) = if self.is_constant() { (other, self) } else { (self, other) };
         let result = limit(kept, tested);
         match self.code.target {

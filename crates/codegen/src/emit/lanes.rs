@@ -3,7 +3,7 @@
 use std::num::NonZero;
 
 use gradfuse_ir::kernel::VectorType;
-use gradfuse_ir::{DType, ReduceOp};
+use gradfuse_ir::{DType, ReduceOp, Target};
 use inkwell::values::{BasicValueEnum, IntValue};
 use inkwell::{IntPredicate, types};
 
@@ -80,7 +80,14 @@ impl<'a> Value<'a> {
     }
 
     pub fn fold(self, op: ReduceOp) -> Self {
+        // Such a GPU has an instruction that passes on a NaN. Of two zeros it takes +0 to be the larger,
+        // where `binary` keeps an operand, but the order of a fold is free.
+        let is_direct =
+            matches!(self.code.target, Target::Cuda { sm: 80.. }) && self.ty.dtype == DType::F32;
+        let direct = |name| self.fold_with(|low, high| low.intrinsic(name, &[high.raw]));
         let limit = match op {
+            ReduceOp::Max if is_direct => return direct("llvm.maximum"),
+            ReduceOp::Min if is_direct => return direct("llvm.minimum"),
             ReduceOp::Max if self.is_float() => Self::at_least,
             ReduceOp::Min if self.is_float() => Self::at_most,
             _ => return self.fold_with(|low, high| low.binary(op.combiner(), high)),

@@ -27,6 +27,14 @@ impl StepEmitter<'_, '_> {
 
         let code = &mut self.builder.code;
         let identity = code.constant(op.identity(dtype), dtype);
+        // The maximum of maxima may take their operands in any order, which a fold does faster.
+        let refolded = terms.into_iter().map(|term| match code.expression(term) {
+            Some(&Expression::Binary(inner, a, b)) if inner == op.combiner() => {
+                combined(code, op, vec![a, b])
+            }
+            _ => term,
+        });
+        let terms = refolded.collect_vec();
         let reduced = terms.chunks(has_points.len()).map(|terms| {
             let terms =
                 izip!(&has_points, terms).map(|(&has, &term)| code.select(has, term, identity));
@@ -85,7 +93,11 @@ fn op_of(own: &StepStmt) -> ReduceOp {
 }
 
 fn combined(code: &mut Code, op: ReduceOp, terms: Vec<Register>) -> Register {
-    terms.into_iter().tree_reduce(|a, b| code.binary(op.combiner(), a, b)).expect("there is a slot")
+    let fold = |a, b| {
+        let pair = code.joined(vec![a, b]);
+        code.pure(Expression::Fold(op, pair), code.ty(a))
+    };
+    terms.into_iter().tree_reduce(fold).expect("there is a slot")
 }
 
 /// Combines the values of each `width` neighbouring threads of a warp.
@@ -103,6 +115,6 @@ fn butterfly(
     }
     (0..width.ilog2()).fold(own, |value, bit| {
         let other = code.pinned(Expression::WarpExchange(value, 1 << bit), code.ty(value));
-        code.binary(op.combiner(), value, other)
+        combined(code, op, vec![value, other])
     })
 }
