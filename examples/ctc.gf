@@ -1,5 +1,5 @@
 gradfuse 1
-# The CTC loss of a ragged batch. One compilation serves every B, T, C and L.
+# The CTC loss of a ragged batch. One program serves every B, T, C and L.
 
 input logits: f32[B, T, C]
 input labels: i32[B, L]
