@@ -133,3 +133,18 @@ fn a_uniform_branch_must_be_uniform() {
 fn a_trap_stops_the_launch() {
     fails(1, 64, "setp.eq.u32 %p0, %thread, 33; @%p0 trap; // here", "block 0, thread 33: trap");
 }
+
+#[test]
+fn redux_compares_signed_values_of_its_members() {
+    // Threads 0 to 3 hold -2 to 1, and threads 4 to 7 hold 2 to 5.
+    let reduced = |op| {
+        let body = format!(
+            "sub.s32 %r0, %thread, 2; setp.lt.u32 %p0, %thread, 4;
+            selp.b32 %r1, 0x0f, 0xf0, %p0;
+            redux.sync.{op}.s32 %r0, %r0, %r1; add.s32 %r0, %r0, 10;"
+        );
+        results(8, &body)
+    };
+    assert_eq!(reduced("max"), [11, 11, 11, 11, 15, 15, 15, 15]);
+    assert_eq!(reduced("min"), [8, 8, 8, 8, 12, 12, 12, 12]);
+}
