@@ -1,6 +1,6 @@
 //! What a scan's time step costs, with every dim open.
 
-use gradfuse::{Bindings, Model, Stage, Target};
+use gradfuse::{Bindings, DType, Model, Stage, Target, Tensor};
 use gradfuse_tests::{Case, compile_for_simulator};
 
 /// Over the labels with blanks between them, as a user might write it.
@@ -84,4 +84,29 @@ fn the_halves_that_pytorch_runs_keep_their_steps_in_registers() {
     for half in [forward, backward] {
         assert_eq!(steps_in_registers(&half, ("L", 255)), 1);
     }
+}
+
+#[test]
+fn all_threads_of_a_step_get_the_same_zero_for_a_maximum() {
+    let source = "gradfuse 1\ninput start: f64[64]\ninput x: f64[3, 64]
+output y = scan(carry a = start, each e = x) { return a + 1 / amax(e) }";
+    let zeros = |shape: &[usize]| {
+        let values = [0.0, -0.0].into_iter().cycle().take(shape.iter().product());
+        Tensor::from_values(DType::F64, shape, values).unwrap()
+    };
+    let inputs = [("start".into(), zeros(&[64])), ("x".into(), zeros(&[3, 64]))].into();
+    let program = compile_for_simulator(&Model::from_text(source).unwrap()).unwrap();
+    let y = program.run(&inputs).unwrap()["y"].values().map(|it| it.as_f64()).collect::<Vec<_>>();
+    assert!(y[0].is_infinite() && y == [y[0]; 64], "{y:?}");
+}
+
+#[test]
+fn a_reduction_stays_in_the_loop_where_its_operand_would_outgrow_the_sequences() {
+    let case = Case::new(
+        "gradfuse 1\ninput start: f32[S]\ninput x: f32[T, C]
+last, y = scan(carry a = start, each e = x) { return a * 0.5 + sum(e), sum(a * a) }\noutput y",
+    );
+    let model = case.forward().unwrap();
+    let inputs = case.inputs(&model, &sizes(&[("S", 4000), ("T", 400), ("C", 1)])).unwrap();
+    assert!(compile_for_simulator(&model).unwrap().workspace_bytes(&inputs).unwrap() < 100_000);
 }

@@ -2,7 +2,7 @@
 
 use std::num::NonZero;
 
-use gradfuse_ir::kernel::VectorType;
+use gradfuse_ir::kernel::{FIRST_WARP_EXTREMUM_SM, VectorType};
 use gradfuse_ir::{DType, ReduceOp, Target};
 use inkwell::values::{BasicValueEnum, IntValue};
 use inkwell::{IntPredicate, types};
@@ -82,8 +82,8 @@ impl<'a> Value<'a> {
     pub fn fold(self, op: ReduceOp) -> Self {
         // Such a GPU has an instruction that passes on a NaN. Of two zeros it takes +0 to be the larger,
         // where `binary` keeps an operand, but the order of a fold is free.
-        let is_direct =
-            matches!(self.code.target, Target::Cuda { sm: 80.. }) && self.ty.dtype == DType::F32;
+        let is_direct = matches!(self.code.target, Target::Cuda { sm: FIRST_WARP_EXTREMUM_SM.. })
+            && self.ty.dtype == DType::F32;
         let direct = |name| self.fold_with(|low, high| low.intrinsic(name, &[high.raw]));
         let limit = match op {
             ReduceOp::Max if is_direct => return direct("llvm.maximum"),

@@ -193,7 +193,6 @@ impl Printer<'_> {
         text
     }
 
-    /// A listing helps most when a kernel is wrong, so an undefined register is shown too.
     fn predicated(&self, Predicated { memory, offset, steps, condition }: Predicated) -> String {
         let steps =
             steps.map(|it| format!(" + {}", it.iter().map(|it| self.operand(it)).join(" * ")));
@@ -206,6 +205,7 @@ impl Printer<'_> {
         )
     }
 
+    /// A listing helps most when a kernel is wrong, so an undefined register is shown too.
     fn text(&self, register: &Register) -> String {
         let spelled = self.spelled.get(register);
         spelled.map_or_else(|| format!("undefined{}", register.0), |spelled| spelled.text.clone())

@@ -14,14 +14,14 @@ use std::sync::Arc;
 
 use gradfuse_ir::limits::MAX_RANK;
 use gradfuse_ir::{
-    Builder, DType, Dim, Graph, NodeId, Op, OpKind, Result, Scan, SizeHints, Tracer, Value, Window,
+    Builder, DType, Dim, Graph, NodeId, Op, OpKind, Result, Scan, Tracer, Value, Window,
 };
 use itertools::{Itertools, chain, izip};
 
 use crate::target::MachineModel;
 
-/// The new stacks may be this many times the largest sequence that the scan reads or that they replace.
-const MOST_GROWTH: u128 = 2;
+/// At any sizes, the new stacks are at most this many times a sequence that the scan reads or gives.
+const MOST_GROWTH: i64 = 2;
 
 /// [`crate::prune`] must follow, to take the old step outputs away.
 pub(crate) fn sink_reductions(graph: &Graph, machine: &MachineModel) -> Result<Graph> {
@@ -29,9 +29,8 @@ pub(crate) fn sink_reductions(graph: &Graph, machine: &MachineModel) -> Result<G
     if machine.fusion.scans_on_one_thread || !has_scan {
         return Ok(graph.clone());
     }
-    let hints = SizeHints::of(graph);
     graph.rebuild(|builder, id, operands| match graph.op(id) {
-        Op::Scan(scan) if let Some(tail) = Tail::of(scan, operands[0].rank(), &hints) => {
+        Op::Scan(scan) if let Some(tail) = Tail::of(scan, operands[0].rank()) => {
             tail.after_scan(operands)
         }
         op => builder.add(op.clone(), operands),
@@ -47,7 +46,7 @@ struct Tail<'s> {
 }
 
 impl<'s> Tail<'s> {
-    fn of(scan: &'s Scan, batch_rank: usize, hints: &SizeHints) -> Option<Self> {
+    fn of(scan: &'s Scan, batch_rank: usize) -> Option<Self> {
         let body = &*scan.body;
         let (inputs, outputs) = (values(body.inputs()), values(body.outputs()));
         let mut carried: HashSet<_> = outputs[..scan.carries].iter().map(|it| it.node).collect();
@@ -73,15 +72,15 @@ impl<'s> Tail<'s> {
         };
         let stacked = read.iter().copied().filter(|it| !is_at_hand(it)).collect_vec();
 
-        let size = |value: &Value| hints.elements(body.ty(*value));
+        let size = |value: &Value| body.ty(*value).elements();
         let replaced = outputs.iter().filter(|it| leaving.contains(&it.node));
-        let largest = chain(replaced, scan.split(&inputs).1).map(size).max()?;
+        let added: Dim = stacked.iter().map(size).sum();
+        let mut sequences = chain(replaced, scan.split(&inputs).1).map(size);
+        let stays_lean = sequences.any(|it| (it * MOST_GROWTH - &added).is_nonnegative());
         let mut all = chain(read.iter().copied(), nodes.iter().flat_map(|&id| body.results(id)));
         let is_possible = nodes.iter().all(|&id| takes_batch_axes(body, id))
             && all.all(|it| batch_rank + body.ty(it).rank() < MAX_RANK);
-        let pays =
-            !nodes.is_empty() && stacked.iter().map(size).sum::<u128>() <= MOST_GROWTH * largest;
-        (is_possible && pays).then_some(Self { scan, nodes, stacked })
+        (is_possible && stays_lean && !nodes.is_empty()).then_some(Self { scan, nodes, stacked })
     }
 
     /// Adds the scan and then the tail, and gives the results that the scan had.

@@ -128,7 +128,8 @@ impl StepStmt {
 
     /// The partial results that its warps publish.
     pub fn partials(&self, grid: ThreadGrid) -> Option<u32> {
-        self.spans_warps.then(|| grid.warps() * self.kept()[OUTER].as_ref().map_or(1, most_points))
+        self.spans_warps
+            .then(|| grid.inner_warps() * self.kept()[OUTER].as_ref().map_or(1, most_points))
     }
 }
 
@@ -137,8 +138,7 @@ impl ThreadGrid {
         self.0.iter().product()
     }
 
-    /// Along the inner axis.
-    pub fn warps(self) -> u32 {
+    pub fn inner_warps(self) -> u32 {
         self.0[INNER].div_ceil(WARP)
     }
 
@@ -154,10 +154,13 @@ impl ThreadGrid {
     /// Each thread takes every point whose number is its own rank, modulo the threads of the axis.
     /// A *slot* tells which of those, on each axis.
     pub fn slots(self, axes: &Axes) -> Vec<[u32; 2]> {
-        let along = |axis: usize| {
-            0..axes[axis].as_ref().map_or(1, |it| most_points(it).div_ceil(self.0[axis]))
-        };
-        along(OUTER).cartesian_product(along(INNER)).map(Into::into).collect()
+        let [outer, inner] = self.slots_along(axes);
+        (0..outer).cartesian_product(0..inner).map(Into::into).collect()
+    }
+
+    pub fn slots_along(self, axes: &Axes) -> [u32; 2] {
+        [OUTER, INNER]
+            .map(|axis| axes[axis].as_ref().map_or(1, |it| most_points(it).div_ceil(self.0[axis])))
     }
 }
 
@@ -166,7 +169,7 @@ pub(crate) fn moving(access: &Access, axes: &Axes) -> Axes {
     axes.clone().map(|axis| axis.filter(|it| access.dims().any(|dim| dim.depends_on(it))))
 }
 
-/// At least 1, and 2^20 for an open extent.
-pub(crate) fn most_points(index: &Index) -> u32 {
-    index.extent.range().1.clamp(1, 1 << 20) as u32
+/// At least 1.
+fn most_points(index: &Index) -> u32 {
+    index.extent.range().1.clamp(1, u32::MAX.into()) as u32
 }

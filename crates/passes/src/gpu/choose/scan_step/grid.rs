@@ -7,7 +7,7 @@
 use gradfuse_ir::{Dim, Index};
 use itertools::{Itertools, iproduct};
 
-use crate::gpu::schedule::step::{Axes, INNER, OUTER, StepStmt, ThreadGrid, most_points};
+use crate::gpu::schedule::step::{Axes, INNER, OUTER, StepStmt, ThreadGrid};
 use crate::loop_ir::{Context, Nest, Sink, Stmt};
 use crate::target::Gpu;
 use crate::target::gpu::WARP;
@@ -70,11 +70,8 @@ pub(super) fn on_axes(nests: &[&Nest], context: &mut Context) -> Option<Vec<(Stm
 pub(super) fn best_grid(stmts: &[StepStmt], gpu: &Gpu) -> Option<ThreadGrid> {
     let widths = (0..=gpu.large_block.ilog2()).map(|bits| 1 << bits);
     let grids = iproduct!(widths.clone(), widths).map(|widths| ThreadGrid(widths.into()));
-    let slots = |grid: ThreadGrid, axes: &Axes| -> u64 {
-        let along = |axis: usize| {
-            axes[axis].as_ref().map_or(1, |it| most_points(it).div_ceil(grid.0[axis]))
-        };
-        u64::from(along(OUTER)) * u64::from(along(INNER))
+    let slots = |grid: ThreadGrid, axes: &Axes| {
+        grid.slots_along(axes).map(u64::from).iter().product::<u64>()
     };
     let fits = |&grid: &ThreadGrid| {
         grid.threads() <= gpu.large_block

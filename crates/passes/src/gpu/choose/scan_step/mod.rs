@@ -133,7 +133,7 @@ fn assign_phases(step: &mut StepSchedule) -> Option<()> {
         published.into_iter().for_each(|(at, count)| step.stmts[at].published = Some(count));
         let own = &mut step.stmts[position];
         own.phase = phase;
-        own.spans_warps = own.is_reduction() && step.grid.warps() > 1;
+        own.spans_warps = own.is_reduction() && step.grid.inner_warps() > 1;
     }
     Some(())
 }

@@ -58,7 +58,7 @@ impl StepEmitter<'_, '_> {
             let agreeing = copies.into_iter().chain([Subgroup { stride: 1, width: WARP }]);
             let are_first = agreeing.map(|it| is_first(it, code)).collect();
             let condition = code.combine(BinaryOp::And, has_point, are_first);
-            let warp = Subgroup { stride: WARP, width: grid.warps() }.rank(code);
+            let warp = Subgroup { stride: WARP, width: grid.inner_warps() }.rank(code);
             let to = Predicated { memory, offset: code.add(start, warp), steps: None, condition };
             code.push(Statement::PredicatedStore(to, partial));
         }
@@ -66,7 +66,7 @@ impl StepEmitter<'_, '_> {
 
     pub(super) fn combine_partials(&mut self, number: usize) -> Vec<Register> {
         let (own, grid) = (&self.state.step.stmts[number], self.state.threads.grid);
-        let (memory, lanes) = (self.state.shared[&Held::Partial(number)], grid.warps());
+        let (memory, lanes) = (self.state.shared[&Held::Partial(number)], grid.inner_warps());
         let combine = |slot| {
             let ((has_point, offset), code) = (self.partials_of(own, slot), &mut self.builder.code);
             let ty = VectorType { dtype: own.stmt.dtype(), lanes };
@@ -81,8 +81,8 @@ impl StepEmitter<'_, '_> {
     fn partials_of(&mut self, own: &StepStmt, slot: Slot) -> (Register, Register) {
         let (threads, kept) = (self.state.threads, own.kept());
         let has_point = threads.enter(self.builder, &kept, slot);
-        let position =
-            kept[OUTER].as_ref().map_or(0.into(), Dim::from) * i64::from(threads.grid.warps());
+        let position = kept[OUTER].as_ref().map_or(0.into(), Dim::from)
+            * i64::from(threads.grid.inner_warps());
         let (position, all) = (self.builder.dim(&position), own.partials(threads.grid));
         (has_point, self.state.in_half(self.builder, all.expect("it spans warps"), position))
     }
@@ -108,13 +108,19 @@ fn butterfly(
     own: Register,
     width: u32,
 ) -> Register {
-    let is_extremum =
-        matches!(op, ReduceOp::Max | ReduceOp::Min) && code.ty(own).dtype == DType::F32;
-    if is_extremum && width == WARP && step.has_warp_extremum {
+    let (is_extremum, dtype) = (matches!(op, ReduceOp::Max | ReduceOp::Min), code.ty(own).dtype);
+    let is_direct = is_extremum && dtype == DType::F32 && step.has_warp_extremum;
+    if is_direct && width == WARP {
         return code.pinned(Expression::WarpExtremum(op, own), code.ty(own));
     }
     (0..width.ilog2()).fold(own, |value, bit| {
         let other = code.pinned(Expression::WarpExchange(value, 1 << bit), code.ty(value));
-        combined(code, op, vec![value, other])
+        let mut pair = vec![value, other];
+        if is_extremum && dtype.is_float() && !is_direct {
+            // Which of two zeros wins depends on their order, so both threads take the same.
+            let is_lower = is_first(Subgroup { stride: 1 << bit, width: 2 }, code);
+            pair = vec![code.select(is_lower, value, other), code.select(is_lower, other, value)];
+        }
+        combined(code, op, pair)
     })
 }
