@@ -10,7 +10,7 @@ use itertools::Itertools;
 const SECTOR_BYTES: f64 = 32.0;
 
 /// One case for each of these dtypes. `y` is made from `x` and `w`.
-fn cases(dtypes: &str, [x, w]: [&str; 2], y: &str, header: &str) -> Vec<Case> {
+pub fn cases(dtypes: &str, [x, w]: [&str; 2], y: &str, header: &str) -> Vec<Case> {
     let inputs = format!("input x: F[{x}]\ninput w: F[{w}]");
     Case::new(&format!("gradfuse 1\n#! each F: {dtypes}\n{header}\n{inputs}\noutput y = {y}\n"))
         .variants()
@@ -23,8 +23,9 @@ fn lowered(model: &Model, sm: u32) -> Lowered {
 /// The counts of each launch, once the results are checked.
 fn simulate(case: &Case, sm: u32) -> Vec<Traffic> {
     let (model, lengths) = (case.fullest().unwrap(), case.runs().remove(0));
-    let ptx = model.emit(Stage::Ptx, Some(Target::Cuda { sm })).unwrap();
-    let program = Program::load(lowered(&model, sm).plan, &ptx, Gpu::simulated().unwrap()).unwrap();
+    let Lowered { plan, kernels } = lowered(&model, sm);
+    let ptx = gradfuse_codegen::assembly(&kernels, Target::Cuda { sm }).unwrap();
+    let program = Program::load(plan, &ptx, Gpu::simulated().unwrap()).unwrap();
     let inputs = case.inputs(&model, &lengths).unwrap();
     compare(&program.run(&inputs).unwrap(), &model.interpret(&inputs).unwrap(), false).unwrap();
     program.profile(&inputs).unwrap().iter().map(|launch| launch.traffic.unwrap()).collect()

@@ -63,7 +63,7 @@ pub(super) fn choose(matmul: &Matmul, context: &mut Context, gpu: &Gpu) -> Gemm 
     let min_blocks = if fits(tile) { gpu.gemm_blocks } else { 1 };
     let Tiling { tile, atom, shared_tiles, copies } = tiling(tile);
 
-    let part = context.index(split_k::parts(&problem, tile, gpu));
+    let part = context.index(split_k::parts(&problem, tile, context, gpu));
     let partial = (!part.extent.is(1)).then(|| split_k::partial(matmul, &part, context));
     let thread = context.index(i64::from(atom.threads()).into());
     let stmts = partial.as_ref().map_or_else(|| matmul.epilogue.clone(), |it| vec![it.clone()]);
@@ -123,7 +123,8 @@ pub(super) fn epilogue(matmul: &Matmul, stmts: Vec<Stmt>, context: &mut Context)
 }
 
 impl Problem {
-    /// The cheapest allowed tile for sums of `dtype`. A load takes `load_cost` multiplications.
+    /// The cheapest allowed tile for sums of `dtype`, of those that give each SM a block if any does.
+    /// A load takes `load_cost` multiplications.
     fn best_tile(
         &self,
         dtype: DType,
@@ -134,19 +135,23 @@ impl Problem {
     ) -> BlockTile {
         // A thread's sums must fit in 64 registers.
         let sides = gpu.gemm_sides.into_iter().skip(usize::from(dtype.size() > 4));
-        let cost = |&tile: &BlockTile| {
+        let full = f64::from(gpu.multiprocessors);
+        let cost = |tile: BlockTile| {
             let [m, n] = tile.sides().map(f64::from);
-            let parts = context.hint(&split_k::parts(self, tile, gpu));
+            let parts = context.hint(&split_k::parts(self, tile, context, gpu));
             let blocks = context.hint(&self.tiles(tile)) * parts;
             let each_k = m * n + load_cost * (m + n);
             // The sums of a part are written, and read again.
-            let results = load_cost * m * n * if parts > 1.0 { 3.0 } else { 1.0 };
-            blocks.max(gpu.multiprocessors.into())
-                * (context.hint(&self.k) / parts * each_k + results)
+            let (passes, launch) =
+                if parts > 1.0 { (3.0, split_k::LAUNCH_LOADS) } else { (1.0, 0.0) };
+            let each_block = context.hint(&self.k) / parts * each_k + passes * load_cost * m * n;
+            (blocks < full, blocks.max(full) * each_block + launch * load_cost)
         };
         let tiles = iproduct!(sides.clone(), sides).map(|(m, n)| BlockTile { m, n });
-        let mut by_cost = tiles.sorted_by(|a, b| cost(a).total_cmp(&cost(b)));
+        let costed = tiles.map(|tile| (cost(tile), tile));
+        let by_cost = costed.sorted_by(|(a, _), (b, _)| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)));
         by_cost
+            .map(|(_, tile)| tile)
             .find(|&tile| is_allowed(tile))
             .expect("the smallest tile leaves a thread all registers")
     }

@@ -22,15 +22,18 @@ const MOST_PARTS: i64 = 128;
 /// In a block of the second launch.
 const THREADS: i64 = 128;
 
-/// It is 1 unless the tiles are known to be few, so that the partial sums take little memory.
-pub(super) fn parts(problem: &Problem, tile: BlockTile, gpu: &Gpu) -> Dim {
-    let full = i64::from(gpu.multiprocessors);
-    match problem.tiles(tile).as_constant().filter(|tiles| (1..full).contains(tiles)) {
-        Some(tiles) => {
-            problem.k.floor_div(SHORTEST_PART).least((2 * full / tiles).min(MOST_PARTS)).greatest(1)
-        }
-        None => 1.into(),
-    }
+/// The second launch takes about as long as the loads of this many elements.
+pub(super) const LAUNCH_LOADS: f64 = 2e6;
+
+/// A dim of the run's sizes, where the hints say that the tiles are few, and otherwise 1. It falls as
+/// the tiles grow many, so the partial sums take little more memory than the results.
+pub(super) fn parts(problem: &Problem, tile: BlockTile, context: &Context, gpu: &Gpu) -> Dim {
+    let (tiles, full) = (problem.tiles(tile), i64::from(gpu.multiprocessors));
+    let to_fill = Dim::from(2 * full).floor_div(tiles.greatest(1)).least(MOST_PARTS);
+    let parts = problem.k.floor_div(SHORTEST_PART).least(to_fill).greatest(1);
+    // Tiles that are known to be few are worth the second launch, however short K seems.
+    let may_pay = tiles.as_constant().is_some() || context.hint(&parts) > 1.0;
+    if may_pay && context.hint(&tiles) < full as f64 { parts } else { 1.into() }
 }
 
 /// What takes the place of the epilogue in the first launch: the store of one part's sum.
