@@ -44,6 +44,8 @@ pub struct Symbol {
     pub name: Arc<str>,
     /// It is any length from 0 to this.
     pub most: i64,
+    /// It is a multiple of this.
+    pub factor: i64,
     /// Its size hint, which is otherwise guessed.
     pub likely: Option<i64>,
 }
@@ -214,7 +216,8 @@ impl Dim {
 
 impl Atom {
     pub fn symbol(name: &str) -> Self {
-        Self::Symbol(Symbol { name: name.into(), most: MAX_ELEMENTS, likely: None }.into())
+        let symbol = Symbol { name: name.into(), most: MAX_ELEMENTS, factor: 1, likely: None };
+        Self::Symbol(symbol.into())
     }
 
     /// `None` unless it is an open dim.

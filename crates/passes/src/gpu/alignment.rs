@@ -37,7 +37,8 @@ pub(super) fn is_aligned(offset: &Dim, index: &Index, lanes: u32) -> bool {
 pub(super) fn is_multiple(dim: &Dim, factor: u32) -> bool {
     let has_factor = |atom: &Atom| match atom {
         Atom::Min(a, b) | Atom::Max(a, b) => is_multiple(a, factor) && is_multiple(b, factor),
-        Atom::Symbol(_) | Atom::Index(_) | Atom::Div(..) => false,
+        Atom::Symbol(symbol) => symbol.factor % i64::from(factor) == 0,
+        Atom::Index(_) | Atom::Div(..) => false,
     };
     dim.terms().iter().all(|Term { atoms, coefficient }| {
         coefficient % i64::from(factor) == 0 || atoms.iter().any(has_factor)

@@ -41,16 +41,17 @@ pub fn bind_dims(graph: &Graph, bindings: &Bindings) -> Result<Graph> {
 /// Tells the graph's open dims what a size class knows of them. The result is right for that class
 /// alone, and nothing in it says so.
 pub(crate) fn assume_class(graph: &Graph, class: &SizeClass) -> Result<Graph> {
-    let symbols = chain(class.most.keys(), class.likely.keys()).map(|name| {
-        let most = *class.most.get(name).unwrap_or(&MAX_ELEMENTS);
-        let symbol = Symbol { name: name.clone(), most, likely: class.likely.get(name).copied() };
+    let names = chain!(class.most.keys(), class.multiples.keys(), class.likely.keys());
+    let symbols = names.map(|name| {
+        let symbol = Symbol {
+            name: name.clone(),
+            most: *class.most.get(name).unwrap_or(&MAX_ELEMENTS),
+            factor: *class.multiples.get(name).unwrap_or(&1),
+            likely: class.likely.get(name).copied(),
+        };
         (name.clone(), Atom::Symbol(symbol.into()).into())
     });
-    let symbols = Substitution(symbols.collect());
-    let multiples = class.multiples.iter().map(|(name, &factor)| {
-        (name.clone(), symbols.dim(&Dim::symbol(name)).floor_div(factor) * factor)
-    });
-    Substitution(multiples.collect()).past_inputs(&symbols.graph(graph)?)
+    Substitution(symbols.collect()).graph(graph)
 }
 
 /// Gives one name to open dims that must be equal, and fixes those that must be a number. The

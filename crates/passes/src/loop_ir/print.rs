@@ -173,7 +173,8 @@ impl<'p> Printer<'p> {
         for symbol in symbols {
             let bound = (symbol.most < MAX_ELEMENTS).then(|| format!(" <= {}", symbol.most));
             let hint = symbol.likely.map(|likely| format!(", likely {likely}"));
-            if let known @ [_, ..] = &chain(bound, hint).collect_vec()[..] {
+            let factor = (symbol.factor > 1).then(|| format!(", a multiple of {}", symbol.factor));
+            if let known @ [_, ..] = &chain!(bound, factor, hint).collect_vec()[..] {
                 self.line(format!("open {}{}", Name(&symbol.name), known.concat()));
             }
         }
