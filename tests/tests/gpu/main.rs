@@ -3,5 +3,6 @@
 mod extents;
 mod functions;
 mod parallelism;
+mod product_sizes;
 mod products;
 mod scans;

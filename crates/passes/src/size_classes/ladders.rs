@@ -8,12 +8,12 @@
 //! | The open length of a row that is reduced and read again | A bound | The row stays on chip |
 //!
 //! However one dim varies, it meets at most six classes. So an open dim serves only the first kind
-//! that wants it, but for a multiple, which takes the place of every other rung of hints.
+//! that wants it, but for a multiple, which takes the place of the lowest rungs of hints.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use gradfuse_ir::{Bindings, Dim, Graph, Op, OpKind, Value};
+use gradfuse_ir::{Bindings, Dim, Graph, NodeId, Op, OpKind, Value};
 use itertools::{Itertools, chain};
 
 use super::{Ladder, SizeClass};
@@ -21,16 +21,25 @@ use crate::target::SizeLimits;
 
 type Names = BTreeSet<Arc<str>>;
 
+/// The size of a contraction: its elements, and the terms of each.
+struct Extent {
+    results: Dim,
+    terms: Dim,
+}
+
 /// `likely` has a length for each open dim.
 pub(super) fn of(graph: &Graph, likely: &Bindings, limits: &SizeLimits) -> Vec<Ladder> {
     let states = bounds(state_lengths(graph), &Names::new(), likely, limits.states);
     let mut taken: Names = states.iter().flat_map(|it| it.measure.symbols()).collect();
 
     let multiples = multiples(graph, &taken, limits.half_lanes);
-    let every = if multiples.is_empty() { 1 } else { 2 };
-    let results = limits.results.iter().copied().rev().step_by(every).rev().collect_vec();
-    let scale = typical_result(graph, likely).filter(|it| it.symbols().is_disjoint(&taken));
-    let scale = scale.map(|measure| hints(measure, likely, &results));
+    let typical = typical_contraction(graph, likely);
+    let scale = typical.filter(|it| it.results.symbols().is_disjoint(&taken)).map(|typical| {
+        let names = typical.results.symbols();
+        let is_halved = multiples.iter().any(|it| !it.measure.symbols().is_disjoint(&names));
+        let skipped = if is_halved { limits.results.len().saturating_sub(2) } else { 0 };
+        hints(typical, likely, &limits.results[skipped..])
+    });
 
     let factors = operands(graph).flat_map(|operand| &graph.ty(operand).shape);
     taken.extend(factors.flat_map(Dim::symbols));
@@ -48,42 +57,58 @@ fn bounds(lengths: Vec<Dim>, taken: &Names, likely: &Bindings, limits: &[i64]) -
         let most = limits.iter().filter_map(|&limit| {
             let fits = |value: i64| length.evaluate(&of(value)).is_some_and(|it| it <= limit);
             // The bound is on the open dim itself, so it is safe even if `length` is not monotonic.
-            let bits = (0..i32::BITS).rev().map(|bit| 1 << bit);
-            let most = bits.fold(0, |most, bit| if fits(most + bit) { most + bit } else { most });
-            (most > 0).then_some(most)
+            Some(largest(fits)).filter(|&most| most > 0)
         });
         let rung =
             |most| (most, SizeClass { most: of(most), likely: of(most), ..SizeClass::default() });
-        Ladder { measure: Dim::symbol(&name), rungs: most.dedup().map(rung).collect() }
+        Ladder::new(Dim::symbol(&name), most.dedup().map(rung).collect())
     };
     longest.into_iter().map(ladder).collect()
 }
 
+/// The largest length that `fits`, by bisection, or else 0.
+fn largest(fits: impl Fn(i64) -> bool) -> i64 {
+    let bits = (0..i32::BITS).rev().map(|bit| 1 << bit);
+    bits.fold(0, |most, bit| if fits(most + bit) { most + bit } else { most })
+}
+
 /// Each rung's hints put the measure at the rung's low end, since idle workers cost more than small
 /// tiles do.
-fn hints(measure: Dim, likely: &Bindings, limits: &[i64]) -> Ladder {
-    let names = measure.symbols();
-    let lengths_near = |wanted: i64| {
-        let mut lengths = likely.clone();
-        lengths.retain(|name, _| names.contains(name));
-        let value = |lengths: &Bindings| measure.evaluate(lengths).unwrap_or(i64::MAX);
-        for _ in 0..i64::BITS {
-            let (low, high) = (value(&lengths) < wanted, value(&lengths) >= 2 * wanted);
-            let mut by_length = lengths.values_mut().sorted();
-            match (by_length.next(), by_length.next_back()) {
-                (Some(shortest), _) if low => *shortest = (2 * *shortest).clamp(1, wanted),
-                (_, Some(longest)) | (Some(longest), None) if high => {
-                    *longest = (*longest / 2).max(1)
-                }
-                _ => break,
-            }
-        }
+fn hints(Extent { results, terms }: Extent, likely: &Bindings, limits: &[i64]) -> Ladder {
+    let summed = &terms.symbols() - &results.symbols();
+    let hints_at = |low: i64| {
+        let mut lengths = lengths_for(&results, low, likely);
+        // In a gradient these are the axes of other results, for which their guesses are too short.
+        let shortest = lengths.values().copied().min().unwrap_or(1);
+        lengths.extend(summed.iter().map(|name| (name.clone(), likely[name].max(shortest))));
         lengths
     };
     let lows = chain(limits.first().map(|first| first / 4), limits.iter().copied());
-    let rung =
-        |(&limit, low)| (limit, SizeClass { likely: lengths_near(low), ..SizeClass::default() });
-    Ladder { rungs: limits.iter().zip(lows).map(rung).collect(), measure }
+    let rung = |(&limit, low)| (limit, SizeClass { likely: hints_at(low), ..SizeClass::default() });
+    let rungs = limits.iter().zip(lows).map(rung).collect();
+    let beyond = limits.last().map(|&low| hints_at(low)).unwrap_or_default();
+    Ladder { beyond, ..Ladder::new(results, rungs) }
+}
+
+/// Lengths for the open dims of `measure`, in about the order of `likely`, that bring it up to `wanted`.
+fn lengths_for(measure: &Dim, wanted: i64, likely: &Bindings) -> Bindings {
+    let (names, mut lengths) = (measure.symbols(), likely.clone());
+    lengths.retain(|name, _| names.contains(name));
+    let value = |lengths: &Bindings| measure.evaluate(lengths).unwrap_or(i64::MAX);
+    for _ in 0..i64::BITS {
+        let (low, high) = (value(&lengths) < wanted, value(&lengths) >= 2 * wanted);
+        let mut by_length = lengths.values_mut().sorted();
+        match (by_length.next(), by_length.next_back()) {
+            (Some(shortest), _) if low => *shortest = (2 * *shortest).clamp(1, wanted),
+            (_, Some(longest)) | (Some(longest), None) if high => *longest = (*longest / 2).max(1),
+            _ => break,
+        }
+    }
+    let Some((name, &longest)) = lengths.iter().max_by_key(|&(_, length)| length) else {
+        return lengths;
+    };
+    let with = |length| chain(lengths.clone(), [(name.clone(), length)]).collect::<Bindings>();
+    with(largest(|length| length <= longest && value(&with(length)) <= wanted).max(1))
 }
 
 fn multiples(graph: &Graph, taken: &Names, lanes: Option<i64>) -> Vec<Ladder> {
@@ -93,12 +118,28 @@ fn multiples(graph: &Graph, taken: &Names, lanes: Option<i64>) -> Vec<Ladder> {
     let stored = chain(graph.inputs().map(|(_, input)| input), halves.iter().copied());
     let last = stored.map(|it| graph.ty(it)).filter(|ty| ty.dtype.size() == 2);
     let last = last.filter_map(|ty| ty.shape.last()).filter(|length| axes.contains(length));
-    let names: Names = last.filter_map(Dim::as_symbol).cloned().collect();
+    // A convolution's operands are copied with their channels last.
+    let filters = graph.node_ids().filter_map(|id| filter_of(graph, id));
+    let channels = filters.filter(|it| halves.contains(it)).flat_map(|it| &graph.ty(it).shape);
+    let names: Names = chain(last, channels).filter_map(Dim::as_symbol).cloned().collect();
     let ladder = |name: &Arc<str>| {
         let class = SizeClass { multiples: [(name.clone(), lanes)].into(), ..SizeClass::default() };
-        Ladder { measure: Dim::symbol(name).modulo(lanes), rungs: vec![(0, class)] }
+        Ladder::new(Dim::symbol(name).modulo(lanes), vec![(0, class)])
     };
     names.difference(taken).map(ladder).collect()
+}
+
+/// The other operand of a contraction that gives a result for each window of one.
+fn filter_of(graph: &Graph, id: NodeId) -> Option<Value> {
+    let Op::Contract(contraction) = graph.op(id) else { return None };
+    let (operands, letters) = (graph.operands(id), contraction.operands());
+    let slides = |&side: &usize| match graph.op(operands[side].node) {
+        Op::Unfold(slides) => {
+            slides.iter().all(|slide| contraction.result.contains(&letters[side][slide.axis]))
+        }
+        _ => false,
+    };
+    (0..2).find(slides).map(|side| operands[1 - side])
 }
 
 /// The axes of the carries of every scan.
@@ -137,24 +178,24 @@ fn row_lengths(graph: &Graph) -> Vec<Dim> {
     lengths
 }
 
-/// The elements of the contraction that is the median by work, of those whose results are open.
-fn typical_result(graph: &Graph, likely: &Bindings) -> Option<Dim> {
+/// The contraction that is the median by work, of those whose results are open.
+fn typical_contraction(graph: &Graph, likely: &Bindings) -> Option<Extent> {
     let size = |dim: &Dim| dim.evaluate(likely).unwrap_or(i64::MAX).max(1) as f64;
-    let results = graph.node_ids().filter_map(|id| {
+    let work = |it: &Extent| size(&it.results) * size(&it.terms);
+    let extents = graph.node_ids().filter_map(|id| {
         let Op::Contract(contraction) = graph.op(id) else { return None };
         let shapes = [0, 1].map(|side| &graph.ty(graph.operands(id)[side]).shape[..]);
         let terms = contraction.lengths(&contraction.summed().collect_vec(), shapes);
-        let result = graph.ty(graph.results(id).next()?).elements();
-        let work = size(&result) * size(&terms.iter().product());
-        result.as_constant().is_none().then_some((result, work))
+        let results = graph.ty(graph.results(id).next()?).elements();
+        results.as_constant().is_none().then(|| Extent { results, terms: terms.iter().product() })
     });
-    let results = results.sorted_by(|a, b| size(&a.0).total_cmp(&size(&b.0))).collect_vec();
-    let mut left = results.iter().map(|(_, work)| work).sum::<f64>() / 2.0;
-    let median = results.into_iter().find(|(_, work)| {
-        left -= work;
+    let mut extents = extents.collect_vec();
+    extents.sort_by(|a, b| size(&a.results).total_cmp(&size(&b.results)));
+    let mut left = extents.iter().map(work).sum::<f64>() / 2.0;
+    extents.into_iter().find(|extent| {
+        left -= work(extent);
         left <= 0.0
-    });
-    median.map(|(result, _)| result)
+    })
 }
 
 /// Those of every contraction.

@@ -4,7 +4,7 @@
 //! a CTC loss on a GPU:      L <= 31      L <= 63      L <= 255      L <= 511      L <= 1023      any L
 //! ```
 //!
-//! A *ladder* cuts the values of one dim into rungs, of which the last knows nothing. A class has one
+//! A *ladder* cuts the values of one dim into rungs, of which the last assumes nothing. A class has one
 //! rung of each ladder. `ladders.rs` finds them, from the graph and the target alone, so the class of
 //! a run never depends on the runs before it.
 
@@ -45,6 +45,8 @@ struct Ladder {
     measure: Dim,
     /// Each with the largest measure that it takes. The last rung is not listed.
     rungs: Vec<(i64, SizeClass)>,
+    /// The hints of the last rung.
+    beyond: Bindings,
 }
 
 /// A position in each ladder.
@@ -85,9 +87,13 @@ impl SizeClasses {
     }
 
     /// Those of a saved program, of which a run takes the first that it can: every rung of the first
-    /// ladder, with the hinted rungs of the others, and last the general class.
+    /// ladder, with the hinted rungs of the others, and last the general class. A dim is taken to be
+    /// a multiple unless its hint says otherwise.
     pub fn to_save(&self) -> Vec<SizeClass> {
-        let hinted = self.ladders.iter().map(|ladder| ladder.rung_at(&self.hints)).collect_vec();
+        let rung = |ladder: &Ladder| {
+            ladder.rung_at(if ladder.gives_multiples() { &self.likely } else { &self.hints })
+        };
+        let hinted = self.ladders.iter().map(rung).collect_vec();
         let first = self.ladders.first().into_iter().flat_map(|it| 0..=it.rungs.len());
         let rungs = first.map(|rung| [&[rung], &hinted[1..]].concat());
         let mut classes =
@@ -116,10 +122,13 @@ impl SizeClasses {
             if !keeps_hints && ladder.gives_hints() {
                 ladder.measure.symbols().iter().for_each(|name| _ = class.likely.remove(name));
             }
+            let likely = ladder.rungs.get(rung).map_or(&ladder.beyond, |(_, own)| &own.likely);
+            for (name, &length) in likely.iter().filter(|_| !keeps_hints) {
+                class.likely.entry(name.clone()).or_insert(length);
+            }
             let Some((limit, own)) = ladder.rungs.get(rung) else { continue };
             class.most.extend(own.most.clone());
             class.multiples.extend(own.multiples.clone());
-            class.likely.extend(own.likely.clone().into_iter().filter(|_| !keeps_hints));
             class.requirements.push(ladder.requirement(None, Some(*limit)));
         }
         class
@@ -136,6 +145,10 @@ impl SizeClasses {
 }
 
 impl Ladder {
+    fn new(measure: Dim, rungs: Vec<(i64, SizeClass)>) -> Self {
+        Self { measure, rungs, beyond: Bindings::new() }
+    }
+
     /// The last if `sizes` do not give the measure.
     fn rung_at(&self, sizes: &Bindings) -> usize {
         let measure = self.measure.evaluate(sizes).unwrap_or(i64::MAX);
@@ -144,6 +157,10 @@ impl Ladder {
 
     fn gives_hints(&self) -> bool {
         self.rungs.iter().any(|(_, class)| !class.likely.is_empty())
+    }
+
+    fn gives_multiples(&self) -> bool {
+        self.rungs.iter().any(|(_, class)| !class.multiples.is_empty())
     }
 
     fn requirement(&self, least: Option<i64>, most: Option<i64>) -> Requirement {
