@@ -1,41 +1,31 @@
-//! A parallel map on threads of its own. Rayon's global pool has none in a forked child.
+//! A parallel map in a pool of its own. Rayon's global pool has no threads in a forked child.
 
-use std::panic::resume_unwind;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
+
+use rayon::prelude::*;
+use rayon::{ThreadBuilder, ThreadPoolBuilder};
 
 /// The driver's assembler runs on these, and is made for a main thread's stack.
 const STACK_BYTES: usize = 8 << 20;
 
-/// Keeps the order. The caller works too, so one item starts no thread, and a thread that cannot
-/// start is not missed.
+/// Keeps the order. The caller does the work if there is one item, or if threads cannot start.
 pub(super) fn map_in_threads<T: Sync, U: Send>(
     items: &[T],
     map: impl Fn(&T) -> U + Sync,
 ) -> Vec<U> {
-    let next = AtomicUsize::new(0);
-    let work = || {
-        let positions = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
-        positions.map_while(|at| Some((at, map(items.get(at)?)))).collect::<Vec<_>>()
-    };
     let threads = thread::available_parallelism().map_or(1, usize::from).min(items.len());
-    let mut results = thread::scope(|scope| {
-        let start =
-            |_| thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work).ok();
-        let helpers: Vec<_> = (1..threads).map_while(start).collect();
-        let mut results = work();
-        for helper in helpers {
-            results.extend(helper.join().unwrap_or_else(|panic| resume_unwind(panic)));
-        }
-        results
-    });
-    results.sort_unstable_by_key(|&(at, _)| at);
-    results.into_iter().map(|(_, result)| result).collect()
+    let in_pool = || {
+        let builder = ThreadPoolBuilder::new().num_threads(threads).stack_size(STACK_BYTES);
+        let all = || items.par_iter().with_max_len(1).map(&map).collect();
+        builder.build_scoped(ThreadBuilder::run, |pool| pool.install(all)).ok()
+    };
+    (threads > 1).then(in_pool).flatten().unwrap_or_else(|| items.iter().map(&map).collect())
 }
 
 #[cfg(test)]
 mod tests {
     use std::collections::HashSet;
+    use std::sync::atomic::{AtomicUsize, Ordering};
     use std::time::{Duration, Instant};
 
     use super::*;
