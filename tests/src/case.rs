@@ -123,6 +123,10 @@ impl Case {
         self.lines("exact").next().is_some()
     }
 
+    pub fn must_not_spill(&self) -> bool {
+        self.lines("no-spills").next().is_some()
+    }
+
     /// Part of the message with which every run must fail.
     pub fn failure(&self) -> Option<&str> {
         self.lines("fails").next()
@@ -146,6 +150,7 @@ impl Case {
             "sprinkle",
             "exact",
             "fails",
+            "no-spills",
             "miniature",
         ];
         for (verb, _) in self.header() {

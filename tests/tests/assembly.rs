@@ -32,9 +32,14 @@ struct Assembler {
     sm: u32,
 }
 
+struct Assembled {
+    ptx: String,
+    said: String,
+}
+
 impl Assembler {
-    /// What ptxas says about the model's PTX for this SM.
-    fn assemble(self, model: &Model, flags: &[&str]) -> Result<String> {
+    /// The model's PTX for this SM, and what ptxas says about it.
+    fn assemble(self, model: &Model, flags: &[&str]) -> Result<Assembled> {
         let Self { variable, sm } = self;
         let ptxas = env::var_os(variable);
         let ptxas = ptxas.ok_or_else(|| invalid!("set {variable}, as `make test` does"))?;
@@ -43,13 +48,13 @@ impl Assembler {
         ensure!(!ptx.contains(".extern .func"), "the PTX calls an outside function");
 
         let folder = tempfile::tempdir().unwrap();
-        fs::write(folder.path().join("kernels.ptx"), ptx).unwrap();
+        fs::write(folder.path().join("kernels.ptx"), &ptx).unwrap();
         let mut command = Command::new(&ptxas);
         command.current_dir(&folder).arg(format!("-arch=sm_{sm}")).args(flags).arg("kernels.ptx");
         let done = command.output().map_err(|error| invalid!("{ptxas:?}: {error}"))?;
         let said = String::from_utf8_lossy(&done.stderr).into_owned();
         ensure!(done.status.success(), "{ptxas:?}: {said}");
-        Ok(said)
+        Ok(Assembled { ptx, said })
     }
 }
 
@@ -80,7 +85,7 @@ fn main() -> ExitCode {
             }
         }
     }
-    for case in tests.iter().filter(|case| case.name == "many_loads" && part.has(true)) {
+    for case in tests.iter().filter(|case| case.must_not_spill() && part.has(true)) {
         trials.push(trial("fits_with_open_dims", case, ASSEMBLERS[2], false, fits_when_open));
     }
     libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
@@ -122,7 +127,7 @@ fn fits_when_open(case: &Case, assembler: Assembler) -> Result<()> {
 }
 
 fn has_no_spills(model: &Model, assembler: Assembler) -> Result<()> {
-    let said = assembler.assemble(model, &["-v"])?;
+    let said = assembler.assemble(model, &["-v"])?.said;
     let kernels = said.matches("Compiling entry function").count();
     let frames = said.lines().filter(|line| line.contains("stack frame")).collect_vec();
     ensure!(kernels > 0 && frames.len() == kernels, "expected a report on each kernel:\n{said}");
@@ -146,8 +151,7 @@ fn fits_two_blocks(case: &Case, assembler: Assembler) -> Result<()> {
     of_weights.retain(|name, _| weight_dims.contains(&name.to_string()));
 
     for model in [&open, &open.with_dims(&of_weights)?, &fixed(case)?] {
-        let ptx = model.emit(Stage::Ptx, Some(Target::Cuda { sm: assembler.sm }))?;
-        let said = assembler.assemble(model, &["-v"])?;
+        let Assembled { ptx, said } = assembler.assemble(model, &["-v"])?;
         let gemms = ptx.split(".entry ").filter(|it| it.contains("mma.sync")).collect_vec();
         ensure!(gemms.len() >= 3, "expected a product and its two gradients on tensor cores");
         for gemm in gemms {
