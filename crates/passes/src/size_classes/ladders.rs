@@ -14,7 +14,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use gradfuse_ir::{Bindings, Dim, Graph, NodeId, Op, OpKind, Value};
-use itertools::{Itertools, chain};
+use itertools::{Itertools, chain, izip};
 
 use super::{Ladder, SizeClass};
 use crate::target::SizeLimits;
@@ -25,6 +25,8 @@ type Names = BTreeSet<Arc<str>>;
 struct Extent {
     results: Dim,
     terms: Dim,
+    /// The open dims that are all of its rows, or all of its columns.
+    sides: Names,
 }
 
 /// `likely` has a length for each open dim.
@@ -38,7 +40,7 @@ pub(super) fn of(graph: &Graph, likely: &Bindings, limits: &SizeLimits) -> Vec<L
         let names = typical.results.symbols();
         let is_halved = multiples.iter().any(|it| !it.measure.symbols().is_disjoint(&names));
         let skipped = if is_halved { limits.results.len().saturating_sub(2) } else { 0 };
-        hints(typical, likely, &limits.results[skipped..])
+        hints(&typical, likely, &limits.results[skipped..], limits.tile_side)
     });
 
     let factors = operands(graph).flat_map(|operand| &graph.ty(operand).shape);
@@ -74,10 +76,13 @@ fn largest(fits: impl Fn(i64) -> bool) -> i64 {
 
 /// Each rung's hints put the measure at the rung's low end, since idle workers cost more than small
 /// tiles do.
-fn hints(Extent { results, terms }: Extent, likely: &Bindings, limits: &[i64]) -> Ladder {
+fn hints(typical: &Extent, likely: &Bindings, limits: &[i64], tile_side: i64) -> Ladder {
+    let Extent { results, terms, sides } = typical;
+    // A short hint for one of these would mean narrow tiles, however long it is in a run.
+    let least = |name: &str| if sides.contains(name) { tile_side } else { 1 };
     let summed = &terms.symbols() - &results.symbols();
     let hints_at = |low: i64| {
-        let mut lengths = lengths_for(&results, low, likely);
+        let mut lengths = lengths_for(results, low, likely, least);
         // In a gradient these are the axes of other results, for which their guesses are too short.
         let shortest = lengths.values().copied().min().unwrap_or(1);
         lengths.extend(summed.iter().map(|name| (name.clone(), likely[name].max(shortest))));
@@ -87,21 +92,32 @@ fn hints(Extent { results, terms }: Extent, likely: &Bindings, limits: &[i64]) -
     let rung = |(&limit, low)| (limit, SizeClass { likely: hints_at(low), ..SizeClass::default() });
     let rungs = limits.iter().zip(lows).map(rung).collect();
     let beyond = limits.last().map(|&low| hints_at(low)).unwrap_or_default();
-    Ladder { beyond, ..Ladder::new(results, rungs) }
+    Ladder { beyond, ..Ladder::new(results.clone(), rungs) }
 }
 
-/// Lengths for the open dims of `measure`, in about the order of `likely`, that bring it up to `wanted`.
-fn lengths_for(measure: &Dim, wanted: i64, likely: &Bindings) -> Bindings {
-    let (names, mut lengths) = (measure.symbols(), likely.clone());
-    lengths.retain(|name, _| names.contains(name));
+/// Lengths for the open dims of `measure` that bring it up to `wanted`. Those of `likely` shrink in
+/// turn, since a short sequence is as poor a hint as a small batch. The shortest grow first.
+fn lengths_for(
+    measure: &Dim,
+    wanted: i64,
+    likely: &Bindings,
+    least: impl Fn(&str) -> i64,
+) -> Bindings {
+    let names = measure.symbols();
+    let mut lengths: Bindings =
+        names.iter().map(|it| (it.clone(), likely[it].max(least(it)))).collect();
     let value = |lengths: &Bindings| measure.evaluate(lengths).unwrap_or(i64::MAX);
-    for _ in 0..i64::BITS {
-        let (low, high) = (value(&lengths) < wanted, value(&lengths) >= 2 * wanted);
-        let mut by_length = lengths.values_mut().sorted();
-        match (by_length.next(), by_length.next_back()) {
-            (Some(shortest), _) if low => *shortest = (2 * *shortest).clamp(1, wanted),
-            (_, Some(longest)) | (Some(longest), None) if high => *longest = (*longest / 2).max(1),
-            _ => break,
+    let most_steps = i64::BITS as usize * names.len();
+    for name in names.iter().cycle().take(most_steps) {
+        if value(&lengths) >= 2 * wanted {
+            lengths.insert(name.clone(), (lengths[name] / 2).max(least(name)));
+        }
+    }
+    for _ in 0..most_steps {
+        if value(&lengths) < wanted
+            && let Some(shortest) = lengths.values_mut().min()
+        {
+            *shortest = (2 * *shortest).clamp(1, wanted);
         }
     }
     let Some((name, &longest)) = lengths.iter().max_by_key(|&(_, length)| length) else {
@@ -187,9 +203,22 @@ fn typical_contraction(graph: &Graph, likely: &Bindings) -> Option<Extent> {
         let shapes = [0, 1].map(|side| &graph.ty(graph.operands(id)[side]).shape[..]);
         let terms = contraction.lengths(&contraction.summed().collect_vec(), shapes);
         let results = graph.ty(graph.results(id).next()?).elements();
-        results.as_constant().is_none().then(|| Extent { results, terms: terms.iter().product() })
+        let sides = (0..2).filter_map(|side| {
+            let letters = contraction.operands();
+            let own = izip!(letters[side], shapes[side])
+                .filter(|(it, _)| !letters[1 - side].contains(it));
+            own.map(|(_, length)| length).product::<Dim>().as_symbol().cloned()
+        });
+        let extent = Extent { results, terms: terms.iter().product(), sides: sides.collect() };
+        extent.results.as_constant().is_none().then_some(extent)
     });
-    let mut extents = extents.collect_vec();
+    // A gradient does the work of its forward contraction, with other open dims in its result.
+    let mut forward: HashMap<Dim, Names> = HashMap::new();
+    let is_like_forward = |it: &Extent| {
+        let names = it.results.symbols();
+        *forward.entry(&it.results * &it.terms).or_insert_with(|| names.clone()) == names
+    };
+    let mut extents = extents.filter(is_like_forward).collect_vec();
     extents.sort_by(|a, b| size(&a.results).total_cmp(&size(&b.results)));
     let mut left = extents.iter().map(work).sum::<f64>() / 2.0;
     extents.into_iter().find(|extent| {

@@ -106,6 +106,7 @@ pub(super) fn machine(gpu: Gpu) -> MachineModel {
             states: &[32, 64, 256, 512, 1024],
             rows: &[32, 256, 1024, 4096, 8192],
             results: &[1 << 16, 1 << 18, 1 << 20, 1 << 22],
+            tile_side: gpu.gemm_sides[0].into(),
             half_lanes: gpu.has_tensor_cores.then_some(MAX_LANES.into()),
         },
         backend: Backend::Gpu(gpu),

@@ -118,6 +118,7 @@ pub(super) fn machine(host: Host) -> MachineModel {
             states: &[],
             rows: &[LONGEST_TABLE],
             results: &[],
+            tile_side: 1,
             half_lanes: None,
         },
         backend: Backend::Host(host),

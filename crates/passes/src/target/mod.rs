@@ -82,6 +82,8 @@ pub(crate) struct SizeLimits {
     pub rows: &'static [i64],
     /// The elements of a contraction's result.
     pub results: &'static [i64],
+    /// The rows or columns of a result that fill the widest tile.
+    pub tile_side: i64,
     /// The 16-bit elements of a GEMM's load, if their alignment must be known.
     pub half_lanes: Option<i64>,
 }
