@@ -133,7 +133,7 @@ pub enum ShuffleMode {
 pub enum Matrix {
     /// `ldmatrix.x4`. In `rows`, each thread reads the row whose address it gives.
     Load { rows: Access, transposed: bool },
-    /// `mma.m16n8k16`: `d = a * b + c`, where `a` and `b` have this format.
+    /// `mma`: `d = a * b + c`, where `a` and `b` have this format. That of f32 stands for tf32.
     MulAdd { format: Format, d: [Slot; 4], a: [Slot; 4], b: [Slot; 2], c: [Slot; 4] },
 }
 

@@ -1,17 +1,24 @@
 //! `cvt`.
 
 use super::float::saturate;
+use super::types::B32;
 use super::{Decoder, Type};
 use crate::code::{Op, ones};
 use crate::format::Rounding::{self, Down, Nearest, Up, Zero};
-use crate::format::{F32, F64, Format, sum_to_odd};
+use crate::format::{F32, F64, Format, single, single_bits, sum_to_odd};
 use crate::syntax::Parsed;
+
+/// The low bits of an f32, which tf32 lacks.
+const TF32_UNUSED: u64 = 0x1fff;
 
 const TO_FLOAT: [(&str, Rounding); 4] = [("rn", Nearest), ("rz", Zero), ("rm", Down), ("rp", Up)];
 const TO_INTEGER: [(&str, Rounding); 4] =
     [("rni", Nearest), ("rzi", Zero), ("rmi", Down), ("rpi", Up)];
 
 pub fn decode(decoder: &mut Decoder) -> Parsed<Op> {
+    if decoder.flag("tf32") {
+        return to_tf32(decoder);
+    }
     let (to, from) = (decoder.ty()?, decoder.ty()?);
     let is_number = |ty: Type| ty.is_integer() || ty.format().is_some();
     decoder.require(is_number(to) && is_number(from) && !from.is_pair())?;
@@ -21,6 +28,17 @@ pub fn decode(decoder: &mut Decoder) -> Parsed<Op> {
         (Some(format), None) => from_integer(decoder, to, from, format),
         (Some(target), Some(source)) => between_floats(decoder, to, from, target, source),
     }
+}
+
+/// To nearest, with ties away from zero. A carry out of the fraction raises the exponent.
+fn to_tf32(decoder: &mut Decoder) -> Parsed<Op> {
+    let (is_away, from) = (decoder.flag("rna"), decoder.ty()?);
+    decoder.require(is_away && from.format() == Some(F32))?;
+    decoder.map(B32, [from], |[bits]| {
+        let value = single(bits);
+        let half_step = if value.is_nan() { 0 } else { TF32_UNUSED.div_ceil(2) };
+        (single_bits(value) + half_step) & !TF32_UNUSED
+    })
 }
 
 fn between_integers(decoder: &mut Decoder, to: Type, from: Type) -> Parsed<Op> {

@@ -30,9 +30,10 @@ pub fn load(decoder: &mut Decoder) -> Parsed<Op> {
 
 pub fn mul_add(decoder: &mut Decoder) -> Parsed<Op> {
     let modifiers = std::mem::take(&mut decoder.modifiers);
-    let format = match modifiers.strip_prefix(&["sync", "aligned", "m16n8k16", "row", "col"]) {
-        Some(["f32", "f16", "f16", "f32"]) => F16,
-        Some(["f32", "bf16", "bf16", "f32"]) => BF16,
+    let format = match modifiers.strip_prefix(&["sync", "aligned"]) {
+        Some(["m16n8k16", "row", "col", "f32", "f16", "f16", "f32"]) => F16,
+        Some(["m16n8k16", "row", "col", "f32", "bf16", "bf16", "f32"]) => BF16,
+        Some(["m16n8k8", "row", "col", "f32", "tf32", "tf32", "f32"]) => F32,
         _ => return Err(decoder.unknown()),
     };
     let [d, a, b, c] = decoder.operands()?;

@@ -1,11 +1,12 @@
-//! `ldmatrix` and `mma`, with the fragments that the PTX manual gives for `m8n8` and `m16n8k16`.
+//! `ldmatrix` and `mma`, with the fragments that the PTX manual gives for `m8n8`, `m16n8k16` and,
+//! in tf32, `m16n8k8`.
 
 use std::array::from_fn;
 
 use super::access::Memory;
 use crate::Fault;
 use crate::code::{Access, Lanes, Mask, Matrix, WARP};
-use crate::format::{Format, single, single_bits};
+use crate::format::{F32, Format, single, single_bits};
 
 /// An error has the lane at fault.
 pub fn run(
@@ -60,14 +61,17 @@ fn read_rows(
 fn mul_add(format: Format, a: [&Lanes; 4], b: [&Lanes; 2], c: [&Lanes; 4]) -> [Lanes; 4] {
     let (mut rows, mut columns) = ([[0.0; 16]; 16], [[0.0; 16]; 8]);
     for lane in 0..WARP {
-        let (group, pair) = place(lane);
-        let element = |fragment: &[&Lanes], i: usize| format.value(half(fragment[i / 2][lane], i));
-        for i in 0..8 {
-            rows[group + i / 2 % 2 * 8][pair + i % 2 + i / 4 * 8] = element(&a, i);
-        }
-        for i in 0..4 {
-            columns[group][pair + i % 2 + i / 2 * 8] = element(&b, i);
-        }
+        let (group, in_group) = (lane / 4, lane % 4);
+        // A register's elements are neighbours along K. The four threads of a group cover half of K.
+        let put = |line: &mut [f64; 16], half_of_k: usize, word: u64| {
+            let position = 4 * half_of_k + in_group;
+            match format {
+                F32 => line[position] = tf32(word),
+                _ => (0..2).for_each(|i| line[2 * position + i] = format.value(half(word, i))),
+            }
+        };
+        (0..4).for_each(|i| put(&mut rows[group + i % 2 * 8], i / 2, a[i][lane]));
+        (0..2).for_each(|i| put(&mut columns[group], i, b[i][lane]));
     }
     from_fn(|i| {
         from_fn(|lane| {
@@ -77,6 +81,11 @@ fn mul_add(format: Format, a: [&Lanes; 4], b: [&Lanes; 2], c: [&Lanes; 4]) -> [L
             single_bits(sum as f32)
         })
     })
+}
+
+/// Only ten bits of the fraction count, so an operand that was not rounded is cut short.
+fn tf32(word: u64) -> f64 {
+    F32.value(word >> 13 << 13)
 }
 
 /// The manual's `groupID`, and twice its `threadID_in_group`.

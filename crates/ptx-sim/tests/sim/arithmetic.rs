@@ -174,6 +174,12 @@ fn conversions() {
         cvt.rn.f16x2.f32 %r0, 0f3F800000, 0f40000000 => 3c004000
         cvt.rn.bf16x2.f32 %r0, 0f3F800000, 0f40000000 => 3f804000
         cvt.sat.f32.f32 %r0, 0f7FC00000 => 0
+        cvt.rna.tf32.f32 %r0, 0f3F800FFF => 3f800000
+        cvt.rna.tf32.f32 %r0, 0f3F801000 => 3f802000
+        cvt.rna.tf32.f32 %r0, 0fBFFFF000 => c0000000
+        cvt.rna.tf32.f32 %r0, 0f7F7FF000 => 7f800000
+        cvt.rna.tf32.f32 %r0, 0fFF800000 => ff800000
+        cvt.rna.tf32.f32 %r0, 0f7F800001 => 7fffe000
     ",
     );
 }

@@ -11,6 +11,8 @@ type Layout = &'static [(usize, usize)];
 const A: Layout = &[(4, 32), (8, 1), (2, 16), (2, 8), (2, 128)];
 const B: Layout = &[(4, 16), (8, 1), (2, 8), (2, 64)];
 const C: Layout = &[(4, 32), (8, 1), (2, 16), (2, 8)];
+const A_TF32: Layout = &[(4, 16), (8, 1), (2, 8), (2, 64)];
+const B_TF32: Layout = &[(4, 8), (8, 1), (2, 32)];
 
 /// From the same number to a position in the rows that threads 0 to 31 name.
 const PLAIN: Layout = &[(32, 2), (2, 1), (4, 64)];
@@ -47,9 +49,9 @@ fn entry(position: usize) -> f32 {
     ((position * position / 3 + position) % 61) as f32 + 1.0
 }
 
-fn mul_add(dtype: &str) -> String {
+fn mul_add(dtype: &str, terms: usize) -> String {
     format!(
-        "mma.sync.aligned.m16n8k16.row.col.f32.{dtype}.{dtype}.f32 \
+        "mma.sync.aligned.m16n8k{terms}.row.col.f32.{dtype}.{dtype}.f32 \
         {{%r0, %r1, %r2, %r3}}, {{%r0, %r1, %r2, %r3}}, {{%r4, %r5}}, {{%c0, %c1, %c2, %c3}}"
     )
 }
@@ -57,13 +59,18 @@ fn mul_add(dtype: &str) -> String {
 #[test]
 fn mma_multiplies_the_matrices_that_its_fragments_stand_for() {
     let (a, b, c) = (entry, |at| entry(at + 300), |at| -entry(at + 500));
-    // Both are exact for these entries.
-    let to_f16: fn(f32) -> u16 = |value| ((value.to_bits() >> 13) - (112 << 10)) as u16;
-    let to_bf16: fn(f32) -> u16 = |value| (value.to_bits() >> 16) as u16;
-    for (dtype, narrow) in [("f16", to_f16), ("bf16", to_bf16)] {
+    // All are exact for these entries. The low bits of a tf32 must not count.
+    let to_f16: fn(f32) -> u32 = |value| (value.to_bits() >> 13) - (112 << 10);
+    let to_bf16: fn(f32) -> u32 = |value| value.to_bits() >> 16;
+    let to_tf32: fn(f32) -> u32 = |value| value.to_bits() | 0x1fff;
+    for (dtype, encode, terms, [left, right]) in [
+        ("f16", to_f16, 16, [A, B]),
+        ("bf16", to_bf16, 16, [A, B]),
+        ("tf32", to_tf32, 8, [A_TF32, B_TF32]),
+    ] {
         let mut bench = Bench::new();
-        let factors = fragments(A).map(a).chain(fragments(B).map(b));
-        let factors = factors.flat_map(|value| narrow(value).to_le_bytes());
+        let factors = fragments(left).map(a).chain(fragments(right).map(b));
+        let factors = factors.flat_map(|it| encode(it).to_le_bytes().into_iter().take(32 / terms));
         let bytes: Vec<_> = factors.chain(fragments(C).map(c).flat_map(f32::to_le_bytes)).collect();
         bench.input = bench.device.allocate(bytes.len()).unwrap();
         bench.device.write(bench.input, &bytes).unwrap();
@@ -72,9 +79,11 @@ fn mma_multiplies_the_matrices_that_its_fragments_stand_for() {
             ld.global.v4.b32 {%r0, %r1, %r2, %r3}, [%d0];
             ld.global.v2.b32 {%r4, %r5}, [%d1+512];
             ld.global.v4.f32 {%c0, %c1, %c2, %c3}, [%d0+768];";
-        bench.launch(1, 32, &format!("{loads} {}; {STORE_RESULTS}", mul_add(dtype))).unwrap();
+        bench
+            .launch(1, 32, &format!("{loads} {}; {STORE_RESULTS}", mul_add(dtype, terms)))
+            .unwrap();
 
-        let sum = |at| (0..16).map(|k| a(at % 16 + 16 * k) * b(at / 16 + 8 * k)).sum::<f32>();
+        let sum = |at| (0..terms).map(|k| a(at % 16 + 16 * k) * b(at / 16 + 8 * k)).sum::<f32>();
         let expected: Vec<_> = fragments(C).map(|at| (sum(at) + c(at)).to_bits()).collect();
         assert_eq!(bench.output(128), expected, "{dtype}");
     }
@@ -104,7 +113,7 @@ fn ldmatrix_needs_aligned_rows_and_a_barrier_after_their_writes() {
 
 #[test]
 fn the_whole_warp_must_take_part() {
-    for instruction in [LOAD.to_owned(), mul_add("f16")] {
+    for instruction in [LOAD.to_owned(), mul_add("f16", 16)] {
         for (threads, before, absent) in [
             (32, "@%p0", "thread 20 skips it"),
             (32, "@!%p0 ret;", "thread 20 has exited"),
