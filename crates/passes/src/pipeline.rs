@@ -14,9 +14,10 @@ use crate::graph::{finite_filters, layouts, polyphase};
 use crate::loop_ir::{self, LoopProgram};
 use crate::plan::{self, Lowered};
 use crate::schedule::ScheduledProgram;
-use crate::target::{Backend, Host, MachineModel};
+use crate::target::{Backend, Gpu, Host, MachineModel};
 use crate::{
-    Settings, SizeClass, decompose, fuse, host, normalize, prune, rewrite, setup, unify_dims, widen,
+    Settings, SizeClass, decompose, fuse, gpu, host, normalize, prune, rewrite, setup, unify_dims,
+    widen,
 };
 
 /// What the passes are run for.
@@ -46,6 +47,7 @@ const LOWER: &str = "lower";
 
 const LOOP_PASSES: &[(&str, LoopPass)] = &[
     ("split_loops", Run(normalize::split_loops)),
+    ("pack_halves", OnGpu(gpu::pack_operands)),
     ("interchange", Run(normalize::interchange)),
     ("collapse_matmuls", Run(normalize::collapse_matmuls)),
     ("lengthen_loops", Run(normalize::lengthen_loops)),
@@ -90,10 +92,11 @@ enum LoopPass {
     /// To those that run once, when the program is loaded.
     Setup(fn(&mut LoopProgram, &MachineModel)),
     Both(fn(&mut LoopProgram, &MachineModel)),
-    /// To both, on the host alone.
+    /// To both, on one kind of target.
     OnHost(fn(&mut LoopProgram, &Host)),
+    OnGpu(fn(&mut LoopProgram, &Gpu)),
 }
-use LoopPass::{Both, OnHost, Run, Setup};
+use LoopPass::{Both, OnGpu, OnHost, Run, Setup};
 
 impl LoopPass {
     /// Tells whether it applies.
@@ -101,7 +104,8 @@ impl LoopPass {
         match (self, is_setup, &machine.backend) {
             (Run(run), false, _) | (Setup(run), true, _) | (Both(run), ..) => run(program, machine),
             (OnHost(run), _, Backend::Host(host)) => run(program, host),
-            (Run(_) | Setup(_) | OnHost(_), ..) => return false,
+            (OnGpu(run), _, Backend::Gpu(gpu)) => run(program, gpu),
+            (Run(_) | Setup(_) | OnHost(_) | OnGpu(_), ..) => return false,
         }
         true
     }

@@ -1,8 +1,8 @@
 //! What a product with open dims gains from its class of size: full SMs, and wide loads.
 
-use gradfuse::{Bindings, Model, Stage, Target};
+use gradfuse::{Bindings, Model, Target};
 use gradfuse_ir::plan::{Launch, Plan};
-use gradfuse_passes::{Settings, SizeClasses, lower};
+use gradfuse_passes::{Settings, SizeClasses, dump_after, dump_schedule, lower};
 use gradfuse_tests::{Case, compare, compile_for_simulator, plans};
 
 use crate::products::cases;
@@ -29,6 +29,11 @@ input third: f32[64, 192, 3, 3]
 planes = relu(conv(x, first, strides=[2, 2], pads=[1, 1, 1, 1]))
 lines = relu(conv(planes, second, strides=[4, 4], pads=[1, 1, 1, 1]))
 output y = conv(lines, third, pads=[1, 1, 1, 1])";
+
+fn settings_at(model: &Model, run: &Bindings) -> Settings {
+    let classes = SizeClasses::of(model.graph(), H100, &Bindings::new()).unwrap();
+    Settings { sizes: classes.at(run).1, ..H100.into() }
+}
 
 /// The share of the arithmetic that is in launches with a block for each of 128 SMs.
 fn share_on_a_full_card(plan: &Plan, lengths: &Bindings) -> f64 {
@@ -63,8 +68,7 @@ fn the_parts_of_a_sum_follow_the_sizes_of_the_run() {
     let case = cases("f32", ["M, 1100", "1100, 24"], "tanh(matmul(x, w))", header).remove(0);
     let model = case.forward().unwrap();
     let rows = |m| Bindings::from([("M".into(), m)]);
-    let sizes = SizeClasses::of(model.graph(), H100, &Bindings::new()).unwrap().at(&rows(1)).1;
-    let plan = lower(model.graph(), Settings { sizes, ..H100.into() }).unwrap().plan;
+    let plan = lower(model.graph(), settings_at(&model, &rows(1))).unwrap().plan;
     let blocks = |m| plan.launches[0].tasks.evaluate(&rows(m)).unwrap();
     // Tiles of 32 rows, in four parts, then three, and then one.
     assert_eq!([3, 70, 32 * 80, 32 * 1000].map(blocks), [4, 12, 240, 1000]);
@@ -83,7 +87,7 @@ fn assert_agrees(case: &Case, model: &Model) {
 
 /// The elements that a thread copies at once, for each operand of each product, in the run's class.
 fn lanes_at(model: &Model, run: &Bindings) -> Vec<u32> {
-    let schedule = model.with_hints(run).unwrap().emit(Stage::Schedule, Some(H100)).unwrap();
+    let schedule = dump_schedule(model.graph(), settings_at(model, run)).unwrap();
     let before = schedule.lines().filter_map(|line| Some(line.split_once(" at a time")?.0));
     before.map(|it| it.rsplit(' ').next().unwrap().parse().unwrap()).collect()
 }
@@ -103,5 +107,36 @@ fn an_open_matmul_loads_16_bytes_where_the_run_allows() {
             assert_eq!(lanes_at(&model, &runs[1]), [1; 6], "{axes}");
             assert_agrees(&case, &model);
         }
+    }
+}
+
+#[test]
+fn every_16_bit_product_of_the_workloads_loads_16_bytes() {
+    let is_half = |case: &Case| case.mentions("f16") || case.mentions("bf16");
+    let mut products = 0;
+    for case in Case::all_in("workloads").into_iter().filter(is_half) {
+        let model = case.fullest().unwrap();
+        for lanes in case.runs().iter().map(|run| lanes_at(&model, run)) {
+            assert!(lanes.iter().all(|&it| it == 8), "{}: {lanes:?}", case.name);
+            products += lanes.len() / 2;
+        }
+    }
+    assert!(products >= 36, "{products}");
+}
+
+/// The bias is left out, so that only the filter tells which dims are channels.
+#[test]
+fn a_convolution_with_its_channels_first_is_packed_where_they_are_whole_vectors() {
+    let header = "#! grad y: x w\n#! run N=2 C=16 M=24 H=5 W=7\n#! run N=2 C=5 M=7 H=5 W=7";
+    let y = "conv(x, w, pads=[1, 1, 1, 1])";
+    for case in cases("f16 bf16", ["N, C, H, W", "M, C, 3, 3"], y, header) {
+        let (model, runs) = (case.fullest().unwrap(), case.runs());
+        assert_eq!(lanes_at(&model, &runs[0]), [8; 6]);
+        let copies = |run| {
+            let loops = dump_after(model.graph(), settings_at(&model, run), "pack_halves").unwrap();
+            loops.lines().filter(|it| it.starts_with("kernel") && it.contains("\"pack ")).count()
+        };
+        assert_eq!([copies(&runs[0]), copies(&runs[1])], [3, 0]);
+        assert_agrees(&case, &model);
     }
 }

@@ -7,6 +7,7 @@ mod gemm;
 mod mma_atom;
 mod occupancy;
 mod operand;
+mod pack;
 mod peel;
 mod privatize;
 mod registers;
@@ -24,6 +25,7 @@ use itertools::{Itertools, chain};
 use super::schedule::{LoopSchedule, Schedule, mapped_nests};
 use crate::loop_ir::{Context, Item, LoopKernel, Role, nests_of};
 use crate::target::Gpu;
+pub(crate) use pack::pack_operands;
 use shared_memory::SharedAllocator;
 
 /// The most buffers whose elements a thread holds in registers from row to row.
