@@ -85,20 +85,27 @@ def load(
     dims: Mapping[str, int] | None = None,
     constants: Mapping[str, object] | None = None,
     cache: bool = True,
+    tf32: bool = False,
 ) -> Model:
     """Reads a `.gf`, `.onnx` or `.gfx` file for `cpu`, `cuda`, `cuda:N` or `cuda-sim`.
 
     `threads` are all of the CPU's by default. `dims` fixes open dims. `constants` fixes ONNX
-    inputs, such as those that decide shapes. `cache` keeps compiled programs on disk.
+    inputs, such as those that decide shapes. `cache` keeps compiled programs on disk. `tf32` lets
+    a GPU from sm_80 on round the f32 operands of products to TF32.
     """
-    return Model(read(path, _native.Place(device, threads, cache), dims, constants))
+    return Model(read(path, _native.Place(device, threads, cache, tf32), dims, constants))
 
 
 def parse(
-    text: str, device: str = "cpu", *, threads: int | None = None, cache: bool = True
+    text: str,
+    device: str = "cpu",
+    *,
+    threads: int | None = None,
+    cache: bool = True,
+    tf32: bool = False,
 ) -> Model:
     """Like `load`, for the text of a `.gf` file whose weights are inline."""
-    return Model(_native.Model.parse(text, _native.Place(device, threads, cache)))
+    return Model(_native.Model.parse(text, _native.Place(device, threads, cache, tf32)))
 
 
 def read(

@@ -13,7 +13,9 @@ def main(arguments: Sequence[str]) -> int: ...
 
 @final
 class Place:
-    def __new__(cls, device: str, threads: int | None, cache: bool) -> Place: ...
+    def __new__(
+        cls, device: str, threads: int | None, cache: bool, tf32: bool = False
+    ) -> Place: ...
 
 @final
 class Threads:

@@ -72,7 +72,7 @@ impl Model {
     }
 
     fn first_settings(&self, target: Target) -> Result<Settings> {
-        Ok(Settings { target, sizes: self.first_class(target)?.1 })
+        Ok(self.settings(target, self.first_class(target)?.1))
     }
 
     /// Writes [`Self::emit`] to a file, whose name must not have another format's extension. A

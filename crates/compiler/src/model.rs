@@ -24,6 +24,7 @@ pub struct Model {
     pub(crate) defaults: Tensors,
     pub(crate) origin: Option<Box<Origin>>,
     pub(crate) sizes: Sizes,
+    pub(crate) tf32: bool,
 }
 
 impl Model {
@@ -77,6 +78,7 @@ impl Model {
             defaults: Tensors::new(),
             origin: None,
             sizes: Sizes::default(),
+            tf32: false,
         })
     }
 
@@ -188,10 +190,29 @@ impl Model {
         Ok(Self { graph: model.graph.with_aliases(pairs)?, ..model })
     }
 
-    /// Takes over the aliases and the size hints of the model that this one was made from.
+    /// Lets matrix products and convolutions round their f32 operands to TF32, which has 10 bits of
+    /// fraction, so that tensor cores can take them. It changes nothing on a CPU or before `sm_80`.
+    /// It holds for [`Self::compile_to`] and [`Self::emit`] too, and passes to derived models.
+    ///
+    /// ```
+    /// use gradfuse::{Model, Stage};
+    ///
+    /// let model = Model::from_text("gradfuse 1\ninput x: f32[N, N]\noutput y = matmul(x, x)")?;
+    /// assert!(!model.emit(Stage::Ptx, None)?.contains("tf32"));
+    /// assert!(model.with_tf32(true).emit(Stage::Ptx, None)?.contains("tf32"));
+    /// # Ok::<(), gradfuse::Error>(())
+    /// ```
+    #[must_use]
+    pub fn with_tf32(&self, tf32: bool) -> Self {
+        Self { tf32, ..self.clone() }
+    }
+
+    /// Takes over the aliases, the size hints and the use of TF32 of the model that this one was
+    /// made from.
     pub(crate) fn derived_from(self, original: &Self) -> Self {
         let sizes = Sizes { hints: original.sizes.hints.clone(), of_run: None };
-        Self { graph: self.graph.with_aliases_of(&original.graph), sizes, ..self }
+        let graph = self.graph.with_aliases_of(&original.graph);
+        Self { graph, sizes, tf32: original.tf32, ..self }
     }
 
     /// Runs the reference interpreter, which is slow and plain.

@@ -23,6 +23,8 @@ pub struct Options {
     pub cpu_level: Option<CpuLevel>,
     /// By default nothing is kept on disk. See [`Cache::from_environment`].
     pub cache: Option<Cache>,
+    /// Compiles as after [`Model::with_tf32`]. Off by default. A saved program stays as it is.
+    pub tf32: bool,
 }
 
 impl From<&Options> for LoadOptions {
@@ -69,6 +71,9 @@ impl Model {
     }
 
     fn program(&self, options: &Options, eagerly: Option<Report>) -> Result<Program> {
+        if options.tf32 && !self.tf32 {
+            return self.with_tf32(true).program(options, eagerly);
+        }
         options.device.naming(|| {
             let processor = Processor::open(options.into())?;
             let (target, cache) = (processor.target(), options.cache.clone());
@@ -147,6 +152,10 @@ impl Model {
         Image { general, classes, fixed_inputs: self.settled_inputs() }.save(path)
     }
 
+    pub(crate) fn settings(&self, target: Target, sizes: SizeClass) -> Settings {
+        Settings { target, sizes, tf32: self.tf32 }
+    }
+
     fn compiled(
         &self,
         target: Target,
@@ -154,7 +163,7 @@ impl Model {
         cache: Option<&Cache>,
         report: Report,
     ) -> Result<Compiled> {
-        let (graph, settings) = (self.general()?, Settings { target, sizes });
+        let (graph, settings) = (self.general()?, self.settings(target, sizes));
         let afresh = || compile(graph, &settings, report);
         match cache {
             Some(cache) => cache.get_or_compile(graph, &settings, afresh),

@@ -113,8 +113,8 @@ impl LoopPass {
 
 impl Job {
     fn of(settings: impl Into<Settings>) -> Result<Self> {
-        let Settings { target, sizes } = settings.into();
-        Ok(Self { machine: MachineModel::of(target)?, sizes })
+        let Settings { target, sizes, tf32 } = settings.into();
+        Ok(Self { machine: MachineModel::of(target)?.allowing_tf32(tf32), sizes })
     }
 }
 

@@ -9,11 +9,13 @@ use crate::SizeClass;
 pub struct Settings {
     pub target: Target,
     pub sizes: SizeClass,
+    /// Whether a GEMM may round its f32 operands to TF32, where the target has that.
+    pub tf32: bool,
 }
 
 /// For the general plan, which serves every size.
 impl From<Target> for Settings {
     fn from(target: Target) -> Self {
-        Self { target, sizes: SizeClass::default() }
+        Self { target, sizes: SizeClass::default(), tf32: false }
     }
 }

@@ -32,9 +32,14 @@ impl Loaded {
         if gradfuse::is_program(path) {
             let is_plain = constants.is_empty() && dims.is_empty();
             ensure!(is_plain, "{}: a compiled program takes no constants or dims", path.display());
+            ensure!(
+                !options.tf32,
+                "{}: it is compiled already; give tf32= to the model that saves it",
+                path.display()
+            );
             return Ok(Self::Saved(path.into(), Program::load(path, options)?.into()));
         }
-        Ok(Model::load_fixing(path, &constants, &dims)?.into())
+        Ok(Model::load_fixing(path, &constants, &dims)?.with_tf32(options.tf32).into())
     }
 
     pub fn graph(&self) -> Result<&Model> {

@@ -50,7 +50,8 @@ impl Model {
 
     #[staticmethod]
     fn parse(py: Python, text: &str, place: &Place) -> PyResult<Self> {
-        Ok(Self::new(compiling(py, || gradfuse::Model::from_text(text))?, place))
+        let model = compiling(py, || gradfuse::Model::from_text(text))?;
+        Ok(Self::new(model.with_tf32(place.options.tf32), place))
     }
 
     fn inputs<'py>(&self, py: Python<'py>) -> PyResult<Vec<Described<'py>>> {

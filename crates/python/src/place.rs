@@ -20,13 +20,20 @@ pub struct Place {
 #[pymethods]
 impl Place {
     #[new]
-    fn new(py: Python, device: &str, threads: Option<i64>, cache: bool) -> PyResult<Self> {
-        detached(py, || Self::open(device, threads, cache))
+    #[pyo3(signature = (device, threads, cache, tf32 = false))]
+    fn new(
+        py: Python,
+        device: &str,
+        threads: Option<i64>,
+        cache: bool,
+        tf32: bool,
+    ) -> PyResult<Self> {
+        detached(py, || Self::open(device, threads, cache, tf32))
     }
 }
 
 impl Place {
-    fn open(device: &str, threads: Option<i64>, cache: bool) -> Result<Self> {
+    fn open(device: &str, threads: Option<i64>, cache: bool, tf32: bool) -> Result<Self> {
         let positive = |count: i64| {
             let positive = usize::try_from(count).ok().and_then(NonZeroUsize::new);
             positive.ok_or_else(|| invalid!("threads: expected 1 or more, got {count}"))
@@ -34,6 +41,7 @@ impl Place {
         let mut options = Options::default();
         options.threads = threads.map(positive).transpose()?;
         options.cache = if cache { Cache::from_environment()? } else { None };
+        options.tf32 = tf32;
         options.device = device.parse()?;
         let gpu = match options.device {
             Device::Cuda(number) => Some(Gpu::cuda(number)),

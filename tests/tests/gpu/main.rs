@@ -6,3 +6,4 @@ mod parallelism;
 mod product_sizes;
 mod products;
 mod scans;
+mod tf32;

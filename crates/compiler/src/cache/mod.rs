@@ -16,8 +16,9 @@ const FOLDER_VARIABLE: &str = "GRADFUSE_CACHE_DIR";
 const LIMIT_VARIABLE: &str = "GRADFUSE_CACHE_MIB";
 const DEFAULT_LIMIT: u64 = 256 << 20;
 
-/// A folder that keeps compiled programs, by graph, target, class of size and compiler. Any number of processes
-/// may share it. It holds no weights, so a model with other weights uses the same entry.
+/// A folder that keeps compiled programs, by graph, target, class of size, options and compiler. Any
+/// number of processes may share it. It holds no weights, so a model with other weights uses the
+/// same entry.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Cache {
     folder: PathBuf,

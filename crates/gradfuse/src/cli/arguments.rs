@@ -81,6 +81,9 @@ pub struct Machine {
     /// Neither reads nor writes the cache of compiled programs
     #[arg(long)]
     no_cache: bool,
+    /// Lets a GPU from sm_80 on round the f32 operands of products to TF32
+    #[arg(long)]
+    tf32: bool,
 }
 
 impl Machine {
@@ -90,6 +93,7 @@ impl Machine {
         options.threads = self.threads;
         options.cpu_level = self.cpu_level;
         options.cache = if self.no_cache { None } else { Cache::from_environment()? };
+        options.tf32 = self.tf32;
         Ok(options)
     }
 }
@@ -149,6 +153,8 @@ impl Job {
         if !is_program(&self.model) {
             return progress::compile(&self.load(inputs)?, options);
         }
+        let path = self.model.display();
+        ensure!(!options.tf32, "{path}: it is compiled already; give --tf32 to `compile`");
         let program = Program::load(&self.model, options)?;
         let open = program.inputs().map(|(name, _)| name);
         self.check_names(chain(open, program.fixed_inputs()).collect(), inputs)?;

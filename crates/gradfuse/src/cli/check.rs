@@ -1,10 +1,12 @@
 use clap::Args;
+use gradfuse_ir::kernel::FIRST_MATRIX_SM;
 use gradfuse_ir::{Value, invalid};
+use gradfuse_runtime::Processor;
 use itertools::Itertools;
 
 use super::arguments::{Job, Repeat};
 use super::progress;
-use crate::{Builder, DType, Graph, Model, Result, Tensor, Tensors};
+use crate::{Builder, DType, Graph, Model, Options, Result, Target, Tensor, Tensors};
 
 #[derive(Args)]
 pub struct Check {
@@ -18,9 +20,24 @@ impl Check {
     pub fn execute(self) -> Result<String> {
         let (options, inputs) = (self.job.options()?, self.job.read_inputs()?);
         let model = self.job.load(&inputs)?;
-        check(&model, &inputs.tensors, |model| {
+        check(&model, &inputs.tensors, Precision::of(&options)?, |model| {
             self.repeat.run(&progress::compile(model, &options)?, options.device, &inputs.tensors)
         })
+    }
+}
+
+/// That of the operands of f32 products.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Precision {
+    Full,
+    Tf32,
+}
+
+impl Precision {
+    fn of(options: &Options) -> Result<Self> {
+        let target = || options.device.naming(|| Ok(Processor::open(options.into())?.target()));
+        let rounds = options.tf32 && matches!(target()?, Target::Cuda { sm: FIRST_MATRIX_SM.. });
+        Ok(if rounds { Self::Tf32 } else { Self::Full })
     }
 }
 
@@ -28,18 +45,23 @@ impl Check {
 fn check(
     model: &Model,
     inputs: &Tensors,
+    precision: Precision,
     compiled: impl Fn(&Model) -> Result<Tensors>,
 ) -> Result<String> {
     // For each output, its error or how it diverges.
     let verdicts = |model: &Model| -> Result<Vec<_>> {
         let (got, wanted) = (compiled(model)?, model.interpret(inputs)?);
-        Ok(model.graph().outputs().map(|(name, _)| compare(&got[name], &wanted[name])).collect())
+        Ok(model
+            .graph()
+            .outputs()
+            .map(|(name, _)| compare(&got[name], &wanted[name], precision))
+            .collect())
     };
     let (graph, mut report) = (model.graph(), String::new());
     for ((name, output), verdict) in graph.outputs().zip(verdicts(model)?) {
         let difference = match verdict {
             Ok(error) => {
-                let allowed = tolerance(graph.ty(output).dtype);
+                let allowed = tolerance(graph.ty(output).dtype, precision);
                 report += &format!("{name}: agrees, error {error:.1e}, allowed {allowed:.0e}\n");
                 continue;
             }
@@ -67,10 +89,12 @@ fn check(
 }
 
 /// The error allowed, as a share of a tensor's largest finite magnitude.
-fn tolerance(dtype: DType) -> f64 {
+fn tolerance(dtype: DType, precision: Precision) -> f64 {
     match dtype {
         DType::BF16 => 2e-2,
         DType::F16 => 2e-3,
+        // TF32 has the fraction of f16.
+        DType::F32 if precision == Precision::Tf32 => tolerance(DType::F16, precision),
         DType::F32 => 1e-4,
         DType::F64 => 1e-10,
         _ => 0.0,
@@ -78,7 +102,7 @@ fn tolerance(dtype: DType) -> f64 {
 }
 
 /// The largest error, or a description of the first element whose error is past the tolerance.
-fn compare(got: &Tensor, wanted: &Tensor) -> Result<f64, String> {
+fn compare(got: &Tensor, wanted: &Tensor, precision: Precision) -> Result<f64, String> {
     if got.ty() != wanted.ty() {
         return Err(format!("expected {}, got {}", wanted.ty(), got.ty()));
     }
@@ -90,7 +114,7 @@ fn compare(got: &Tensor, wanted: &Tensor) -> Result<f64, String> {
             continue;
         }
         let error = (a.as_f64() - b.as_f64()).abs() / scale;
-        if !(dtype.is_float() && error <= tolerance(dtype)) {
+        if !(dtype.is_float() && error <= tolerance(dtype, precision)) {
             return Err(format!("at {:?} expected {b}, got {a}", position(offset, wanted.shape())));
         }
         largest = largest.max(error);
@@ -159,7 +183,8 @@ mod tests {
             });
             gradfuse_ir::interpret(&faulty?, &inputs)
         };
-        let message = check(&model, &inputs, erf_for_tanh).unwrap_err().to_string();
+        let message =
+            check(&model, &inputs, Precision::Full, erf_for_tanh).unwrap_err().to_string();
         assert!(message.starts_with("output `y` differs"), "{message}");
         assert!(message.contains("diverges is `bent` (tanh, f32[2]): at [1]"), "{message}");
     }
@@ -168,7 +193,8 @@ mod tests {
     fn non_finite_values_must_match_and_do_not_widen_the_tolerance() {
         let (inf, nan) = (f64::INFINITY, f64::NAN);
         let agrees = |got: [f64; 3]| {
-            compare(&vector(DType::F32, &got), &vector(DType::F32, &[100.0, inf, nan])).is_ok()
+            let wanted = vector(DType::F32, &[100.0, inf, nan]);
+            compare(&vector(DType::F32, &got), &wanted, Precision::Full).is_ok()
         };
         assert!(agrees([100.005, inf, -nan]));
         assert!(!agrees([100.02, inf, nan]));
@@ -180,7 +206,7 @@ mod tests {
     #[test]
     fn integers_must_be_equal_even_where_floats_could_not_tell() {
         let large = |n: i64| Tensor::from_values(DType::I64, &[], [(1 << 60) + n]).unwrap();
-        assert!(compare(&large(0), &large(0)).is_ok());
-        assert!(compare(&large(1), &large(0)).is_err());
+        assert!(compare(&large(0), &large(0), Precision::Full).is_ok());
+        assert!(compare(&large(1), &large(0), Precision::Full).is_err());
     }
 }

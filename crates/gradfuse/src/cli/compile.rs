@@ -20,6 +20,9 @@ pub struct Compile {
     /// Says how long an open dim is likely to be; other lengths still run
     #[arg(long = "hint", value_name = "NAME=LENGTH", value_parser = assignment::<i64>)]
     hints: Vec<(String, i64)>,
+    /// Lets a GPU from sm_80 on round the f32 operands of products to TF32
+    #[arg(long)]
+    tf32: bool,
     /// Prints this stage in place of saving a program
     #[arg(long, value_name = "STAGE", ignore_case = true, value_parser = stage())]
     emit: Option<Stage>,
@@ -40,7 +43,7 @@ impl Compile {
     pub fn execute(self) -> Result<String> {
         let hints = lengths("--hint", &self.hints)?;
         if let Some(pass) = &self.emit_after {
-            let model = self.source.load()?.with_hints(&hints)?;
+            let model = self.source.load()?.with_hints(&hints)?.with_tf32(self.tf32);
             return with_spinner(|_| model.emit_after(pass, self.target));
         }
         self.output.iter().try_for_each(|output| self.source.ensure_spared_by(output))?;
@@ -48,7 +51,7 @@ impl Compile {
             Some(_) => self.source.load()?,
             None => self.source.load_to_run()?,
         };
-        let model = model.with_hints(&hints)?;
+        let model = model.with_hints(&hints)?.with_tf32(self.tf32);
         with_spinner(|report| match (self.emit, self.output) {
             (Some(stage), None) => model.emit(stage, self.target),
             (Some(stage), Some(path)) => {

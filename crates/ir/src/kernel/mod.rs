@@ -205,17 +205,18 @@ pub enum Expression {
     /// `left * transpose(right) + sums` on tensor cores, for matrices that a whole warp holds.
     ///
     /// Each is made of 8 by 8 blocks, listed column by column. Two lanes hold a block: in thread
-    /// `t` of the warp, columns `t % 4 * 2` and the next, of row `t / 4`.
+    /// `t` of the warp, columns `t % 4 * 2` and the next, of row `t / 4`. An operand of f32 is
+    /// rounded to TF32, and has half the columns: its block is one lane, with column `t % 4`.
     WarpMulAdd {
-        /// 16 by 16, so 8 lanes, of f16 or bf16.
+        /// 16 by 16, so 8 lanes, of f16 or bf16; or 16 by 8, of f32.
         left: Register,
-        /// 8 by 16, of the same dtype.
+        /// 8 rows of the same length and dtype.
         right: Register,
         /// 16 by 8, of f32.
         sums: Register,
     },
-    /// Reads four blocks for [`Self::WarpMulAdd`] from local memory, and may transpose each. Thread
-    /// `t` of the warp gives the aligned offset of row `t % 8` of block `t / 8`.
+    /// Reads four blocks for [`Self::WarpMulAdd`] from local memory, and may transpose each if it
+    /// is not of f32. Thread `t` of the warp gives the aligned offset of row `t % 8` of block `t / 8`.
     WarpLoad {
         memory: MemoryId,
         offset: Register,

@@ -47,6 +47,8 @@ pub(crate) struct Gpu {
     pub gemm_blocks: u32,
     /// Whether it has `ldmatrix` and `mma.m16n8k16`.
     pub has_tensor_cores: bool,
+    /// Whether the user lets them take f32 operands, rounded to TF32.
+    pub allows_tf32: bool,
     /// Whether it has `cp.async`, and the most stages of shared memory that a GEMM then fills.
     pub has_async_copies: bool,
     pub gemm_stages: u32,
@@ -73,6 +75,7 @@ pub(super) fn described(sm: u32) -> Gpu {
         // The estimate of a GEMM's registers is fitted to this SM. On others, two blocks spill.
         gemm_blocks: if sm == 90 { 2 } else { 1 },
         has_tensor_cores: sm >= FIRST_MATRIX_SM,
+        allows_tf32: false,
         has_async_copies: sm >= FIRST_ASYNC_COPY_SM,
         gemm_stages: 3,
         has_warp_extremum: sm >= FIRST_WARP_EXTREMUM_SM,

@@ -110,6 +110,14 @@ impl MachineModel {
         .ok_or_else(|| Error::Unsupported(format!("the target {target} has no description")))
     }
 
+    /// A machine that has no TF32 stays as it is.
+    pub fn allowing_tf32(mut self, allows_tf32: bool) -> Self {
+        if let Backend::Gpu(gpu) = &mut self.backend {
+            gpu.allows_tf32 = allows_tf32;
+        }
+        self
+    }
+
     /// Cuts tensors of a few hundred elements as the real machine cuts those of millions.
     pub fn in_miniature(self) -> Self {
         let (launch_bytes, cache_bytes, grain, tile) = (64.0, 1e3, 4, 96);

@@ -45,12 +45,13 @@ pub(super) struct Tiling {
 pub(super) fn choose(matmul: &Matmul, context: &mut Context, gpu: &Gpu) -> Gemm {
     let [batch, m, n, k] = [&matmul.batch, &matmul.m, &matmul.n, &matmul.k].map(|it| points_of(it));
     let (problem, dtype) = (Problem { batch, m, n, k }, matmul.dtype);
-    let half = mma_atom::tensor_core_dtype(matmul, context, gpu);
-    let load_cost = if half.is_some() { gpu.mma_per_load } else { gpu.fma_per_load };
+    let on_cores = mma_atom::tensor_core_dtype(matmul, context, gpu);
+    let load_cost = if on_cores.is_some() { gpu.mma_per_load } else { gpu.fma_per_load };
     let operands = operand::choose_both(matmul, context);
     let tiling = |tile| {
-        let atom = mma_atom::choose(tile, dtype, half, gpu);
-        let shared_tiles = mma_atom::shared_tiles(&atom, tile, &operands);
+        let atom = mma_atom::choose(tile, dtype, on_cores, &operands, gpu);
+        let shared_tiles =
+            mma_atom::shared_tiles(&atom, tile, mma_atom::step(&atom, tile, &operands), &operands);
         let copies = [0, 1].map(|side| {
             copy_atom::choose(&operands[side], shared_tiles[side], &atom, context, gpu)
         });
@@ -58,7 +59,7 @@ pub(super) fn choose(matmul: &Matmul, context: &mut Context, gpu: &Gpu) -> Gemm 
     };
     let fits = |tile| occupancy::fits(matmul, &problem, &tiling(tile), &operands, context, gpu);
     // Tensor cores are too fast for one block to keep busy, so they take a smaller tile instead.
-    let is_allowed = |tile| half.is_none() || fits(tile);
+    let is_allowed = |tile| on_cores.is_none() || fits(tile);
     let tile = problem.best_tile(dtype, load_cost, is_allowed, context, gpu);
     let min_blocks = if fits(tile) { gpu.gemm_blocks } else { 1 };
     let Tiling { tile, atom, shared_tiles, copies } = tiling(tile);

@@ -6,7 +6,7 @@ use gradfuse_ir::{DType, Dim, Index};
 
 use super::SharedTile;
 use crate::loop_ir::Nest;
-use crate::target::gpu::{FRAGMENT_SIDE, WARP};
+use crate::target::gpu::{FRAGMENT_SIDE, VECTOR_BYTES, WARP};
 
 pub(crate) struct Gemm {
     pub grid: Grid,
@@ -83,6 +83,7 @@ pub(crate) struct Fma {
 /// The warps form a grid, which repeats across the tile. At each repetition a warp has a square of
 /// 16 by 16 sums.
 pub(crate) struct TensorCore {
+    /// That of the operands. An f32 is rounded to TF32.
     pub dtype: DType,
     pub warp_grid: [u32; 2],
 }
@@ -165,8 +166,13 @@ impl MmaAtom {
 }
 
 impl TensorCore {
-    /// The side of a warp's square, and the K of one instruction.
+    /// The side of a warp's square.
     pub const SIDE: u32 = 16;
+
+    /// The K of one instruction: two rows of `ldmatrix`.
+    pub fn k(&self) -> u32 {
+        2 * VECTOR_BYTES / self.dtype.size() as u32
+    }
 }
 
 impl FusedAxis {

@@ -1,14 +1,12 @@
 //! The layout of an operand's tile in shared memory: the block's lines, by the K of one iteration.
 
-use gradfuse_ir::Dim;
+use gradfuse_ir::{DType, Dim};
 
-use crate::target::gpu::{BANKS_BYTES, FRAGMENT_SIDE};
-
-/// The 16-bit elements that cover each bank once.
-const ALL_BANKS: i64 = BANKS_BYTES / 2;
+use crate::target::gpu::{BANKS_BYTES, FRAGMENT_SIDE, VECTOR_BYTES};
 
 #[derive(Clone, Copy)]
 pub(crate) struct SharedTile {
+    pub dtype: DType,
     pub start: u32,
     pub lines: u32,
     pub k: u32,
@@ -36,9 +34,11 @@ impl SharedTile {
     }
 
     pub fn offset(self, line: &Dim, k: &Dim) -> Dim {
+        let [all_banks, vector] =
+            [BANKS_BYTES, VECTOR_BYTES.into()].map(|bytes| bytes / self.dtype.size() as i64);
         let swizzled = |row: &Dim, column: &Dim, length: i64| {
-            let shift = row.modulo(FRAGMENT_SIDE).floor_div((ALL_BANKS / length).max(1));
-            row * length + (column + shift * FRAGMENT_SIDE).modulo(length)
+            let shift = row.modulo(FRAGMENT_SIDE).floor_div((all_banks / length).max(1));
+            row * length + (column + shift * vector).modulo(length)
         };
         let within = match self.layout {
             SharedLayout::Padded(padding) => k * i64::from(self.lines + padding) + line,

@@ -1,5 +1,6 @@
-//! The MMA atom of tensor cores: `ldmatrix` loads a warp's fragments of both tiles, and two
-//! `mma.m16n8k16` add their product to a square of 16 by 16 sums.
+//! The MMA atom of tensor cores: `ldmatrix` loads a warp's fragments of both tiles, and two `mma`
+//! add their product to a square of 16 by 16 sums. It cannot transpose f32, so such a tile that is
+//! not K-major takes plain loads.
 
 use gradfuse_ir::kernel::{Expression, Register, Statement, Variable, VectorType};
 use gradfuse_ir::{DType, Dim};
@@ -7,7 +8,8 @@ use itertools::{Itertools, iproduct};
 
 use super::{EmitAtom, Fragment, Stage, zeros};
 use crate::emit::{Code, KernelBuilder};
-use crate::gpu::schedule::{Gemm, TensorCore};
+use crate::gpu::emit::access::read;
+use crate::gpu::schedule::{Gemm, SharedLayout, TensorCore};
 use crate::target::gpu::{FRAGMENT_SIDE, WARP};
 
 /// A thread's share of half a square.
@@ -23,7 +25,7 @@ impl TensorCore {
         repetitions.map(|first| &place[side] * i64::from(Self::SIDE) + i64::from(first)).collect()
     }
 
-    /// The 16 elements from `k` on, of the lines of each of the warp's squares.
+    /// One instruction's elements from `k` on, of the lines of each of the warp's squares.
     fn load(
         &self,
         gemm: &Gemm,
@@ -33,17 +35,33 @@ impl TensorCore {
         k: u32,
     ) -> Vec<Register> {
         let (tile, lane) = (gemm.shared_tiles[side], gemm.grid.thread_at(WARP).1);
-        let (matrix, row) = (lane.floor_div(FRAGMENT_SIDE), lane.modulo(FRAGMENT_SIDE));
-        // The four matrices of the right operand come in two pairs, one for each half of the square.
-        let mut corner = [matrix.modulo(2), matrix.floor_div(2)].map(|it| it * FRAGMENT_SIDE);
-        corner.rotate_left(side);
-        let transposed = !tile.is_k_major();
-        corner[usize::from(transposed)] = &corner[usize::from(transposed)] + row;
-        let load = |line: Dim| {
-            let offset = tile.offset(&(line + &corner[0]), &(&corner[1] + i64::from(k)));
-            let offset = stage.offset(builder, &offset);
-            let load = Expression::WarpLoad { memory: stage.memory, offset, transposed };
-            builder.code.pinned(load, VectorType { dtype: self.dtype, lanes: 8 })
+        let (ty, transposed) =
+            (VectorType { dtype: self.dtype, lanes: self.k() / 2 }, !tile.is_k_major());
+        let offset =
+            |builder: &mut KernelBuilder, first: &Dim, matrix: Dim, [line, term]: [Dim; 2]| {
+                // The four matrices of the right operand come in two pairs, one for each half of the square.
+                let mut corner = [matrix.modulo(2), matrix.floor_div(2)];
+                corner.rotate_left(side);
+                let line = first + &corner[0] * FRAGMENT_SIDE + line;
+                let k = &corner[1] * i64::from(ty.lanes) + term + i64::from(k);
+                stage.offset(builder, &tile.offset(&line, &k))
+            };
+        let load = |first: Dim| {
+            if let SharedLayout::Padded(_) = tile.layout {
+                let elements = (0..4).map(|matrix| {
+                    let offset =
+                        offset(builder, &first, matrix.into(), [lane.floor_div(4), lane.modulo(4)]);
+                    read(&mut builder.code, stage.memory, offset, VectorType::scalar(self.dtype))
+                });
+                let vector = Expression::Shuffle(elements.collect(), (0..4).collect());
+                return builder.code.pure(vector, ty);
+            }
+            let mut row = [lane.modulo(FRAGMENT_SIDE), 0.into()];
+            row.rotate_left(usize::from(transposed));
+            let offset = offset(builder, &first, lane.floor_div(FRAGMENT_SIDE), row);
+            builder
+                .code
+                .pinned(Expression::WarpLoad { memory: stage.memory, offset, transposed }, ty)
         };
         self.starts(gemm, side).into_iter().map(load).collect()
     }
@@ -55,7 +73,7 @@ impl EmitAtom for TensorCore {
     }
 
     fn multiply(&self, gemm: &Gemm, builder: &mut KernelBuilder, stage: Stage, sums: &[Variable]) {
-        for k in (0..gemm.shared_tiles[0].k).step_by(Self::SIDE as usize) {
+        for k in (0..gemm.shared_tiles[0].k).step_by(self.k() as usize) {
             let [lefts, rights] = [0, 1].map(|side| self.load(gemm, builder, stage, side, k));
             let code = &mut builder.code;
             for ((left, right, half), &variable) in iproduct!(lefts, rights, 0..2).zip_eq(sums) {
