@@ -3,7 +3,7 @@
 # make test-all    run those, the other file tests, and the Python package's on its wheel
 # make wheel       build the Python package into target/wheels
 # make bench       install the peers and print the tables of docs/performance.md; ONLY="ops CTC" picks some
-# make fuzz        fuzz the readers of text, ONNX and programs
+# make fuzz        fuzz the readers of text, ONNX, programs and tuning files
 # make snapshots   write the snapshots under tests/snapshots again
 # make gpu-bundle  pack target/gradfuse-gpu.tar.xz, which checks and times a GPU that has no Rust
 # make build       build target/release/gradfuse
@@ -32,6 +32,7 @@ WHEELS ?= target/wheels
 FUZZ_SECONDS ?= 600
 FUZZ_SEEDS_text := examples tests/files
 FUZZ_SEEDS_program := crates/runtime/tests/saved
+FUZZ_SEEDS_tuning := fuzz/seeds/tuning
 
 BUNDLE := target/gradfuse-gpu
 MOST_BUNDLE_MIB := 40
@@ -94,7 +95,7 @@ $(VENV)/has-peers: $(VENV)/has-maturin benches/requirements.txt
 	$(INSTALL) --no-deps openvino rapidocr==3.10.0 rapidocr-onnxruntime==1.4.4
 	touch $@
 
-fuzz: fuzz-text fuzz-onnx fuzz-program
+fuzz: fuzz-text fuzz-onnx fuzz-program fuzz-tuning
 
 # The readers are safe Rust, so they need no sanitizer, and hence no nightly compiler.
 fuzz-%: target/tools/bin/cargo-fuzz

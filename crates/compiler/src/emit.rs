@@ -35,16 +35,19 @@ pub enum Stage {
     Ptx,
     /// The graph as it was read, for Graphviz.
     Dot,
+    /// The choices of a GPU's matrix products that `--schedule` can override, as JSON.
+    Tuning,
 }
 
 impl Model {
-    /// The text of one stage, for the likeliest class of size. The default target is this machine's CPU, or `sm_80` for PTX.
+    /// The text of one stage, for the likeliest class of size. The default target is this machine's
+    /// CPU, or `sm_80` for a stage that needs a GPU.
     pub fn emit(&self, stage: Stage, target: Option<Target>) -> Result<String> {
         let graph = self.general()?;
         let target = || match (stage, target) {
-            (Stage::Ptx, None) => Ok(DEFAULT_GPU),
-            (Stage::Ptx, Some(cpu @ Target::Cpu(_))) => {
-                Err(invalid!("ptx needs a GPU target such as {DEFAULT_GPU}, got the CPU {cpu}"))
+            (Stage::Ptx | Stage::Tuning, None) => Ok(DEFAULT_GPU),
+            (Stage::Ptx | Stage::Tuning, Some(cpu @ Target::Cpu(_))) => {
+                Err(invalid!("{stage} needs a GPU target such as {DEFAULT_GPU}, got the CPU {cpu}"))
             }
             (_, Some(target)) => Ok(target),
             (_, None) => CpuLevel::host().map(Target::Cpu),
@@ -61,6 +64,7 @@ impl Model {
             Stage::Llvm => gradfuse_codegen::llvm_ir(&lowered()?.kernels, target()?)?,
             Stage::Asm | Stage::Ptx => gradfuse_codegen::assembly(&lowered()?.kernels, target()?)?,
             Stage::Dot => gradfuse_ir::dot(graph),
+            Stage::Tuning => self.tuning_for(target()?)?.to_string(),
         })
     }
 
@@ -71,8 +75,8 @@ impl Model {
         dump_after(self.general()?, self.first_settings(target)?, pass)
     }
 
-    fn first_settings(&self, target: Target) -> Result<Settings> {
-        Ok(self.settings(target, self.first_class(target)?.1))
+    pub(crate) fn first_settings(&self, target: Target) -> Result<Settings> {
+        self.tuned(self.settings(target, self.first_class(target)?.1))
     }
 
     /// Writes [`Self::emit`] to a file, whose name must not have another format's extension. A
@@ -92,6 +96,7 @@ impl Model {
             }
             (Stage::Asm, _) => &["s", "asm", "txt"],
             (Stage::Dot, _) => &["dot", "gv", "txt"],
+            (Stage::Tuning, _) => &["json", "txt"],
             (Stage::Loops | Stage::Schedule | Stage::Kernels, _) => &["txt"],
         };
         files::ensure_extension(path.as_ref(), &format!("the stage `{stage}`"), extensions)?;

@@ -9,6 +9,7 @@ mod model;
 mod onnx_file;
 mod program;
 mod sizes;
+mod tuning;
 mod variants;
 
 pub use cache::Cache;

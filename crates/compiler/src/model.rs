@@ -1,6 +1,7 @@
 //! A verified graph, and the ways to get, transform and keep one.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use globset::Glob;
 use gradfuse_ir::{BinaryOp, Bindings, Graph, Op, Result, Tensors, Value, ensure, invalid, text};
@@ -9,6 +10,7 @@ use itertools::{Itertools, chain};
 
 use crate::files::{self, Format};
 use crate::sizes::Sizes;
+use crate::tuning::TuningFile;
 use crate::variants::{Origin, Transform};
 
 /// A graph with its weights.
@@ -25,6 +27,7 @@ pub struct Model {
     pub(crate) origin: Option<Box<Origin>>,
     pub(crate) sizes: Sizes,
     pub(crate) tf32: bool,
+    pub(crate) tuning: Option<Arc<TuningFile>>,
 }
 
 impl Model {
@@ -79,6 +82,7 @@ impl Model {
             origin: None,
             sizes: Sizes::default(),
             tf32: false,
+            tuning: None,
         })
     }
 

@@ -7,6 +7,7 @@ use gradfuse_ir::{CpuLevel, Given, Guard, Result, Target};
 use gradfuse_passes::{Settings, SizeClass};
 use gradfuse_runtime::Processor;
 use gradfuse_runtime::image::{Compiled, Image};
+use itertools::Itertools;
 
 use crate::compile::{Report, compile, on_own_threads};
 use crate::{Cache, Device, LoadOptions, Model, Program, Progress, files};
@@ -84,7 +85,8 @@ impl Model {
                 let (of_class, sizes) = self.first_class(target)?;
                 let (guard, report) = (guard.with_facts_of(of_class), eagerly.unwrap_or(&|_| ()));
                 if guard.is_trivial() || eagerly.is_some() {
-                    let compiled = self.compiled(target, sizes, cache.as_ref(), report)?;
+                    let settings = self.tuned(self.settings(target, sizes))?;
+                    let compiled = self.compiled(&settings, cache.as_ref(), report)?;
                     report(Progress::Loading);
                     if guard.is_trivial() {
                         let image =
@@ -99,7 +101,8 @@ impl Model {
                 on_own_threads(|| {
                     let (guard, variant) = model.variant(run)?;
                     let (of_class, sizes) = variant.first_class(target)?;
-                    let compiled = variant.compiled(target, sizes, cache.as_ref(), &|_| ())?;
+                    let settings = variant.settings(target, sizes);
+                    let compiled = variant.compiled(&settings, cache.as_ref(), &|_| ())?;
                     Ok((guard.with_facts_of(of_class), compiled))
                 })
             });
@@ -146,27 +149,29 @@ impl Model {
         files::ensure_fit_for_program(path)?;
         let target = target.map_or_else(|| CpuLevel::host().map(Target::Cpu), Ok)?;
         let classes = self.size_classes(target)?.to_save().into_iter();
-        let classes = classes.map(|sizes| self.compiled(target, sizes, None, report));
+        let mut all = classes.map(|sizes| self.settings(target, sizes)).collect_vec();
+        self.tune_one_of(&mut all)?;
+        let classes = all.iter().map(|settings| self.compiled(settings, None, report));
         let mut classes = classes.collect::<Result<Vec<_>>>()?;
         let general = classes.pop().expect("the general class is the last");
         Image { general, classes, fixed_inputs: self.settled_inputs() }.save(path)
     }
 
+    /// With no tuning.
     pub(crate) fn settings(&self, target: Target, sizes: SizeClass) -> Settings {
-        Settings { target, sizes, tf32: self.tf32 }
+        Settings { sizes, tf32: self.tf32, ..target.into() }
     }
 
     fn compiled(
         &self,
-        target: Target,
-        sizes: SizeClass,
+        settings: &Settings,
         cache: Option<&Cache>,
         report: Report,
     ) -> Result<Compiled> {
-        let (graph, settings) = (self.general()?, self.settings(target, sizes));
-        let afresh = || compile(graph, &settings, report);
+        let graph = self.general()?;
+        let afresh = || compile(graph, settings, report);
         match cache {
-            Some(cache) => cache.get_or_compile(graph, &settings, afresh),
+            Some(cache) => cache.get_or_compile(graph, settings, afresh),
             None => afresh(),
         }
     }

@@ -40,6 +40,10 @@ impl Model {
     /// The class of the model's run, or else the likeliest, with the guard that its runs alone pass.
     pub(crate) fn first_class(&self, target: Target) -> Result<(Guard, SizeClass)> {
         let classes = self.size_classes(target)?;
-        Ok(self.sizes.of_run.as_ref().map_or_else(|| classes.likeliest(), |run| classes.at(run)))
+        Ok(classes.at(&self.first_lengths(&classes)))
+    }
+
+    pub(crate) fn first_lengths(&self, classes: &SizeClasses) -> Bindings {
+        self.sizes.of_run.clone().unwrap_or_else(|| classes.likeliest_lengths())
     }
 }

@@ -28,6 +28,7 @@ mod settings;
 mod setup;
 mod size_classes;
 mod target;
+mod tuning;
 
 pub use graph::autodiff::{gradient, pullback, split};
 pub use graph::decompose::decompose;
@@ -37,8 +38,10 @@ pub use graph::prune::prune;
 pub use graph::rewrite::rewrite;
 pub use graph::widen::widen;
 pub use pipeline::{
-    dump_after, dump_loops, dump_schedule, lower, lower_in_miniature, optimize, pass_names,
+    dump_after, dump_loops, dump_schedule, gemm_tunings, lower, lower_in_miniature, optimize,
+    pass_names,
 };
 pub use plan::Lowered;
 pub use settings::Settings;
 pub use size_classes::{SizeClass, SizeClasses};
+pub use tuning::{GemmTuning, Tuning};

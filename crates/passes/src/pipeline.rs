@@ -16,14 +16,15 @@ use crate::plan::{self, Lowered};
 use crate::schedule::ScheduledProgram;
 use crate::target::{Backend, Gpu, Host, MachineModel};
 use crate::{
-    Settings, SizeClass, decompose, fuse, gpu, host, normalize, prune, rewrite, setup, unify_dims,
-    widen,
+    GemmTuning, Settings, SizeClass, decompose, fuse, gpu, host, normalize, prune, rewrite, setup,
+    unify_dims, widen,
 };
 
 /// What the passes are run for.
 struct Job {
     machine: MachineModel,
     sizes: SizeClass,
+    tuning: Vec<GemmTuning>,
 }
 
 type GraphPass = fn(&Graph, &Job) -> Result<Graph>;
@@ -113,8 +114,8 @@ impl LoopPass {
 
 impl Job {
     fn of(settings: impl Into<Settings>) -> Result<Self> {
-        let Settings { target, sizes, tf32 } = settings.into();
-        Ok(Self { machine: MachineModel::of(target)?.allowing_tf32(tf32), sizes })
+        let Settings { target, sizes, tf32, tuning } = settings.into();
+        Ok(Self { machine: MachineModel::of(target)?.allowing_tf32(tf32), sizes, tuning })
     }
 }
 
@@ -124,8 +125,8 @@ pub fn lower(graph: &Graph, settings: impl Into<Settings>) -> Result<Lowered> {
 
 /// Gives small tensors many tasks, tiles and partial results, so that tests reach those quickly.
 pub fn lower_in_miniature(graph: &Graph, settings: impl Into<Settings>) -> Result<Lowered> {
-    let Job { machine, sizes } = Job::of(settings)?;
-    Ok(plan::emit(scheduled(graph, &Job { machine: machine.in_miniature(), sizes })?))
+    let job = Job::of(settings)?;
+    Ok(plan::emit(scheduled(graph, &Job { machine: job.machine.in_miniature(), ..job })?))
 }
 
 /// The graph that is lowered: primitives alone, simplified.
@@ -161,6 +162,11 @@ pub fn dump_schedule(graph: &Graph, settings: impl Into<Settings>) -> Result<Str
     Ok(scheduled(graph, &Job::of(settings)?)?.to_string())
 }
 
+/// What is chosen for each GEMM of a run, of all that [`Settings::tuning`] can override.
+pub fn gemm_tunings(graph: &Graph, settings: impl Into<Settings>) -> Result<Vec<GemmTuning>> {
+    Ok(scheduled(graph, &Job::of(settings)?)?.gemm_tunings())
+}
+
 fn run_graph_passes(graph: &Graph, passes: &[(&str, GraphPass)], job: &Job) -> Result<Graph> {
     passes.iter().try_fold(graph.clone(), |graph, (name, pass)| {
         let graph = pass(&graph, job)?;
@@ -186,8 +192,8 @@ fn run_loop_passes(graph: &Graph, passes: &[(&str, LoopPass)], job: &Job) -> Res
 }
 
 fn scheduled(graph: &Graph, job: &Job) -> Result<ScheduledProgram> {
-    let scheduled =
-        ScheduledProgram::choose(run_loop_passes(graph, LOOP_PASSES, job)?, &job.machine);
+    let program = run_loop_passes(graph, LOOP_PASSES, job)?;
+    let scheduled = ScheduledProgram::choose(program, &job.machine, &job.tuning)?;
     verify_after(SCHEDULE, || loop_ir::verify(&scheduled.program));
     Ok(scheduled)
 }

@@ -2,7 +2,7 @@
 
 use gradfuse_ir::Target;
 
-use crate::SizeClass;
+use crate::{GemmTuning, SizeClass};
 
 /// The cache's key holds all of it.
 #[derive(Clone, Debug, Hash)]
@@ -11,11 +11,13 @@ pub struct Settings {
     pub sizes: SizeClass,
     /// Whether a GEMM may round its f32 operands to TF32, where the target has that.
     pub tf32: bool,
+    /// What takes the place of the compiler's choices for some GEMMs.
+    pub tuning: Vec<GemmTuning>,
 }
 
 /// For the general plan, which serves every size.
 impl From<Target> for Settings {
     fn from(target: Target) -> Self {
-        Self { target, sizes: SizeClass::default(), tf32: false }
+        Self { target, sizes: SizeClass::default(), tf32: false, tuning: Vec::new() }
     }
 }

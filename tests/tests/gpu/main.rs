@@ -7,3 +7,4 @@ mod product_sizes;
 mod products;
 mod scans;
 mod tf32;
+mod tuning;

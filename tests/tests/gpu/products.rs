@@ -1,4 +1,4 @@
-//! Tiled products, by the simulator's counts. `--nocapture` prints the figures of docs/gpu.md.
+//! Tiled products, by the simulator's counts. `--nocapture` prints the figures of docs/gpu-gemm.md.
 
 use gradfuse::{Bindings, Model, Stage, Target, Traffic};
 use gradfuse_ir::kernel::{Expression, Statement};

@@ -39,6 +39,13 @@ impl<'g> Key<'g> {
     }
 }
 
+/// Tells graphs apart by what they compute, whatever file and lines they were read from.
+pub(crate) fn graph_digest(graph: &Graph) -> blake3::Hash {
+    let mut walk = Walk { skips_sources: true, ..Walk::default() };
+    walk.graph(graph);
+    blake3::hash(&walk.transcript.0)
+}
+
 #[derive(Default)]
 struct Walk<'g> {
     transcript: Transcript,
@@ -47,6 +54,7 @@ struct Walk<'g> {
     first_with_identity: HashMap<Identity, usize>,
     /// A transposed convolution takes more kernels if its filter is not finite.
     adds_windows: bool,
+    skips_sources: bool,
 }
 
 impl<'g> Walk<'g> {
@@ -56,10 +64,10 @@ impl<'g> Walk<'g> {
         (graph.node_count(), inputs, outputs, graph.requirements()).hash(&mut self.transcript);
         graph.aliases().hash(&mut self.transcript);
         for id in graph.node_ids() {
-            // The labels of launches are made of names and locations.
             let Node { op, labels, location, types: _ } = graph.node(id);
-            (std::mem::discriminant(op), graph.operands(id), labels, location)
-                .hash(&mut self.transcript);
+            (std::mem::discriminant(op), graph.operands(id)).hash(&mut self.transcript);
+            // The labels of launches are made of names and locations.
+            (!self.skips_sources).then_some((labels, location)).hash(&mut self.transcript);
             self.adds_windows |= matches!(op, Op::OverlapAdd(_))
                 || matches!(op, Op::Composite(it) if it.name() == "conv_transpose");
             // The hashes of tensors and of graphs are made for tables, and look at a part only.

@@ -11,6 +11,7 @@ use gradfuse_passes::Settings;
 use gradfuse_runtime::image::{Compiled, Image};
 
 use key::Key;
+pub(crate) use key::graph_digest;
 
 const FOLDER_VARIABLE: &str = "GRADFUSE_CACHE_DIR";
 const LIMIT_VARIABLE: &str = "GRADFUSE_CACHE_MIB";

@@ -41,9 +41,9 @@ impl ModelArguments {
     }
 
     /// Refuses an output that would replace a file that is read.
-    pub fn ensure_spared_by(&self, output: &Path) -> Result<()> {
+    pub fn ensure_spared_by(&self, output: &Path, also: Option<&Path>) -> Result<()> {
         let constants = self.constants.iter().map(|(_, path)| path.as_ref());
-        crate::ensure_spares(output, &self.model, &constants.collect_vec())
+        crate::ensure_spares(output, &self.model, &chain(constants, also).collect_vec())
     }
 
     pub fn load_to_run(&self) -> Result<Model> {
@@ -63,6 +63,22 @@ impl ModelArguments {
         let fits = ty.dtype.is_float() || number.cast(ty.dtype).as_f64() == number.as_f64();
         ensure!(is_single && fits, "--const: input `{name}` is {ty}, got the number {text}");
         Tensor::from_values(ty.dtype, &vec![1; ty.rank()], [number])
+    }
+}
+
+#[derive(Args)]
+pub struct Schedule {
+    /// Takes the tiles of a GPU's matrix products from a file that `compile --emit tuning` wrote
+    #[arg(long = "schedule", id = "schedule", value_name = "FILE.json")]
+    pub path: Option<PathBuf>,
+}
+
+impl Schedule {
+    pub fn applied_to(&self, model: Model) -> Result<Model> {
+        match &self.path {
+            Some(path) => model.with_tuning(path),
+            None => Ok(model),
+        }
     }
 }
 
@@ -111,6 +127,8 @@ pub struct Job {
     arrays: Vec<(String, PathBuf)>,
     #[command(flatten)]
     machine: Machine,
+    #[command(flatten)]
+    schedule: Schedule,
 }
 
 impl Job {
@@ -120,7 +138,8 @@ impl Job {
 
     /// Refuses an output that would replace a file that is read.
     pub fn ensure_spared_by(&self, output: &Path) -> Result<()> {
-        let inputs = chain(&self.inputs, self.arrays.iter().map(|(_, path)| path));
+        let inputs =
+            chain!(&self.inputs, self.arrays.iter().map(|(_, path)| path), &self.schedule.path);
         crate::ensure_spares(output, &self.model, &inputs.map(PathBuf::as_path).collect_vec())
     }
 
@@ -145,7 +164,7 @@ impl Job {
             chain(open, model.defaults().keys().map(String::as_str)).collect(),
             inputs,
         )?;
-        model.for_inputs(&inputs.tensors)
+        self.schedule.applied_to(model.for_inputs(&inputs.tensors)?)
     }
 
     /// Loads a saved program, or compiles a model.
@@ -154,7 +173,11 @@ impl Job {
             return progress::compile(&self.load(inputs)?, options);
         }
         let path = self.model.display();
-        ensure!(!options.tf32, "{path}: it is compiled already; give --tf32 to `compile`");
+        for (flag, is_given) in
+            [("--tf32", options.tf32), ("--schedule", self.schedule.path.is_some())]
+        {
+            ensure!(!is_given, "{path}: it is compiled already; give {flag} to `compile`");
+        }
         let program = Program::load(&self.model, options)?;
         let open = program.inputs().map(|(name, _)| name);
         self.check_names(chain(open, program.fixed_inputs()).collect(), inputs)?;

@@ -5,16 +5,16 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use gradfuse_ir::invalid;
 use strum::VariantNames;
 
-use super::arguments::{ModelArguments, assignment, lengths};
+use super::arguments::{ModelArguments, Schedule, assignment, lengths};
 use super::progress::with_spinner;
 use crate::ensure_fit_for_program;
-use crate::{Result, Stage, Target, pass_names};
+use crate::{Model, Result, Stage, Target, pass_names};
 
 #[derive(Args)]
 pub struct Compile {
     #[command(flatten)]
     source: ModelArguments,
-    /// cpu, x86-64-v3, x86-64-v4 or sm_NN [default: cpu, or sm_80 for ptx]
+    /// cpu, x86-64-v3, x86-64-v4 or sm_NN [default: cpu, or sm_80 for ptx and tuning]
     #[arg(long)]
     target: Option<Target>,
     /// Says how long an open dim is likely to be; other lengths still run
@@ -23,6 +23,8 @@ pub struct Compile {
     /// Lets a GPU from sm_80 on round the f32 operands of products to TF32
     #[arg(long)]
     tf32: bool,
+    #[command(flatten)]
+    schedule: Schedule,
     /// Prints this stage in place of saving a program
     #[arg(long, value_name = "STAGE", ignore_case = true, value_parser = stage())]
     emit: Option<Stage>,
@@ -42,16 +44,18 @@ fn stage() -> impl TypedValueParser<Value = Stage> {
 impl Compile {
     pub fn execute(self) -> Result<String> {
         let hints = lengths("--hint", &self.hints)?;
+        let prepared =
+            |model: Model| self.schedule.applied_to(model.with_hints(&hints)?.with_tf32(self.tf32));
         if let Some(pass) = &self.emit_after {
-            let model = self.source.load()?.with_hints(&hints)?.with_tf32(self.tf32);
+            let model = prepared(self.source.load()?)?;
             return with_spinner(|_| model.emit_after(pass, self.target));
         }
-        self.output.iter().try_for_each(|output| self.source.ensure_spared_by(output))?;
-        let model = match self.emit {
+        let schedule = self.schedule.path.as_deref();
+        self.output.iter().try_for_each(|output| self.source.ensure_spared_by(output, schedule))?;
+        let model = prepared(match self.emit {
             Some(_) => self.source.load()?,
             None => self.source.load_to_run()?,
-        };
-        let model = model.with_hints(&hints)?.with_tf32(self.tf32);
+        })?;
         with_spinner(|report| match (self.emit, self.output) {
             (Some(stage), None) => model.emit(stage, self.target),
             (Some(stage), Some(path)) => {

@@ -25,8 +25,8 @@ pub struct Grad {
 
 impl Grad {
     pub fn execute(self) -> Result<String> {
-        self.source.ensure_spared_by(&self.output)?;
-        self.source.ensure_spared_by(&crate::weights_beside(&self.output))?;
+        self.source.ensure_spared_by(&self.output, None)?;
+        self.source.ensure_spared_by(&crate::weights_beside(&self.output), None)?;
         let model = self.source.load()?;
         let of = self.of.as_deref().map_or_else(|| model.default_output(), Ok)?;
         model.grad(of, &self.wrt, &self.prefix)?.save(&self.output)?;

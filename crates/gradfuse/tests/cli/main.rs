@@ -20,6 +20,7 @@ mod recognizers;
 mod rescue;
 mod tones;
 mod train;
+mod tuning;
 mod variants;
 
 use std::collections::BTreeMap;

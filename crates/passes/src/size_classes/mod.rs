@@ -79,11 +79,13 @@ impl SizeClasses {
 
     /// The class at the hints and guesses, or the general one if no run could be in that.
     pub fn likeliest(&self) -> (Guard, SizeClass) {
-        let likeliest = self.at(&self.likely);
-        match self.is_possible(&likeliest.1) {
-            true => likeliest,
-            false => self.guarded(&self.general()),
-        }
+        self.at(&self.likeliest_lengths())
+    }
+
+    /// Lengths at which a run is in the likeliest class.
+    pub fn likeliest_lengths(&self) -> Bindings {
+        let is_possible = self.is_possible(&self.at(&self.likely).1);
+        if is_possible { self.likely.clone() } else { Bindings::new() }
     }
 
     /// Those of a saved program, of which a run takes the first that it can: every rung of the first

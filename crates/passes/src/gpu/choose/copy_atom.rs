@@ -7,6 +7,7 @@
 
 use gradfuse_ir::kernel::ASYNC_COPY_BYTES;
 
+use super::gemm::Tiling;
 use crate::gpu::alignment::vector_lanes;
 use crate::gpu::schedule::{CopyAtom, MmaAtom, Operand, SharedTile};
 use crate::loop_ir::Context;
@@ -28,12 +29,7 @@ pub(super) fn choose(
 }
 
 /// A copy through registers is stored in the iteration that loads it, so it can use only two.
-pub(super) fn stages(
-    copies: [CopyAtom; 2],
-    tiles: [SharedTile; 2],
-    atom: &MmaAtom,
-    gpu: &Gpu,
-) -> u32 {
-    let fitting = gpu.shared_bytes / (tiles[1].end() as usize * atom.dtype().size());
-    if copies.iter().all(|copy| copy.is_async) { gpu.gemm_stages.min(fitting as u32) } else { 2 }
+pub(super) fn most_stages(Tiling { atom, shared_tiles, copies, .. }: &Tiling, gpu: &Gpu) -> u32 {
+    let fitting = gpu.shared_bytes / (shared_tiles[1].end() as usize * atom.dtype().size());
+    if copies.iter().all(|copy| copy.is_async) { fitting as u32 } else { 2 }
 }

@@ -15,12 +15,13 @@
 //!
 //! A convolution differs from a matmul only in the offsets and guards of those loads.
 
-use gradfuse_ir::{DType, Dim, Index};
+use gradfuse_ir::{DType, Dim, Index, Result};
 use itertools::{Itertools, chain, iproduct};
 
 use super::operand::{self, fused_axis};
 use super::vectorize::{proved_lanes, widest_lanes};
-use super::{copy_atom, mma_atom, occupancy, split_k};
+use super::{copy_atom, mma_atom, occupancy, split_k, tuned};
+use crate::GemmTuning;
 use crate::gpu::alignment::vector_lanes;
 use crate::gpu::schedule::{BlockTile, CopyAtom, Epilogue, Gemm, Grid, MmaAtom, SharedTile};
 use crate::loop_ir::{Context, Matmul, Nest, Stmt, points_of};
@@ -42,34 +43,49 @@ pub(super) struct Tiling {
     pub copies: [CopyAtom; 2],
 }
 
-pub(super) fn choose(matmul: &Matmul, context: &mut Context, gpu: &Gpu) -> Gemm {
+pub(super) fn choose(
+    matmul: &Matmul,
+    context: &mut Context,
+    gpu: &Gpu,
+    tuning: Option<&GemmTuning>,
+) -> Result<Gemm> {
     let [batch, m, n, k] = [&matmul.batch, &matmul.m, &matmul.n, &matmul.k].map(|it| points_of(it));
     let (problem, dtype) = (Problem { batch, m, n, k }, matmul.dtype);
     let on_cores = mma_atom::tensor_core_dtype(matmul, context, gpu);
     let load_cost = if on_cores.is_some() { gpu.mma_per_load } else { gpu.fma_per_load };
     let operands = operand::choose_both(matmul, context);
-    let tiling = |tile| {
+    let tiling = |tile, step: Option<u32>| {
         let atom = mma_atom::choose(tile, dtype, on_cores, &operands, gpu);
-        let shared_tiles =
-            mma_atom::shared_tiles(&atom, tile, mma_atom::step(&atom, tile, &operands), &operands);
+        let step = step.unwrap_or_else(|| mma_atom::step(&atom, tile, &operands));
+        let shared_tiles = mma_atom::shared_tiles(&atom, tile, step, &operands);
         let copies = [0, 1].map(|side| {
             copy_atom::choose(&operands[side], shared_tiles[side], &atom, context, gpu)
         });
         Tiling { tile, atom, shared_tiles, copies }
     };
-    let fits = |tile| occupancy::fits(matmul, &problem, &tiling(tile), &operands, context, gpu);
+    let fits =
+        |tile| occupancy::fits(matmul, &problem, &tiling(tile, None), &operands, context, gpu);
     // Tensor cores are too fast for one block to keep busy, so they take a smaller tile instead.
     let is_allowed = |tile| on_cores.is_none() || fits(tile);
-    let tile = problem.best_tile(dtype, load_cost, is_allowed, context, gpu);
-    let min_blocks = if fits(tile) { gpu.gemm_blocks } else { 1 };
-    let Tiling { tile, atom, shared_tiles, copies } = tiling(tile);
+    let best = tiling(problem.best_tile(dtype, load_cost, is_allowed, context, gpu), None);
+    // These decide the order of the sum, so they do not follow a tuned tile.
+    let (parts, step) = (split_k::parts(&problem, best.tile, context, gpu), best.shared_tiles[0].k);
+    let (stages, min_blocks, Tiling { tile, atom, shared_tiles, copies }) = match tuning {
+        Some(tuning) => {
+            let tiling = tiling(tuned::tile(tuning, dtype, gpu)?, Some(step));
+            (tuned::stages(tuning, &tiling, gpu)?, tuned::blocks(tuning, &tiling, gpu)?, tiling)
+        }
+        None => {
+            let stages = copy_atom::most_stages(&best, gpu).min(gpu.gemm_stages);
+            (stages, if fits(best.tile) { gpu.gemm_blocks } else { 1 }, best)
+        }
+    };
 
-    let part = context.index(split_k::parts(&problem, tile, context, gpu));
+    let part = context.index(parts);
     let partial = (!part.extent.is(1)).then(|| split_k::partial(matmul, &part, context));
     let thread = context.index(i64::from(atom.threads()).into());
     let stmts = partial.as_ref().map_or_else(|| matmul.epilogue.clone(), |it| vec![it.clone()]);
     let epilogue = epilogue(matmul, stmts, context);
-    let stages = copy_atom::stages(copies, shared_tiles, &atom, gpu);
 
     let tiles = problem.tile_counts(tile).map(|count| context.index(count));
     // Blocks that run together then share the tiles of the larger operand, in the cache.
@@ -80,7 +96,7 @@ pub(super) fn choose(matmul: &Matmul, context: &mut Context, gpu: &Gpu) -> Gemm 
     let grid = grid(digits, thread, min_blocks, context);
     let split_k = partial.map(|partial| split_k::second_launch(matmul, &part, &partial, context));
     let k = problem.k;
-    Gemm {
+    Ok(Gemm {
         grid,
         tile,
         tiles,
@@ -94,7 +110,12 @@ pub(super) fn choose(matmul: &Matmul, context: &mut Context, gpu: &Gpu) -> Gemm 
         stages,
         epilogue,
         split_k,
-    }
+    })
+}
+
+/// The choices for each side of a tile. A thread's sums must fit in 64 registers.
+pub(super) fn sides(dtype: DType, gpu: &Gpu) -> &[u32] {
+    &gpu.gemm_sides[usize::from(dtype.size() > 4)..]
 }
 
 pub(super) fn grid(
@@ -134,8 +155,7 @@ impl Problem {
         context: &Context,
         gpu: &Gpu,
     ) -> BlockTile {
-        // A thread's sums must fit in 64 registers.
-        let sides = gpu.gemm_sides.into_iter().skip(usize::from(dtype.size() > 4));
+        let sides = sides(dtype, gpu).iter().copied();
         let full = f64::from(gpu.multiprocessors);
         let cost = |tile: BlockTile| {
             let [m, n] = tile.sides().map(f64::from);

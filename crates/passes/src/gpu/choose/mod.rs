@@ -15,14 +15,17 @@ mod scan_step;
 mod shared_memory;
 mod split_k;
 mod thread_mapping;
+mod tuned;
 mod vectorize;
 
 use std::collections::BTreeSet;
 
+use gradfuse_ir::Result;
 use gradfuse_ir::plan::BufferId;
 use itertools::{Itertools, chain};
 
 use super::schedule::{LoopSchedule, Schedule, mapped_nests};
+use crate::GemmTuning;
 use crate::loop_ir::{Context, Item, LoopKernel, Role, nests_of};
 use crate::target::Gpu;
 pub(crate) use pack::pack_operands;
@@ -39,11 +42,17 @@ struct Placement<'c> {
     written: BTreeSet<BufferId>,
 }
 
-pub(crate) fn choose(kernel: &mut LoopKernel, context: &mut Context, gpu: &Gpu) -> Schedule {
-    match kernel.matmul() {
-        Some(matmul) => Schedule::Gemm(gemm::choose(matmul, context, gpu).into()),
+/// It fails only if `tuning` asks for what cannot be.
+pub(crate) fn choose(
+    kernel: &mut LoopKernel,
+    context: &mut Context,
+    gpu: &Gpu,
+    tuning: Option<&GemmTuning>,
+) -> Result<Schedule> {
+    Ok(match kernel.matmul() {
+        Some(matmul) => Schedule::Gemm(gemm::choose(matmul, context, gpu, tuning)?.into()),
         None => Schedule::Loops(for_loops(kernel, context, gpu)),
-    }
+    })
 }
 
 /// Shared memory goes to the steps of scans first, then to scratch, then to partial results, then to copies of inputs.

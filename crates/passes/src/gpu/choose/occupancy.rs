@@ -38,11 +38,7 @@ pub(super) fn fits(
     let Tiling { tile, atom, shared_tiles, copies } = tiling;
     let threads = atom.threads();
     let budget = gpu.registers / (gpu.gemm_blocks * threads);
-    let (sum, fragments) = match atom {
-        MmaAtom::Fma(fma) => (fma.vector.dtype, FMA_REGISTERS + epilogue_registers(matmul)),
-        MmaAtom::TensorCore(_) => (DType::F32, TENSOR_CORE_REGISTERS),
-    };
-    let sums = tile.m * tile.n / threads * (sum.size() as u32).div_ceil(4);
+    let epilogue = if matches!(atom, MmaAtom::Fma(_)) { epilogue_registers(matmul) } else { 0 };
     let [left, right] = [0, 1].map(|side| {
         let elements = shared_tiles[side].lines * shared_tiles[side].k;
         copy_registers(&operands[side], elements / (threads * copies[side].lanes), context)
@@ -51,7 +47,17 @@ pub(super) fn fits(
     let axes = [(&problem.n, tile.n), (&problem.k, shared_tiles[0].k)];
     let edges = axes.into_iter().filter(|&(length, side)| !is_multiple(length, side)).count();
     budget >= gpu.thread_registers
-        || sums + fragments + left + right + EDGE_REGISTERS * edges as u32 <= budget
+        || least_registers(tiling) + epilogue + left + right + EDGE_REGISTERS * edges as u32
+            <= budget
+}
+
+/// A thread's sums, and its atom's fragments.
+pub(super) fn least_registers(Tiling { tile, atom, .. }: &Tiling) -> u32 {
+    let (sum, fragments) = match atom {
+        MmaAtom::Fma(fma) => (fma.vector.dtype, FMA_REGISTERS),
+        MmaAtom::TensorCore(_) => (DType::F32, TENSOR_CORE_REGISTERS),
+    };
+    tile.m * tile.n / atom.threads() * (sum.size() as u32).div_ceil(4) + fragments
 }
 
 fn epilogue_registers(matmul: &Matmul) -> u32 {
