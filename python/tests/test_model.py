@@ -68,6 +68,21 @@ def test_a_saved_program_has_no_graph(tmp_path):
         gradfuse.load(tmp_path / "saved.gfx").grad("x")
 
 
+def test_tf32_is_used_only_on_request(tmp_path):
+    text = "gradfuse 1\ninput x: f32[N, N]\noutput y = matmul(x, x)"
+    x = np.eye(2, dtype=np.float32) * np.float32(1 + 2**-12)
+    assert gradfuse.parse(text, "cuda-sim").run({"x": x})["y"][0, 0] > 1
+    model = gradfuse.parse(text, "cuda-sim", tf32=True)
+    assert model.run({"x": x})["y"][0, 0] == 1
+    assert "tf32" in model.grad("x").emit("ptx")
+
+    model.save(tmp_path / "model.gf")
+    gradfuse.load(tmp_path / "model.gf", "cuda-sim", tf32=True).save(tmp_path / "model.gfx")
+    assert gradfuse.load(tmp_path / "model.gfx", "cuda-sim").run({"x": x})["y"][0, 0] == 1
+    with pytest.raises(gradfuse.Error, match="compiled already"):
+        gradfuse.load(tmp_path / "model.gfx", "cuda-sim", tf32=True)
+
+
 def test_dims_can_be_fixed(tmp_path):
     (tmp_path / "model.gf").write_text(SQUARES)
     assert gradfuse.load(tmp_path / "model.gf", dims={"N": 5}).inputs["x"].shape == (5, 2)

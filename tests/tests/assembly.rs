@@ -77,11 +77,11 @@ fn main() -> ExitCode {
     for (case, assembler) in iproduct!(Case::all_in("workloads"), ASSEMBLERS) {
         if part.has(case.is_in_sample && assembler.sm == 90) {
             trials.push(trial("stays_in_registers", &case, assembler, false, stays_in_registers));
-            if assembler.sm == 90
-                && (case.mentions("f16") || case.mentions("bf16"))
-                && has_gemm(&case)
-            {
+            if has_gemm(&case) && assembler.sm == 90 {
                 trials.push(trial("fits_two_blocks", &case, assembler, false, fits_two_blocks));
+            }
+            if has_gemm(&case) && assembler.sm >= 80 && case.mentions("f32") {
+                trials.push(trial("fits_in_tf32", &case, assembler, false, fits_in_tf32));
             }
         }
     }
@@ -122,6 +122,10 @@ fn stays_in_registers(case: &Case, assembler: Assembler) -> Result<()> {
     has_no_spills(&fixed(case)?, assembler)
 }
 
+fn fits_in_tf32(case: &Case, assembler: Assembler) -> Result<()> {
+    has_no_spills(&fixed(case)?.with_tf32(true), assembler)
+}
+
 fn fits_when_open(case: &Case, assembler: Assembler) -> Result<()> {
     has_no_spills(&case.fullest()?, assembler)
 }
@@ -140,17 +144,19 @@ fn has_gemm(case: &Case) -> bool {
     case.mentions("matmul") || case.mentions("conv")
 }
 
-/// Each kernel on tensor cores does, with no spill: with all dims open, with the weights' dims
-/// fixed, and with all fixed.
+/// Each kernel on tensor cores does, with no spill: with all dims open, whether likely to be
+/// whole vectors or odd; with the weights' dims fixed; and with all fixed.
 fn fits_two_blocks(case: &Case, assembler: Assembler) -> Result<()> {
-    let mut of_weights = case.runs().pop().unwrap_or_default();
-    let open = case.fullest()?;
+    let lengths = case.runs().pop().unwrap_or_default();
+    let odd = lengths.iter().map(|(name, length)| (name.clone(), length | 1)).collect();
+    let (open, mut of_weights) = (case.fullest()?.with_tf32(true), lengths.clone());
     let graph = open.graph();
     let (_, weight) = graph.inputs().find(|(name, _)| *name == "w").expect("it has a weight");
     let weight_dims = graph.ty(weight).shape.iter().map(ToString::to_string).collect_vec();
     of_weights.retain(|name, _| weight_dims.contains(&name.to_string()));
 
-    for model in [&open, &open.with_dims(&of_weights)?, &fixed(case)?] {
+    let hinted = [open.with_hints(&lengths)?, open.with_hints(&odd)?];
+    for model in chain(&hinted, &[open.with_dims(&of_weights)?, open.with_dims(&lengths)?]) {
         let Assembled { ptx, said } = assembler.assemble(model, &["-v"])?;
         let gemms = ptx.split(".entry ").filter(|it| it.contains("mma.sync")).collect_vec();
         ensure!(gemms.len() >= 3, "expected a product and its two gradients on tensor cores");
