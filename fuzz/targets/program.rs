@@ -11,7 +11,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let body = &bytes[..bytes.len().saturating_sub(OUT_LEN)];
     let file = [body, blake3::hash(body).as_bytes()].concat();
     if let Ok(image) = Image::decode(&file.into(), &[])
-        && image.plan.setup.is_none()
+        && std::iter::once(&image.general).chain(&image.classes).all(|it| it.plan.setup.is_none())
     {
         let _ = Program::new(image, Processor::open(Device::Cpu.into()).unwrap());
     }
