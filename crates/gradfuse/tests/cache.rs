@@ -112,7 +112,8 @@ fn a_cached_program_refuses_what_a_fresh_one_does() {
         [inputs(1, 1), inputs(9, 1), inputs(1, 2)].map(|inputs| program.run(&inputs))
     });
     assert_eq!(fresh.each_ref().map(Result::is_ok), [true, false, false]);
-    assert_eq!((fresh, files_in(folder.path()).len()), (cached, 1));
+    // One entry is for the likeliest class of size, and one for that of these runs.
+    assert_eq!((fresh, files_in(folder.path()).len()), (cached, 2));
 }
 
 #[test]
