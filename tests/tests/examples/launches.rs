@@ -117,6 +117,22 @@ fn only_what_is_read_counts() {
     }
 }
 
+/// Each pass over the tensor first combines the partial sums that the pass before has left.
+#[test]
+fn a_batch_norm_and_its_gradient_fill_a_gpu_in_four_launches() {
+    let workloads = Case::all_in("workloads").into_iter();
+    let cases = workloads.filter(|case| case.name.starts_with("batch_norm_relu")).collect_vec();
+    assert_eq!(cases.len(), 3);
+    for case in cases {
+        let (open, lengths) = (case.fullest().unwrap(), case.runs().pop().unwrap());
+        for model in [open.with_dims(&lengths).unwrap(), open] {
+            let blocks = |launch: Launch| launch.tasks.evaluate(&lengths).unwrap();
+            let blocks = launches(&model, GPU).into_iter().map(blocks).collect_vec();
+            assert!(blocks.len() <= 4 && blocks.iter().all(|&it| it >= 1024), "{blocks:?}");
+        }
+    }
+}
+
 #[test]
 fn many_lines_are_named_as_ranges() {
     let steps =

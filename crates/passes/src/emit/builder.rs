@@ -8,7 +8,7 @@ use gradfuse_ir::{Atom, BinaryOp, DType, Dim, Index, Term};
 use indexmap::IndexSet;
 
 use super::{Code, Emitted, Epoch};
-use crate::loop_ir::{Buffer, Context, LoopKernel, Role, Tasks, points_of};
+use crate::loop_ir::{Buffer, Context, LoopKernel, Role, Tasks};
 
 pub(crate) struct KernelBuilder<'c> {
     pub code: Code,
@@ -75,12 +75,7 @@ impl<'c> KernelBuilder<'c> {
 
     /// The first row of this task, and how many it has.
     pub fn task_rows(&mut self, rows: &[Index], tasks: &Tasks) -> (Register, Register) {
-        let (count, start) = (points_of(rows), Dim::from(&tasks.index) * &tasks.rows_each);
-        let length = if tasks.rows_each.is(1) && (&count - 1).is_nonnegative() {
-            1.into()
-        } else {
-            (count - &start).least(&tasks.rows_each)
-        };
+        let (start, length) = tasks.range(rows);
         (self.dim(&start), self.dim(&length))
     }
 

@@ -9,7 +9,7 @@ use indexmap::IndexMap;
 use super::accumulate::MAX_TERMS;
 use super::rows::SharedAxes;
 use super::summary::{Summary, effort};
-use crate::loop_ir::{Context, Item, Partition};
+use crate::loop_ir::{Context, Item, Partition, Tasks};
 use crate::target::FusionModel;
 
 /// The most expressions in one kernel, unless a single item has more.
@@ -42,9 +42,12 @@ impl FusionModel {
         &self,
         items: &[Item],
         reader: &[Item],
-        tasks: &Dim,
+        tasks: &Tasks,
         context: &Context,
     ) -> bool {
+        // One task of each group repeats nothing.
+        let groups: Dim = tasks.groups().map_or(0.into(), |it| it.shape.iter().product());
+        let tasks = &tasks.index.extent;
         let work = |items: &[Item], value: &dyn Fn(&Dim) -> f64| {
             items.iter().map(|item| effort(item, &value).0).sum::<f64>() * self.bytes_per_repeat
         };
@@ -56,7 +59,8 @@ impl FusionModel {
         }
         let is_safe = |huge: &Atom| {
             let value = |length: &Dim| SizeHints::lopsided(length, huge);
-            work(items, &value) * value(tasks) <= work(reader, &value).max(self.launch_bytes)
+            let repeats = value(tasks) - if groups.is(0) { 0.0 } else { value(&groups) };
+            work(items, &value) * repeats <= work(reader, &value).max(self.launch_bytes)
         };
         let likely = work(items, &|length| context.hint(length));
         likely * context.hint(tasks).max(self.workers) < self.launch_bytes

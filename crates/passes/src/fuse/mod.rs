@@ -18,6 +18,7 @@ mod accumulate;
 mod buffers;
 mod cost;
 mod forward;
+mod groups;
 mod hoist;
 mod kernels;
 mod loops;

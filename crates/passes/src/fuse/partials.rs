@@ -1,5 +1,6 @@
 //! Two-phase reductions. A reduction across rows leaves partial results, which a kernel of its own
-//! then combines. There is one for each task, or else one for each row that adds to an element.
+//! then combines. There is one for each task, or else one for each row that adds to an element. Where
+//! those rows may be many, there is one for each task of the element's group.
 //!
 //! ```text
 //! for r, c { g[c] = reduce_sum(x[r, c]) }      prologue { for c { p[task, c] = 0 } }
@@ -11,9 +12,11 @@
 use gradfuse_ir::{Dim, Index};
 use itertools::{Either, Itertools, chain};
 
+use super::groups::{grouped_tasks, put_outermost};
 use super::tasks::{largest_points, tasks_for};
 use crate::loop_ir::{
-    Access, Context, Item, LoopKernel, LoopProgram, Partition, Role, Sink, Stmt, points_of,
+    Access, Context, Item, LoopKernel, LoopProgram, Partition, Role, Sink, Stmt, Tasks, points_of,
+    position_in,
 };
 use crate::target::{FusionModel, MachineModel};
 
@@ -37,6 +40,9 @@ fn split_off_partials(
     };
     partition.tiles = partition.tile_count(&kernel.body[0]).map(|count| context.index(count));
     let crossing = std::mem::take(&mut partition.crossing);
+    if let Some(combiners) = split_by_group(kernel, &crossing, context, model) {
+        return combiners;
+    }
     let points = largest_points(kernel, context);
     let size = |member: usize| {
         let target = kernel.body[member].stmt().and_then(|stmt| stmt.sink.target());
@@ -67,6 +73,69 @@ fn split_off_partials(
     }
     kernel.tasks = Some(tasks);
     combiners
+}
+
+/// Puts the tasks in groups, if all the rows of one add to the same element of every result.
+fn split_by_group(
+    kernel: &mut LoopKernel,
+    crossing: &[usize],
+    context: &mut Context,
+    model: &FusionModel,
+) -> Option<Vec<Item>> {
+    let (partition, most) = (kernel.partition(), model.group_tasks?);
+    let kept_axes = |&member: &usize| {
+        let item = &kernel.body[member];
+        let reduced = reduced_rows(item, member, partition, context)?;
+        let rows = partition.axes.iter().map(|axis| &item.loops()[axis[member]]).collect_vec();
+        let kept = rows.iter().positions(|row| !reduced.contains(row)).collect_vec();
+        let to = item.stmt()?.sink.target()?;
+        let is_kept = |id: &u32| kept.iter().any(|&axis| rows[axis].id == *id);
+        let count: Dim = kept.iter().map(|&axis| &rows[axis].extent).product();
+        let is_one_each =
+            to.index_ids().iter().all(is_kept) && context.buffer(to.buffer).elements() == count;
+        (is_one_each && points_of(&reduced).range().1 > most.into()).then_some(kept)
+    };
+    let axes = crossing.iter().map(kept_axes).all_equal_value().ok()??;
+    let tasks = grouped_tasks(kernel, &axes, context, model)?;
+    put_outermost(kernel, &axes);
+
+    let mut combiners = Vec::new();
+    for &member in crossing {
+        let grouped = &kernel.partition().axes[..axes.len()];
+        let own = grouped.iter().map(|axis| kernel.body[member].loops()[axis[member]].clone());
+        let own = own.collect_vec();
+        let (clearing, combiner) =
+            redirect_to_group(kernel.body[member].stmt_mut()?, &own, &tasks, context)?;
+        kernel.prologue.push(clearing);
+        combiners.push(combiner);
+    }
+    kernel.tasks = Some(tasks);
+    Some(combiners)
+}
+
+/// Like [`redirect_to_task`], for a result with one element at each point of the `grouped` loops.
+fn redirect_to_group(
+    stmt: &mut Stmt,
+    grouped: &[Index],
+    tasks: &Tasks,
+    context: &mut Context,
+) -> Option<(Item, Item)> {
+    let (op, mut whole) = (stmt.sink.combiner()?, stmt.sink.target()?.clone());
+    let (dtype, shape) = (context.buffer(whole.buffer).dtype, vec![tasks.index.extent.clone()]);
+    let partials = context.add_buffer(dtype, shape, Role::Temporary);
+    let own = Access::new(partials, vec![Dim::from(&tasks.index)]);
+    stmt.sink = Sink::Reduce { op, to: own.clone(), accumulates: true };
+
+    let extents = grouped.iter().map(|it| &it.extent).chain([&tasks.groups()?.tasks]);
+    let (loops, position) = context.loops_over(&extents.cloned().collect_vec());
+    whole.substitute(&grouped.iter().cloned().zip(position).collect_vec());
+    let sink = match tasks.groups()?.tasks.is(1) {
+        true => Sink::Store(whole),
+        false => Sink::Reduce { op, to: whole, accumulates: false },
+    };
+    let partial = Access::new(partials, vec![position_in(&loops)]);
+    let combiner = Stmt::copy(partial, sink, &stmt.provenance.own(), context);
+    Some((Item::single(Vec::new(), stmt.initializer(own)), Item::single(loops, combiner)))
 }
 
 /// The axes of the rows along which a reduction, the body's `member`, adds to the same element.

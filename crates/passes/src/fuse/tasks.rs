@@ -5,7 +5,7 @@ use gradfuse_ir::Dim;
 
 use super::accumulate::MAX_TERMS;
 use super::cost::POINTS_PER_PARTIAL;
-use crate::loop_ir::{Context, LoopKernel, LoopProgram, Tasks};
+use crate::loop_ir::{Context, LoopKernel, LoopProgram, Spread, Tasks};
 use crate::target::{FusionModel, MachineModel};
 
 /// Gives tasks to the kernels that have none yet.
@@ -52,5 +52,6 @@ fn share(
     let wanted = points.floor_div(least_points).least(model.max_tasks).greatest(1);
     let even_share = rows.ceil_div(wanted).greatest(1);
     let rows_each = if partials.is(0) { even_share } else { even_share.least(MAX_TERMS) };
-    Tasks { index: context.index(rows.ceil_div(&rows_each).greatest(1)), rows_each }
+    let index = context.index(rows.ceil_div(&rows_each).greatest(1));
+    Tasks { index, rows_each, spread: Spread::Consecutive }
 }

@@ -28,11 +28,31 @@ pub(crate) struct LoopKernel {
     pub work: Option<Work>,
 }
 
-/// Task `index` takes the `rows_each` consecutive rows from `index * rows_each` on.
+/// Each task takes up to `rows_each` rows.
 #[derive(Clone)]
 pub(crate) struct Tasks {
     pub index: Index,
     pub rows_each: Dim,
+    pub spread: Spread,
+}
+
+/// Which rows a task takes.
+#[derive(Clone)]
+pub(crate) enum Spread {
+    /// Those from `index * rows_each` on.
+    Consecutive,
+    /// Consecutive ones of its group.
+    Grouped(Groups),
+}
+
+/// A group for each point of the outermost axes of the rows, with consecutive tasks of its own.
+#[derive(Clone)]
+pub(crate) struct Groups {
+    /// The extents of those axes.
+    pub shape: Vec<Dim>,
+    /// Of one group, as are the `tasks`.
+    pub rows: Dim,
+    pub tasks: Dim,
 }
 
 /// How the items of a body fall apart into independent rows.
@@ -101,6 +121,27 @@ impl LoopKernel {
     pub fn written(&self) -> BTreeSet<BufferId> {
         let targets = self.accesses().filter(|(_, writes)| *writes).map(|(to, _)| to.buffer);
         targets.chain(self.in_place.iter().map(|&(input, _)| input)).collect()
+    }
+}
+
+impl Tasks {
+    pub fn groups(&self) -> Option<&Groups> {
+        if let Spread::Grouped(groups) = &self.spread { Some(groups) } else { None }
+    }
+
+    /// The first of these `rows` that the task takes, and how many it takes.
+    pub fn range(&self, rows: &[Index]) -> (Dim, Dim) {
+        let task = Dim::from(&self.index);
+        let (base, count, rank) = match &self.spread {
+            Spread::Consecutive => (0.into(), points_of(rows), task),
+            Spread::Grouped(Groups { rows, tasks, .. }) => {
+                (task.floor_div(tasks) * rows, rows.clone(), task.modulo(tasks))
+            }
+        };
+        let start = rank * &self.rows_each;
+        let is_single = self.rows_each.is(1) && (&count - 1).is_nonnegative();
+        let length = if is_single { 1.into() } else { (count - &start).least(&self.rows_each) };
+        (base + start, length)
     }
 }
 

@@ -34,7 +34,7 @@ pub(crate) use indices::{
     row_major_offset, substituted,
 };
 pub(crate) use item::{Item, Nest, Serial, for_each_nest, nests_of};
-pub(crate) use kernel::{LoopKernel, Partition, Tasks};
+pub(crate) use kernel::{Groups, LoopKernel, Partition, Spread, Tasks};
 pub(crate) use matmul::{Matmul, MatmulForm};
 pub(crate) use print::Printer;
 pub(crate) use provenance::Provenance;

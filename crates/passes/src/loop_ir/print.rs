@@ -15,7 +15,7 @@ use itertools::{Itertools, chain};
 
 use super::{
     Access, Expr, ExprDag, ExprId, Footprint, Item, LoopKernel, LoopProgram, Matmul, MatmulForm,
-    Nest, Provenance, Role, Sink, Stmt, points_of,
+    Nest, Provenance, Role, Sink, Spread, Stmt, points_of,
 };
 
 /// An expression longer than this gets a line of its own.
@@ -118,7 +118,11 @@ impl<'p> Printer<'p> {
     pub fn kernel_with(&mut self, kernel: &LoopKernel, body: NestBody<'_, 'p>) {
         if let Some(tasks) = kernel.tasks.as_ref().filter(|_| kernel.matmul().is_none()) {
             let (task, each) = (self.bind([&tasks.index]), self.dim(&tasks.rows_each));
-            self.line(format!("task {task} takes {each} of the rows"));
+            let whose = match &tasks.spread {
+                Spread::Consecutive => String::new(),
+                Spread::Grouped(it) => format!(" of its group of {} tasks", self.dim(&it.tasks)),
+            };
+            self.line(format!("task {task} takes {each} of the rows{whose}"));
         }
         if !kernel.implicit.is_empty() {
             let indices = self.bind(&kernel.implicit);

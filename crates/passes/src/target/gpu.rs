@@ -100,6 +100,7 @@ pub(super) fn machine(gpu: Gpu) -> MachineModel {
             brief_task_bytes: 1e6,
             max_reductions: 8,
             has_row_partials: true,
+            group_tasks: Some(256),
             scans_on_one_thread: false,
         },
         matmul: MatmulSupport { depthwise: false, gemv: false, converts_lhs: true },

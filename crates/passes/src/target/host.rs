@@ -108,6 +108,7 @@ pub(super) fn machine(host: Host) -> MachineModel {
             // Accumulators that spill stay in the first-level cache.
             max_reductions: usize::MAX,
             has_row_partials: false,
+            group_tasks: None,
             scans_on_one_thread: true,
         },
         // The micro-kernel reads its left operand an element at a time, so work on that is slow.

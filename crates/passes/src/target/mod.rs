@@ -59,6 +59,8 @@ pub(crate) struct FusionModel {
     pub max_reductions: usize,
     /// Whether each row may leave a partial result of its own.
     pub has_row_partials: bool,
+    /// The most tasks for one group of rows, if tasks may be put in groups.
+    pub group_tasks: Option<i64>,
     /// Whether one thread runs a sample's scan. Other work of its size then at most doubles its time.
     pub scans_on_one_thread: bool,
 }

@@ -36,7 +36,7 @@ pub(super) fn check(
     for halves in 0..=2 {
         let indices = kernel.implicit.iter().map(|index| (index.id, 0)).collect();
         let mut probe = Probe { context, names, sizes, halves, indices };
-        if let Some(Tasks { index, rows_each }) = &kernel.tasks {
+        if let Some(Tasks { index, rows_each, .. }) = &kernel.tasks {
             let pending = kernel.partition.as_ref().map(|it| it.row_count(&kernel.body[0]));
             let rows = points_of(&kernel.rows) * pending.unwrap_or(1.into());
             let taken = &index.extent * rows_each;
