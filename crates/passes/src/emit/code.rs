@@ -146,13 +146,27 @@ impl Code {
         expression: Expression,
         ty: VectorType,
     ) -> Register {
+        let evaluate = |code: &mut Self, condition| code.only_if(condition, expression.clone(), ty);
+        self.once_by(depth, condition, expression.clone(), ty, evaluate)
+    }
+
+    /// Like [`Self::once`], where `evaluate` stands for [`Self::only_if`]. It must need nothing that
+    /// lies deeper than the expression's operands.
+    pub fn once_by(
+        &mut self,
+        depth: usize,
+        condition: Register,
+        expression: Expression,
+        ty: VectorType,
+        evaluate: impl FnOnce(&mut Self, Register) -> Register,
+    ) -> Register {
         let needed = expression.operands().into_iter().chain([condition]);
         let depth = needed.map(|operand| self.depth(operand)).fold(depth, usize::max);
         let key = (expression, ty, condition);
         let known = self.blocks[depth].held.get(&key).copied();
         let variable = known.unwrap_or_else(|| {
             let inner = self.blocks.split_off(depth + 1);
-            let value = self.only_if(condition, key.0.clone(), ty);
+            let value = evaluate(self, condition);
             let variable = self.variable(value);
             self.blocks[depth].held.insert(key, variable);
             self.blocks.extend(inner);

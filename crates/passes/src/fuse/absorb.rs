@@ -59,8 +59,8 @@ pub(crate) fn absorb_kernels(program: &mut LoopProgram, machine: &MachineModel) 
         let can_absorb = |&&reader: &&usize| can_move && kernels[reader].matmul().is_none();
         let Some(&reader) = others.first().filter(can_absorb) else { continue };
 
-        let share = Share::whole(&kernels[tiny], &kernels[reader], context, model)
-            .or_else(|| Share::by_group(&kernels[tiny], &kernels[reader], context, model));
+        let share = Share::by_group(&kernels[tiny], &kernels[reader], context, model)
+            .or_else(|| Share::whole(&kernels[tiny], &kernels[reader], context, model));
         if let Some(share) = share {
             kernels[tiny].body.clear();
             let has_other_users = |it| users[&it].iter().any(|user| ![tiny, reader].contains(user));

@@ -84,6 +84,7 @@ impl FusionModel {
         let choices = [false, may_cross].map(|may_cross| {
             let mut rows = shared.partition(may_cross, self.tile);
             rows.tile = self.tile_for(items, &rows);
+            rows.sums_long_rows = self.long_rows.is_some_and(|it| it.are_summed(items, &rows));
             Partition { cost: self.cost(items, &rows, &traffic), ..rows }
         });
         choices.into_iter().min_by(|a, b| a.cost.total_cmp(&b.cost))
@@ -124,6 +125,10 @@ impl FusionModel {
         if partials > 0.0 {
             tasks = tasks.max(row_count / MAX_TERMS as f64);
         }
+        if let Some(long) = self.long_rows.filter(|_| rows.sums_long_rows) {
+            let worth = long.worth(&(points as i64).into(), &(partials as i64).into());
+            tasks = tasks.max(worth.range().1 as f64);
+        }
 
         let row_bytes = traffic.distinct / row_count;
         let missed = row_bytes / (row_bytes + self.cache_bytes);
@@ -135,6 +140,8 @@ impl FusionModel {
             if rows.crossing.is_empty() { 0.0 } else { self.launch_bytes + 8.0 * partials * tasks };
         // Few tasks save a pass through memory, which is little gain where arithmetic takes longer.
         let is_brief = work / tasks < self.brief_task_bytes && arithmetic <= memory;
+        // Long rows are dealt a few to each task until the machine is full.
+        let is_brief = is_brief || rows.sums_long_rows;
         let busy = if is_brief { (points / self.grain as f64).min(row_count) } else { tasks };
         self.launch_bytes + combining + work * (self.workers / busy.max(tasks)).max(1.0)
     }

@@ -16,6 +16,7 @@
 mod absorb;
 mod accumulate;
 mod buffers;
+mod columns;
 mod cost;
 mod forward;
 mod groups;

@@ -40,10 +40,16 @@ fn split_off_partials(
     };
     partition.tiles = partition.tile_count(&kernel.body[0]).map(|count| context.index(count));
     let crossing = std::mem::take(&mut partition.crossing);
-    if let Some(combiners) = split_by_group(kernel, &crossing, context, model) {
+    let points = largest_points(kernel, context);
+    // Short rows that have sums of their own move through shared memory together, and so can their
+    // partial results if those lie in the same order. Otherwise the combiner's order is better.
+    let reductions = kernel.body.iter().filter_map(|item| item.stmt()?.sink.combiner()).count();
+    let row = points.exact_div(&kernel.partition().row_count(&kernel.body[0]));
+    let follows_rows = reductions > crossing.len()
+        && row.is_some_and(|points| points.range().1 < model.tile.into());
+    if !follows_rows && let Some(combiners) = split_by_group(kernel, &crossing, context, model) {
         return combiners;
     }
-    let points = largest_points(kernel, context);
     let size = |member: usize| {
         let target = kernel.body[member].stmt().and_then(|stmt| stmt.sink.target());
         target.map_or(0.into(), |to| context.buffer(to.buffer).elements())
@@ -61,15 +67,22 @@ fn split_off_partials(
     });
 
     let partials = by_task.iter().map(|&member| size(member)).sum();
-    let tasks = tasks_for(kernel, &partials, context, model);
+    let tasks = match (model.long_rows, by_task.first()) {
+        (Some(long), Some(&first)) if kernel.partition().sums_long_rows => {
+            long.tasks(kernel, &size(first), by_task.len() as i64, context, model)
+        }
+        _ => tasks_for(kernel, &partials, context, model),
+    };
     let redirected = by_task.iter().filter_map(|&member| {
         redirect_to_task(kernel.body[member].stmt_mut()?, &tasks.index, context)
     });
     let mut combiners: Vec<_>;
     (kernel.prologue, combiners) = redirected.unzip();
     for (member, axes) in by_row {
+        let (before, after) =
+            if follows_rows { (&axes[..], &[][..]) } else { (&[][..], &axes[..]) };
         let stmt = kernel.body[member].stmt_mut();
-        combiners.extend(stmt.and_then(|stmt| add_axes(stmt, &[], &axes, context)));
+        combiners.extend(stmt.and_then(|stmt| add_axes(stmt, before, after, context)));
     }
     kernel.tasks = Some(tasks);
     combiners

@@ -88,6 +88,7 @@ impl<'s> SharedAxes<'s> {
             tile,
             tiles: None,
             crossing,
+            sums_long_rows: false,
             cost: 0.0,
         }
     }

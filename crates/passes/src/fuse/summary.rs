@@ -44,6 +44,8 @@ pub(super) struct Summary {
 pub(super) struct Loop {
     pub extent: DimId,
     pub length: f64,
+    /// A number that its length cannot pass.
+    pub most: i128,
     /// Whether it can run as one with the loop around it.
     pub joins_outer: bool,
 }
@@ -92,6 +94,7 @@ impl Summary {
         let loops = item.loops().iter().enumerate().map(|(position, index)| Loop {
             extent: ids.of(&index.extent),
             length: context.hint(&index.extent),
+            most: index.extent.range().1,
             joins_outer: position > 0
                 && item.stmt().is_some_and(|stmt| {
                     stmt.can_collapse(&item.loops()[position - 1], index, context)

@@ -2,10 +2,11 @@
 //! threads of a run.
 
 use gradfuse_ir::Dim;
+use itertools::Itertools;
 
 use super::accumulate::MAX_TERMS;
 use super::cost::POINTS_PER_PARTIAL;
-use crate::loop_ir::{Context, LoopKernel, LoopProgram, Spread, Tasks};
+use crate::loop_ir::{Access, Context, LoopKernel, LoopProgram, Spread, Tasks};
 use crate::target::{FusionModel, MachineModel};
 
 /// Gives tasks to the kernels that have none yet.
@@ -23,7 +24,33 @@ pub(super) fn tasks_for(
     model: &FusionModel,
 ) -> Tasks {
     let rows = kernel.partition().row_count(&kernel.body[0]);
-    share(&rows, &largest_points(kernel, context), partials, context, model)
+    let points = largest_points(kernel, context);
+    let grain =
+        model.grain.max(points_for_runs(kernel, &points, &rows, context, model).unwrap_or(0));
+    share(&rows, &points, partials, context, &FusionModel { grain, ..*model })
+}
+
+/// A row may lie in several short pieces, which share their ends with those of the next row. Gives
+/// the points of enough rows for each run of such pieces to be a grain.
+fn points_for_runs(
+    kernel: &LoopKernel,
+    points: &Dim,
+    rows: &Dim,
+    context: &Context,
+    model: &FusionModel,
+) -> Option<i64> {
+    let partition = kernel.partition();
+    let (axis, each) = (partition.axes.last()?, points.exact_div(rows)?.as_constant()?);
+    let pieces = kernel.body.iter().zip(axis).filter(|(item, _)| item.points(context) == *points);
+    let pieces = pieces.filter_map(|(item, &at)| {
+        let size = |it: &&Access| context.hint(&context.buffer(it.buffer).elements()) as i64;
+        let largest = item.stmt()?.exprs.loads().max_by_key(size)?;
+        context.offset(largest).stride_along(&item.loops()[at])?.as_constant()
+    });
+    // Only a kernel that makes several passes keeps its rows on chip.
+    let (piece, _) = pieces.filter(|it| (1..each).contains(it)).next_tuple()?;
+    (piece % model.row_period != 0)
+        .then(|| each.saturating_mul((model.grain + piece - 1) / piece).min(model.tile))
 }
 
 /// For `rows` that have this many `points` in all.

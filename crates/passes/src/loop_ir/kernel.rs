@@ -43,6 +43,9 @@ pub(crate) enum Spread {
     Consecutive,
     /// Consecutive ones of its group.
     Grouped(Groups),
+    /// All of them, since the body takes them for turns: the first is row `index`, and each is as
+    /// many rows after the last as there are tasks.
+    Dealt,
 }
 
 /// A group for each point of the outermost axes of the rows, with consecutive tasks of its own.
@@ -68,6 +71,8 @@ pub(crate) struct Partition {
     pub tiles: Option<Index>,
     /// The items that reduce across rows, and are yet to be given partial results.
     pub crossing: Vec<usize>,
+    /// Whether those all sum the columns of rows that are long, but stay on chip.
+    pub sums_long_rows: bool,
     /// The kernel's time by the cost model.
     pub cost: f64,
 }
@@ -133,6 +138,7 @@ impl Tasks {
     pub fn range(&self, rows: &[Index]) -> (Dim, Dim) {
         let task = Dim::from(&self.index);
         let (base, count, rank) = match &self.spread {
+            Spread::Dealt => return (0.into(), points_of(rows)),
             Spread::Consecutive => (0.into(), points_of(rows), task),
             Spread::Grouped(Groups { rows, tasks, .. }) => {
                 (task.floor_div(tasks) * rows, rows.clone(), task.modulo(tasks))

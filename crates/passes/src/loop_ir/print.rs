@@ -120,6 +120,7 @@ impl<'p> Printer<'p> {
             let (task, each) = (self.bind([&tasks.index]), self.dim(&tasks.rows_each));
             let whose = match &tasks.spread {
                 Spread::Consecutive => String::new(),
+                Spread::Dealt => ", which are dealt in turn".into(),
                 Spread::Grouped(it) => format!(" of its group of {} tasks", self.dim(&it.tasks)),
             };
             self.line(format!("task {task} takes {each} of the rows{whose}"));

@@ -5,12 +5,17 @@ use gradfuse_ir::kernel::{
     GPU_VECTOR_BYTES,
 };
 
-use super::{Backend, FusionModel, MachineModel, MatmulSupport, SizeLimits, TransposeTile};
+use super::{
+    Backend, FusionModel, LongRows, MachineModel, MatmulSupport, SizeLimits, TransposeTile,
+};
 
 pub(crate) const WARP: u32 = 32;
 
 /// The unit in which global memory is read and written.
 pub(crate) const SECTOR_BYTES: u32 = 32;
+
+/// The floats of a sector, at their narrowest.
+pub(crate) const ROW_PERIOD: u32 = SECTOR_BYTES / 2;
 
 /// The bytes that cover each bank of shared memory once.
 pub(crate) const BANKS_BYTES: i64 = 128;
@@ -18,6 +23,29 @@ pub(crate) const BANKS_BYTES: i64 = 128;
 /// The widest load or store, and the most elements in one.
 pub(crate) const VECTOR_BYTES: u32 = GPU_VECTOR_BYTES;
 pub(crate) const MAX_LANES: u32 = 8;
+
+pub(crate) const REGISTER_BYTES: usize = 4;
+
+/// A thread's registers for loads in flight and accumulators. As many again are left for addresses,
+/// guards and arithmetic.
+pub(crate) const DATA_REGISTERS: usize = 112;
+
+/// The largest block leaves each thread half its registers. It is only for nests of which
+/// [`DATA_REGISTERS`] hold this many points.
+pub(crate) const LIGHT_POINTS: u32 = 8;
+
+/// An estimate of a thread's registers beside the vectors that it keeps from nest to nest, fitted to
+/// norms on sm_90: some for any kernel, some for each buffer that it walks, and one in each lane for
+/// so many instructions of a point.
+pub(crate) const BASE_REGISTERS: u32 = 20;
+pub(crate) const STREAM_REGISTERS: u32 = 4;
+pub(crate) const COST_PER_REGISTER: u32 = 4;
+
+/// How far that estimate can be too low.
+pub(crate) const REGISTER_MARGIN: u32 = 20;
+
+/// The threads of the largest block that leaves each all its registers.
+pub(crate) const LARGE_BLOCK: u32 = 256;
 
 /// The side of the matrices that `ldmatrix` loads, and that `mma` operands are made of.
 pub(crate) const FRAGMENT_SIDE: i64 = 8;
@@ -38,6 +66,7 @@ pub(crate) struct Gpu {
     /// The same for a block with a prologue, whose rows share its cost. `max_threads` are only for
     /// rows that then stay in registers, and for very long ones, which tend to be few.
     pub large_block: u32,
+    pub long_rows: LongRows,
     /// The most loads that an unrolled loop may keep in a thread's registers.
     pub unrolled_loads: usize,
     /// The choices for each side of a GEMM's tile, and the most warps that share one on tensor cores.
@@ -68,7 +97,8 @@ pub(super) fn described(sm: u32) -> Gpu {
         thread_registers: 255,
         max_threads: 512,
         small_block: 128,
-        large_block: 256,
+        large_block: LARGE_BLOCK,
+        long_rows: LongRows { shortest: 1025, longest: 8192, workers: 128 },
         unrolled_loads: 16,
         gemm_sides: [128, 64, 32],
         gemm_warps: 8,
@@ -101,6 +131,8 @@ pub(super) fn machine(gpu: Gpu) -> MachineModel {
             max_reductions: 8,
             has_row_partials: true,
             group_tasks: Some(256),
+            long_rows: Some(gpu.long_rows),
+            row_period: ROW_PERIOD.into(),
             scans_on_one_thread: false,
         },
         matmul: MatmulSupport { depthwise: false, gemv: false, converts_lhs: true },
@@ -108,7 +140,7 @@ pub(super) fn machine(gpu: Gpu) -> MachineModel {
         transpose: TransposeTile { side: WARP.into(), padding: 1, deinterleaves: &[] },
         size_classes: SizeLimits {
             states: &[32, 64, 256, 512, 1024],
-            rows: &[32, 256, 1024, 4096, 8192],
+            rows: &[64, 256, 1024, 4096, 8192],
             results: &[1 << 16, 1 << 18, 1 << 20, 1 << 22],
             tile_side: gpu.gemm_sides[0].into(),
             half_lanes: gpu.has_tensor_cores.then_some(MAX_LANES.into()),

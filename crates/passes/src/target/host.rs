@@ -109,6 +109,8 @@ pub(super) fn machine(host: Host) -> MachineModel {
             max_reductions: usize::MAX,
             has_row_partials: false,
             group_tasks: None,
+            long_rows: None,
+            row_period: 1,
             scans_on_one_thread: true,
         },
         // The micro-kernel reads its left operand an element at a time, so work on that is slow.

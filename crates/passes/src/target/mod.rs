@@ -61,8 +61,20 @@ pub(crate) struct FusionModel {
     pub has_row_partials: bool,
     /// The most tasks for one group of rows, if tasks may be put in groups.
     pub group_tasks: Option<i64>,
+    pub long_rows: Option<LongRows>,
+    /// Rows that lie a multiple of this many elements apart are aligned alike. A power of two.
+    pub row_period: i64,
     /// Whether one thread runs a sample's scan. Other work of its size then at most doubles its time.
     pub scans_on_one_thread: bool,
+}
+
+/// The rows that a whole task works on together, and that stay in its registers.
+#[derive(Clone, Copy)]
+pub(crate) struct LongRows {
+    pub shortest: i64,
+    pub longest: i64,
+    /// The number of such tasks that fills the machine.
+    pub workers: i64,
 }
 
 /// The contractions that a target has matmul schedules for. The others are plain reductions.

@@ -4,17 +4,17 @@
 //! a row of 8 f32: 2 threads, 64 rows      of 768: 64 threads, 2 rows      of 8,192: 512 threads
 //! ```
 
-use gradfuse_ir::plan::BufferId;
+use itertools::Itertools;
 
 use super::privatize::Partial;
-use super::registers::{is_light, most_points};
+use super::registers::most_points;
 use super::shared_memory::SharedAllocator;
 use super::vectorize::widest_lanes;
 use crate::gpu::schedule::step::StepSchedule;
 use crate::gpu::schedule::{BlockShape, mapped_nests};
 use crate::loop_ir::{Context, Item, LoopKernel, Nest, Role, points_of};
 use crate::target::Gpu;
-use crate::target::gpu::WARP;
+use crate::target::gpu::{LIGHT_POINTS, WARP};
 
 /// Fewer threads wait less at barriers, and load each of a row's scalars less often. So a thread
 /// takes up to this many vectors of a row, with up to this many points in all.
@@ -27,28 +27,34 @@ const VERY_LONG: i128 = 16;
 /// Above this, a bound on a nest's points comes from open dims and says nothing.
 const TELLING_BOUND: i128 = 1 << 24;
 
-/// The threads that a row can use.
+/// The threads that a row can use, and whether each needs just half of its registers.
 pub(super) fn threads_per_row(
     kernel: &LoopKernel,
     steps: &[StepSchedule],
     partials: &[Partial],
+    most_lanes: u32,
     context: &Context,
     gpu: &Gpu,
-) -> u32 {
+) -> (u32, bool) {
     let is_on_chip = |buffer| {
         matches!(context.buffer(buffer).role, Role::Scratch | Role::Forwarded)
             || partials.iter().any(|partial| partial.buffer == buffer)
     };
-    let mut nests = kernel.body.iter().filter_map(Item::nest);
-    let are_light = nests.all(|nest| is_light(nest, context, is_on_chip));
+    let nests = kernel.body.iter().filter_map(Item::nest);
+    let nests = nests.map(|nest| (nest, most_points(nest, context, is_on_chip))).collect_vec();
+    let are_light = nests.iter().all(|&(_, points)| points >= LIGHT_POINTS);
     // A step in registers needs them more than the work around it needs threads.
     let most = if are_light && steps.is_empty() { gpu.max_threads } else { gpu.large_block };
-    let wanted = kernel.body.iter().map(|item| match item {
-        Item::Nest(nest) => for_throughput(nest, is_on_chip, context, gpu).min(most),
-        Item::Serial(scan) => for_scan(&scan.body, steps, context, gpu).min(most),
-        Item::Matmul(_) => unreachable!("fusion leaves a matmul alone in its kernel"),
+    let of_nests = nests.iter().map(|&(nest, points)| {
+        let lanes = widest_lanes(nest, context, is_on_chip).min(most_lanes).min(points);
+        for_throughput(nest, lanes, points, context, gpu).min(most)
     });
-    wanted.chain(steps.iter().map(|step| step.grid.threads())).max().unwrap_or(1)
+    let of_scans = kernel.body.iter().filter_map(|item| match item {
+        Item::Serial(scan) => Some(for_scan(&scan.body, steps, context, gpu).min(most)),
+        Item::Nest(_) | Item::Matmul(_) => None,
+    });
+    let wanted = of_nests.chain(of_scans);
+    (wanted.chain(steps.iter().map(|step| step.grid.threads())).max().unwrap_or(1), are_light)
 }
 
 /// As many rows as fill a block, and as have room for their scratch.
@@ -94,14 +100,8 @@ fn for_scan(items: &[Item], steps: &[StepSchedule], context: &Context, gpu: &Gpu
     nests.map(wanted).max().unwrap_or(1)
 }
 
-fn for_throughput(
-    nest: &Nest,
-    is_on_chip: impl Fn(BufferId) -> bool,
-    context: &Context,
-    gpu: &Gpu,
-) -> u32 {
-    let lanes = widest_lanes(nest, context, &is_on_chip);
-    let most = most_points(nest, context, is_on_chip).min(POINTS_PER_THREAD);
+fn for_throughput(nest: &Nest, lanes: u32, most_points: u32, context: &Context, gpu: &Gpu) -> u32 {
+    let most = most_points.min(POINTS_PER_THREAD);
     let (Points::Known(points) | Points::Guessed(points)) = likely_points(nest, context);
     let vectors = (points + i128::from(lanes) - 1) / i128::from(lanes);
     let each = i128::from(VECTORS_PER_THREAD.min(most / lanes));

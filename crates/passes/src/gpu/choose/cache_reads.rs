@@ -13,6 +13,7 @@ use gradfuse_ir::{Atom, Dim, Index};
 use itertools::Itertools;
 
 use super::shared_memory::SharedAllocator;
+use super::stage_rows::Tile;
 use crate::gpu::alignment::{is_consecutive, is_multiple, sector_elements};
 use crate::gpu::schedule::Owner;
 use crate::loop_ir::{
@@ -33,32 +34,45 @@ struct Span {
     start: Dim,
     length: Dim,
     capacity: i64,
+    /// Then it is all that a bound on the loops allows, which is too much to copy for each row.
+    is_open: bool,
 }
 
+/// Beside rows that are staged in `tiles`, even a scalar takes much of the traffic if each nest loads
+/// it again. Then it is cached too.
 pub(super) fn cache_reads(
     kernel: &mut LoopKernel,
+    tiles: &[Tile],
     context: &mut Context,
     allocator: &mut SharedAllocator,
 ) {
     let has_many_rows = kernel.tasks().rows_each.range().1 > 1;
     let mut copies: HashMap<Span, Option<BufferId>> = HashMap::new();
     let mut for_each_row = Vec::new();
+    let is_staged = |load: &Access| tiles.iter().any(|tile| tile.buffer == load.buffer);
     for item in &mut kernel.body {
         let Item::Nest(nest) = item else { continue };
         let Some(innermost) = nest.loops.last() else { continue };
         let known = kernel.rows.iter().chain(&nest.loops).map(|index| index.id).collect_vec();
         for Stmt { exprs, provenance, .. } in &mut nest.stmts {
             for load in exprs.loads_mut() {
-                let is_plain = load.flat().depends_on(innermost)
+                let is_beside_tiles = !tiles.is_empty() && !is_staged(load);
+                let is_plain = (is_beside_tiles || load.flat().depends_on(innermost))
                     && load.index_ids().iter().all(|id| known.contains(id));
-                let span = is_plain.then(|| Span::around(load, &nest.loops, context));
+                let span =
+                    is_plain.then(|| Span::around(load, &nest.loops, is_beside_tiles, context));
                 let Some(span) = span.flatten() else { continue };
                 // Rows of odd length are aligned differently from what they all read.
                 let sector = sector_elements(context.buffer(load.buffer).dtype);
                 let are_odd = !is_multiple(&innermost.extent, sector) && !kernel.rows.is_empty();
                 let (owner, items) = match (has_many_rows || are_odd) && !span.depends_on_row() {
                     true => (Owner::Block, &mut kernel.prologue),
-                    false if is_consecutive(load, innermost) => continue,
+                    false
+                        if span.is_open
+                            || (is_consecutive(load, innermost) && !is_beside_tiles) =>
+                    {
+                        continue;
+                    }
                     false => (Owner::Row, &mut for_each_row),
                 };
                 let make = || span.copy(owner, items, provenance, context, allocator);
@@ -73,7 +87,12 @@ pub(super) fn cache_reads(
 
 impl Span {
     /// The sectors that hold all that `load` reads in these loops, unless it skips most of them.
-    fn around(load: &Access, loops: &[Index], context: &Context) -> Option<Self> {
+    fn around(
+        load: &Access,
+        loops: &[Index],
+        is_beside_tiles: bool,
+        context: &Context,
+    ) -> Option<Self> {
         let buffer = context.buffer(load.buffer);
         // Other buffers can have elements that nothing has written.
         let is_complete = matches!(buffer.role, Role::Input(_) | Role::Constant(_) | Role::Kept(_));
@@ -83,7 +102,7 @@ impl Span {
         let (moving, base) = load.flat().partition(|term| moves(&term.clone().into()));
         let ((low, high), points) = (moving.range(), points.range().1);
         let is_dense = high.saturating_sub(low) < points.saturating_mul(SPARSEST);
-        if !is_complete || is_open || points < FEWEST_POINTS || !is_dense {
+        if !is_complete || (points < FEWEST_POINTS && !is_beside_tiles) || !is_dense {
             return None;
         }
 
@@ -97,7 +116,7 @@ impl Span {
         // A row that a guard rules out altogether copies nothing.
         let limits = load.guards.iter().filter(|it| !moves(it)).map(|it| (it + 1) * capacity);
         let length = limits.fold((end - &start).least(capacity), |length, it| length.least(it));
-        Some(Self { buffer: load.buffer, start, length, capacity })
+        Some(Self { buffer: load.buffer, start, length, capacity, is_open })
     }
 
     fn depends_on_row(&self) -> bool {

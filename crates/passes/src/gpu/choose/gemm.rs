@@ -19,6 +19,7 @@ use gradfuse_ir::{DType, Dim, Index, Result};
 use itertools::{Itertools, chain, iproduct};
 
 use super::operand::{self, fused_axis};
+use super::registers::most_points;
 use super::vectorize::{proved_lanes, widest_lanes};
 use super::{copy_atom, mma_atom, occupancy, split_k, tuned};
 use crate::GemmTuning;
@@ -141,6 +142,7 @@ pub(super) fn epilogue(matmul: &Matmul, stmts: Vec<Stmt>, context: &mut Context)
     let mut nest = Nest { loops: vec![n.last().clone()], stmts };
     nest.substitute(&values);
     let widest = widest_lanes(&nest, context, |_| false).min(vector_lanes(matmul.dtype));
+    let widest = widest.min(most_points(&nest, context, |_| false));
     Epilogue { m, n, lanes: proved_lanes(&nest, widest), nest, sum: matmul.sum.buffer }
 }
 

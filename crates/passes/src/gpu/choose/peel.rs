@@ -6,7 +6,8 @@
 //! ```
 //!
 //! The middle covers whole sectors, and both ends run together. Where the buffers turn out to be
-//! aligned differently the middle is empty, and each warp of the ends still begins at a sector.
+//! aligned differently the middle is empty, and each warp of the ends still begins at a sector. Shared
+//! memory, and what all rows read alike, may be aligned in any way, and then moves lane by lane.
 
 use gradfuse_ir::Index;
 use itertools::Itertools;
@@ -36,17 +37,28 @@ pub(super) fn choose(nest: &Nest, lanes: u32, placement: &Placement) -> Option<P
 
     let mut middle = nest.clone();
     middle.substitute(&[(index.clone(), &prologue + index)]);
-    let offsets = global_streams(&middle, index, placement).into_iter().map(Access::flat);
-    let tested = offsets.filter(|it| !is_aligned(it, index, lanes)).unique().cloned().collect();
-    Some(Peel { middle, tested, index: index.clone(), lanes, unit, prologue })
+    let unproved = |accesses: Vec<&Access>| {
+        let offsets =
+            accesses.into_iter().map(|it| it.flat().with_index(index, &(&prologue + index)));
+        offsets.filter(|it| !is_aligned(it, index, lanes)).unique().collect_vec()
+    };
+    let tested = unproved(streams);
+    // Most lengths that are open turn out to be multiples of a vector.
+    let is_open = index.extent.as_constant().is_none();
+    let others = moving_accesses(nest, index).filter(|it| is_open && is_consecutive(it, index));
+    let likely_aligned = unproved(others.collect());
+    Some(Peel { middle, tested, likely_aligned, index: index.clone(), lanes, unit, prologue })
 }
 
 /// The accesses that walk global memory in step with `index`, from a start that is known before
-/// the loop.
+/// the loop. What all rows read alike is left out if they can stay in registers, which matters more.
 fn global_streams<'n>(nest: &'n Nest, index: &Index, placement: &Placement) -> Vec<&'n Access> {
     let chosen = nest.stmts.iter().flat_map(|it| it.exprs.bound_indices()).collect_vec();
+    let is_kept = index.extent.range().1 <= placement.gpu.long_rows.longest.into()
+        && moving_accesses(nest, index).any(|access| placement.is_per_row(access));
     let streams = moving_accesses(nest, index).filter(|access| {
         placement.is_global(access.buffer)
+            && (!is_kept || placement.is_per_row(access))
             && is_consecutive(access, index)
             && !chosen.iter().any(|chosen| access.index_ids().contains(&chosen.id))
     });

@@ -19,17 +19,13 @@ use crate::loop_ir::{
 pub(super) struct Partial {
     pub buffer: BufferId,
     /// One of those that add to it.
-    stmt: Stmt,
+    pub stmt: Stmt,
     /// What one task has of it.
     share: Buffer,
 }
 
-/// The partial results for which there is room.
-pub(super) fn reserve(
-    kernel: &LoopKernel,
-    context: &Context,
-    allocator: &mut SharedAllocator,
-) -> Vec<Partial> {
+/// Those that a task's rows add onto.
+pub(super) fn partials(kernel: &LoopKernel, context: &Context) -> Vec<Partial> {
     let cleared = Footprint::of(&kernel.prologue).writes;
     let stmts = nests_of(&kernel.body).into_iter().flat_map(|nest| &nest.stmts);
     let partials = stmts.filter_map(|stmt| {
@@ -45,11 +41,22 @@ pub(super) fn reserve(
             }
         })
     });
-    let partials = partials.unique_by(|it| it.buffer);
-    partials.filter(|it| allocator.reserve_or_spill(&it.share, Owner::Row)).collect()
+    partials.unique_by(|it| it.buffer).collect()
 }
 
 impl Partial {
+    /// Tells whether there is room for it.
+    pub fn reserve(&self, allocator: &mut SharedAllocator) -> bool {
+        allocator.reserve_or_spill(&self.share, Owner::Row)
+    }
+
+    pub fn remove_clearing(&self, kernel: &mut LoopKernel) {
+        for_each_nest(&mut kernel.prologue, &mut |nest| {
+            nest.stmts.retain(|it| it.sink.target().is_none_or(|to| to.buffer != self.buffer));
+        });
+        kernel.prologue.retain(|item| item.nest().is_none_or(|nest| !nest.stmts.is_empty()));
+    }
+
     /// Redirects the kernel to the copy of the row at `slot`.
     pub fn privatize(
         &self,
@@ -70,10 +77,7 @@ impl Partial {
             }
         });
 
-        for_each_nest(&mut kernel.prologue, &mut |nest| {
-            nest.stmts.retain(|it| it.sink.target().is_none_or(|to| to.buffer != self.buffer));
-        });
-        kernel.prologue.retain(|item| item.nest().is_none_or(|nest| !nest.stmts.is_empty()));
+        self.remove_clearing(kernel);
         let every = context.index(&slot.extent * stride);
         let clearing = self.stmt.initializer(Access::new(copies, vec![Dim::from(&every)]));
         kernel.prologue.push(Item::single(vec![every], clearing));

@@ -19,7 +19,7 @@ pub(super) struct SharedAllocator {
     reserved: Vec<(usize, Owner)>,
     placed: Vec<(BufferId, Owner)>,
     /// Global memory has one copy for each block, so this rules out several rows at once.
-    has_row_scratch_in_global: bool,
+    has_one_row: bool,
 }
 
 impl SharedAllocator {
@@ -34,7 +34,7 @@ impl SharedAllocator {
             budget: gpu.shared_bytes - exchange_bytes(kernel, gpu),
             reserved: Vec::new(),
             placed: Vec::new(),
-            has_row_scratch_in_global: false,
+            has_one_row: false,
         };
         steps.retain(|step| {
             let aligned = |bytes: usize| bytes.next_multiple_of(ALIGNMENT);
@@ -68,8 +68,13 @@ impl SharedAllocator {
     /// Like [`Self::reserve`], for a buffer that is in global memory otherwise.
     pub fn reserve_or_spill(&mut self, buffer: &Buffer, owner: Owner) -> bool {
         let fits = self.reserve(buffer, owner);
-        self.has_row_scratch_in_global |= !fits && owner == Owner::Row;
+        self.has_one_row |= !fits && owner == Owner::Row;
         fits
+    }
+
+    /// For a row's scratch that lies elsewhere, and of which a block has just one copy.
+    pub fn keep_to_one_row(&mut self) {
+        self.has_one_row = true;
     }
 
     /// Puts a buffer in room that was reserved for it.
@@ -78,7 +83,7 @@ impl SharedAllocator {
     }
 
     pub fn has_room_for(&self, rows: u32) -> bool {
-        !self.has_row_scratch_in_global && self.used_by(rows) <= self.budget
+        !self.has_one_row && self.used_by(rows) <= self.budget
     }
 
     pub fn finish(self, context: &Context) -> Vec<SharedBuffer> {

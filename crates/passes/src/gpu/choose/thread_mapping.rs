@@ -32,26 +32,35 @@ const LONG_LOOP: i128 = 128;
 /// Unrolling stops where a thread would have more expressions than this.
 const MAX_UNROLLED_SIZE: usize = 800;
 
-/// Only a nest that `is_hot`, right inside a kernel's rows, is peeled or unrolled. A prologue or a
-/// scan's time step stays plain.
+/// Only a nest that `is_hot` is peeled or unrolled. A short prologue or a scan's time step stays plain.
 pub(super) fn choose(
     nest: &Nest,
     threads: u32,
+    most_lanes: u32,
     is_hot: bool,
     placement: &Placement,
 ) -> ThreadMapping {
-    let mut mapping = mapped(nest, threads, is_hot, placement);
+    let is_on_chip = |buffer| !placement.is_global(buffer);
+    let points = most_points(nest, placement.context, is_on_chip);
+    let lanes = widest_lanes(nest, placement.context, is_on_chip).min(most_lanes);
+    let mut mapping = mapped(nest, threads, lanes.min(points), is_hot, placement);
     if let Some(last) = mapping.groups.last() {
-        let unrolled = |most| unrolled(nest, most, last.subgroup, mapping.lanes, is_hot, placement);
+        let vectors = if is_hot { VECTORS_PER_THREAD.min(points / mapping.lanes) } else { 1 };
+        let unrolled = |most| unrolled(nest, most, last.subgroup, vectors, placement);
         mapping.unrolled = unrolled(last.iterations().range().1);
         mapping.unrolled_ends = mapping.peel.as_ref().and_then(|it| unrolled(it.most_in_ends()));
     }
     mapping
 }
 
-fn mapped(nest: &Nest, threads: u32, is_hot: bool, placement: &Placement) -> ThreadMapping {
+fn mapped(
+    nest: &Nest,
+    threads: u32,
+    mut lanes: u32,
+    is_hot: bool,
+    placement: &Placement,
+) -> ThreadMapping {
     let points = points_of(&nest.loops);
-    let mut lanes = widest_lanes(nest, placement.context, |buffer| !placement.is_global(buffer));
     while lanes > 1 && points.range().1 <= (threads * lanes / 2).into() {
         lanes /= 2;
     }
@@ -146,17 +155,15 @@ fn unrolled(
     nest: &Nest,
     most: i128,
     subgroup: Subgroup,
-    lanes: u32,
-    is_hot: bool,
+    most_vectors: u32,
     placement: &Placement,
 ) -> Option<u32> {
     let count = u32::try_from(most).ok()?.div_ceil(subgroup.width);
     let buffers = moving_accesses(nest, nest.loops.last()?).map(|access| access.buffer);
     let loads = buffers.filter(|&buffer| placement.is_read_only(buffer)).unique().count();
     let size: usize = nest.stmts.iter().map(|stmt| stmt.exprs.all().len()).sum();
-    let is_small = count <= VECTORS_PER_THREAD
-        && count * lanes <= most_points(nest, placement.context, |it| !placement.is_global(it))
+    let is_small = count <= most_vectors
         && loads * count as usize <= placement.gpu.unrolled_loads
         && size * count as usize <= MAX_UNROLLED_SIZE;
-    (count <= 1 || (is_small && is_hot)).then_some(count)
+    (count <= 1 || is_small).then_some(count)
 }

@@ -7,14 +7,13 @@
 
 use gradfuse_ir::plan::BufferId;
 
-use super::registers::most_points;
 use crate::gpu::alignment::{
     is_aligned, is_consecutive, is_multiple, moving_accesses, vector_lanes,
 };
 use crate::loop_ir::{Context, Nest, Sink};
 
 /// The lanes that fill a vector of the widest dtype in global memory. With more, each instruction
-/// would use only part of the sectors that it touches. Many loads leave room for fewer.
+/// would use only part of the sectors that it touches.
 pub(super) fn widest_lanes(
     nest: &Nest,
     context: &Context,
@@ -29,8 +28,7 @@ pub(super) fn widest_lanes(
     let dtypes =
         moving_accesses(nest, index).map(|it| (it.buffer, context.buffer(it.buffer).dtype));
     let widest = dtypes.max_by_key(|&(buffer, dtype)| (!is_on_chip(buffer), dtype.size()));
-    let lanes = widest.filter(|_| takes_vectors).map_or(1, |(_, dtype)| vector_lanes(dtype));
-    lanes.min(most_points(nest, context, is_on_chip))
+    widest.filter(|_| takes_vectors).map_or(1, |(_, dtype)| vector_lanes(dtype))
 }
 
 /// The most lanes, up to `widest`, that leave no remainder and with which all stores are aligned.

@@ -5,12 +5,13 @@
 use std::collections::HashMap;
 
 use gradfuse_ir::DType;
-use gradfuse_ir::kernel::{MemoryId, Statement};
+use gradfuse_ir::kernel::{MemoryId, Statement, Variable};
+use gradfuse_ir::plan::BufferId;
 
 use super::hoist::HoistScope;
 use crate::emit::KernelBuilder;
-use crate::gpu::schedule::BlockShape;
 use crate::gpu::schedule::step::StepSchedule;
+use crate::gpu::schedule::{BlockShape, HeldBuffer};
 use crate::loop_ir::Footprint;
 
 pub(super) struct ThreadBlock<'c> {
@@ -21,6 +22,8 @@ pub(super) struct ThreadBlock<'c> {
     /// `None` outside the rows, and inside scans.
     pub scope: Option<HoistScope>,
     pub steps: &'c [StepSchedule],
+    /// The elements of buffers in registers, by a thread's iteration.
+    pub held: HashMap<BufferId, Vec<Variable>>,
     scratch: HashMap<Exchange, MemoryId>,
 }
 
@@ -33,8 +36,19 @@ pub(super) enum Exchange {
 
 impl<'c> ThreadBlock<'c> {
     pub fn new(builder: KernelBuilder<'c>, shape: BlockShape, steps: &'c [StepSchedule]) -> Self {
-        let (in_flight, scratch) = Default::default();
-        Self { builder, shape, in_flight, scope: None, steps, scratch }
+        let (in_flight, held, scratch) = Default::default();
+        Self { builder, shape, in_flight, scope: None, steps, held, scratch }
+    }
+
+    pub fn hold(&mut self, held: &HeldBuffer) {
+        let (dtype, code) =
+            (self.builder.context.buffer(held.buffer).dtype, &mut self.builder.code);
+        let zero = code.constant(0.into(), dtype);
+        let variables = held.mapping.unrolled_lanes().into_iter().flatten().map(|lanes| {
+            let zeros = code.splat(zero, lanes);
+            code.variable(zeros)
+        });
+        self.held.insert(held.buffer, variables.collect());
     }
 
     pub fn barrier(&mut self) {

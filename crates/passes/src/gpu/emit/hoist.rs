@@ -8,7 +8,7 @@ use gradfuse_ir::{BinaryOp, Index};
 use itertools::chain;
 
 use crate::emit::{Code, KernelBuilder};
-use crate::loop_ir::{Access, LoopKernel};
+use crate::loop_ir::{Access, LoopKernel, Spread};
 
 /// The indices that have values at some rank in a row, and when those are in range.
 #[derive(Clone)]
@@ -37,15 +37,22 @@ pub(super) struct Destination {
 impl HoistScope {
     /// The loop over the rows must be the innermost that is open.
     pub fn of_row(
-        code: &Code,
+        code: &mut Code,
         kernel: &LoopKernel,
         across_rows: bool,
         is_active: Register,
     ) -> Self {
-        let indices = chain(&kernel.rows, [&kernel.tasks().index]).map(|index| index.id).collect();
+        let task = vec![kernel.tasks().index.id];
+        let (with_rows, apart) = match kernel.tasks().spread {
+            // All that its task decides of a load is how its row is aligned.
+            Spread::Dealt => (Vec::new(), Some(Limit { indices: task, holds: code.truth() })),
+            Spread::Consecutive | Spread::Grouped(_) => (task, None),
+        };
+        let indices = kernel.rows.iter().map(|index| index.id).chain(with_rows).collect();
+        let limits = chain([Limit { indices, holds: is_active }], apart).collect();
         let row_depth = code.current_depth();
         let task_depth = if across_rows { 0 } else { row_depth };
-        Self { limits: vec![Limit { indices, holds: is_active }], row_depth, task_depth }
+        Self { limits, row_depth, task_depth }
     }
 
     /// The scope in which `indices` have values too, which are in range where `holds`.

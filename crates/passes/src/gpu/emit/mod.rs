@@ -40,6 +40,7 @@ fn emit_loops(kernel: &LoopKernel, schedule: &LoopSchedule, context: &Context) -
     builder.bind(&schedule.row_slot, slot);
 
     let mut block = ThreadBlock::new(builder, shape.united(), &schedule.steps);
+    schedule.held.iter().for_each(|held| block.hold(held));
     emit_items(&mut block, &kernel.prologue, mappings, always);
     block.synchronize_for(&Footprint::of(&kernel.body));
     block.shape = shape;
@@ -48,7 +49,9 @@ fn emit_loops(kernel: &LoopKernel, schedule: &LoopSchedule, context: &Context) -
     // Rows of one thread pass no barriers, so nothing tells that they are done.
     block.in_flight.add(Footprint::of(&kernel.body));
     emit_items(&mut block, &kernel.epilogue, mappings, always);
-    block.builder.finish(shape.threads())
+    let mut emitted = block.builder.finish(shape.threads());
+    emitted.kernel.min_blocks = schedule.min_blocks;
+    emitted
 }
 
 fn allocate(builder: &mut KernelBuilder, shared: &SharedBuffer, shape: BlockShape) {
@@ -77,10 +80,17 @@ fn emit_rows(
     };
     let row = code.add(start, position);
     block.builder.bind_digits(&kernel.rows, row);
-    let code = &block.builder.code;
+    let [before, own, after] = schedule.staging.split(&kernel.body);
+    block.shape = shape.united();
+    emit_items(block, before, mappings, always);
+    block.shape = shape;
+    let code = &mut block.builder.code;
     block.scope = Some(HoistScope::of_row(code, kernel, schedule.hoists_across_rows, is_active));
-    emit_items(block, &kernel.body, mappings, is_active);
+    emit_items(block, own, mappings, is_active);
     block.scope = None;
+    block.shape = shape.united();
+    emit_items(block, after, mappings, always);
+    block.shape = shape;
 
     // Rows have only scratch memory and partial results in common.
     let is_scratch = |buffer| block.builder.context.buffer(buffer).role == Role::Scratch;

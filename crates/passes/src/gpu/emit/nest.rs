@@ -3,11 +3,11 @@
 //! Each group of loops is strided over its sub-group. A reduction accumulates in each thread's
 //! registers, and ends in a block reduction where its loops do.
 
-use gradfuse_ir::kernel::{Register, VectorType};
+use gradfuse_ir::kernel::{Register, Statement, VectorType};
 use gradfuse_ir::{BinaryOp, Comparison, Dim, Index};
 use itertools::Itertools;
 
-use super::access::{GpuLoader, store, store_lanes};
+use super::access::{GpuLoader, store, store_anywhere};
 use super::block::ThreadBlock;
 use super::block_reduction::BlockReduction;
 use super::hoist::HoistScope;
@@ -17,7 +17,7 @@ use crate::emit::{
     Accumulator, Loader, TERMS_PER_BLOCK, VectorIteration, evaluate_nest, record_failure,
 };
 use crate::gpu::schedule::{LoopGroup, Peel, Subgroup, ThreadMapping};
-use crate::loop_ir::{Nest, Sink};
+use crate::loop_ir::{Access, Nest, Sink};
 
 pub(super) fn emit(
     block: &mut ThreadBlock,
@@ -74,14 +74,16 @@ enum Part<'a> {
 struct ThreadIteration<'a> {
     nest: &'a Nest,
     vector: VectorIteration<'a>,
-    tested: &'a [Dim],
+    peel: Option<&'a Peel>,
+    /// Its position among the thread's iterations, if they are unrolled.
+    number: Option<usize>,
     scope: Option<HoistScope>,
     has_work: Register,
 }
 
 impl ThreadIteration<'_> {
     fn loader(&self) -> GpuLoader<'_> {
-        GpuLoader::in_scope(self.vector, self.scope.as_ref(), self.tested)
+        GpuLoader::in_scope(self.vector, self.scope.as_ref(), self.peel)
     }
 }
 
@@ -92,7 +94,8 @@ impl<'a> NestEmitter<'a, '_> {
             let iteration = ThreadIteration {
                 nest: self.nest,
                 vector,
-                tested: &[],
+                peel: None,
+                number: None,
                 scope,
                 has_work: is_active,
             };
@@ -181,6 +184,7 @@ impl<'a> NestEmitter<'a, '_> {
                 self.fetch(&iteration);
             }
         }
+        let mut numbers = 0..;
         for segment in segments {
             let Some(count) = segment.unrolled else {
                 self.run_loop(group, segment);
@@ -188,7 +192,7 @@ impl<'a> NestEmitter<'a, '_> {
             };
             for number in 0..count {
                 let iteration = self.unrolled_iteration(group, segment, number);
-                self.points(&iteration);
+                self.points(&ThreadIteration { number: numbers.next(), ..iteration });
             }
             self.end_block();
         }
@@ -235,7 +239,14 @@ impl<'a> NestEmitter<'a, '_> {
     ) -> ThreadIteration<'a> {
         let code = &mut self.block.builder.code;
         let (position, is_inside) = group.subgroup.at_iteration(code, number, segment.end);
-        self.iteration(group, segment, position, is_inside)
+        let is_vectors = self.mapping.lanes > 1 && !matches!(segment.part, Part::Ends(..));
+        if !(is_vectors && group.has_innermost && group.loops.len() == 1) {
+            return self.iteration(group, segment, position, is_inside);
+        }
+        // All iterations then have the addresses of the first, plus constants that take no registers.
+        let rank = group.subgroup.rank(code);
+        let first = self.iteration(group, segment, rank, is_inside);
+        ThreadIteration { vector: first.vector.after(number * group.subgroup.width), ..first }
     }
 
     /// Binds the group's indices.
@@ -246,25 +257,24 @@ impl<'a> NestEmitter<'a, '_> {
         position: Register,
         mut has_work: Register,
     ) -> ThreadIteration<'a> {
-        let (nest, vector, tested) = match segment.part {
-            Part::Whole(outside) => (self.nest, self.enter(group, position, outside), &[][..]),
-            Part::Middle(peel) => (
-                &peel.middle,
-                self.enter(group, position, VectorIteration::POINT),
-                &peel.tested[..],
-            ),
+        let (nest, vector, peel) = match segment.part {
+            Part::Whole(outside) => (self.nest, self.enter(group, position, outside), None),
+            Part::Middle(peel) => {
+                (&peel.middle, self.enter(group, position, VectorIteration::POINT), Some(peel))
+            }
             Part::Ends(peel, bounds) => {
                 let builder = &mut self.block.builder;
                 let (point, exists) = bounds.point_in_ends(&mut builder.code, position);
                 builder.bind(&peel.index, point);
                 has_work = builder.code.binary(BinaryOp::And, has_work, exists);
-                (self.nest, VectorIteration::POINT, &[][..])
+                (self.nest, VectorIteration::POINT, None)
             }
         };
         ThreadIteration {
             nest,
             vector,
-            tested,
+            peel,
+            number: None,
             scope: self.inside(&group.loops, has_work),
             has_work,
         }
@@ -298,7 +308,11 @@ impl<'a> NestEmitter<'a, '_> {
     fn points(&mut self, iteration: &ThreadIteration) {
         let (builder, vector, loader) =
             (&mut self.block.builder, iteration.vector, iteration.loader());
+        let held = |access: &Access| Some(self.block.held.get(&access.buffer)?[iteration.number?]);
         builder.code.open_if(iteration.has_work);
+        for load in iteration.nest.loads() {
+            held(load).inspect(|&it| loader.provide(load, builder.code.read(it)));
+        }
         let evaluated = evaluate_nest(builder, iteration.nest, &loader);
         for (number, (stmt, values)) in iteration.nest.stmts.iter().zip(evaluated).enumerate() {
             let value = builder.code.splat(values[stmt.value.0], vector.lanes);
@@ -306,10 +320,13 @@ impl<'a> NestEmitter<'a, '_> {
                 record_failure(builder, *check, value, offset, values[reported.0]);
             } else if let Some(accumulator) = self.accumulators[number] {
                 accumulator.take_leading(&mut builder.code, value);
-            } else if stmt.sink.target().is_some_and(|to| loader.is_aligned(to)) {
-                store(builder, &stmt.sink, vector, value);
+            } else if let Some(variable) = stmt.sink.target().and_then(held) {
+                let (code, op) = (&mut builder.code, stmt.sink.accumulation());
+                let earlier = code.read(variable);
+                let value = op.map_or(value, |op| code.binary(op.combiner(), earlier, value));
+                code.push(Statement::Assign(variable, value));
             } else {
-                store_lanes(builder, &stmt.sink, vector, value);
+                store_anywhere(builder, &stmt.sink, &loader, value);
             }
         }
         builder.code.close();

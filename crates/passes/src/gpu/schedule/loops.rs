@@ -5,13 +5,17 @@ use gradfuse_ir::{Dim, Index};
 use itertools::Itertools;
 
 use super::step::StepSchedule;
-use crate::loop_ir::{Item, Nest, Serial};
+use crate::loop_ir::{Item, Nest, Serial, Stmt};
 
 pub(crate) struct LoopSchedule {
     pub shape: BlockShape,
+    /// How many blocks an SM must have the registers for.
+    pub min_blocks: u32,
     /// Which of the block's rows a thread works on.
     pub row_slot: Index,
     pub shared: Vec<SharedBuffer>,
+    pub held: Vec<HeldBuffer>,
+    pub staging: Staging,
     /// Whether loads that are the same for all rows are made once, before them.
     pub hoists_across_rows: bool,
     /// The scans whose steps stay in registers.
@@ -44,6 +48,21 @@ pub(crate) struct SharedBuffer {
     pub stride: u32,
 }
 
+/// A scratch buffer that lies in registers. Every nest that touches it has one loop, with this
+/// mapping, so a thread's iterations are the same elements in all of them.
+pub(crate) struct HeldBuffer {
+    pub buffer: BufferId,
+    pub mapping: ThreadMapping,
+}
+
+/// How many of the first and the last items of the body move all the block's rows at once, between
+/// global and shared memory. All its threads share those.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Staging {
+    pub before: usize,
+    pub after: usize,
+}
+
 /// Who has a copy of a buffer to itself.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Owner {
@@ -52,6 +71,7 @@ pub(crate) enum Owner {
 }
 
 /// How the threads of a row share the loops of a nest.
+#[derive(Clone)]
 pub(crate) struct ThreadMapping {
     /// In the order in which they run, outermost first.
     pub groups: Vec<LoopGroup>,
@@ -65,6 +85,7 @@ pub(crate) struct ThreadMapping {
 }
 
 /// Loops that the same statements reduce, which run as one, strided over a sub-group.
+#[derive(Clone)]
 pub(crate) struct LoopGroup {
     /// The extent of the nest's innermost loop counts vectors here.
     pub loops: Vec<Index>,
@@ -75,11 +96,14 @@ pub(crate) struct LoopGroup {
 }
 
 /// An innermost loop in two parts: an aligned middle in vectors, and its ends in scalars.
+#[derive(Clone)]
 pub(crate) struct Peel {
     /// The nest with its innermost index counted from the start of the middle.
     pub middle: Nest,
     /// The offsets in `middle` that are aligned unless it is empty, though nothing proves it.
     pub tested: Vec<Dim>,
+    /// Others that nothing proves, but that are worth a branch for the case that they are aligned.
+    pub likely_aligned: Vec<Dim>,
     pub index: Index,
     pub lanes: u32,
     /// The middle is a multiple of this many points.
@@ -126,7 +150,35 @@ impl Owner {
     }
 }
 
+impl Staging {
+    /// The items before the rows' own, those, and the ones after.
+    pub fn split(self, body: &[Item]) -> [&[Item]; 3] {
+        let (rest, after) = body.split_at(body.len() - self.after);
+        [&rest[..self.before], &rest[self.before..], after]
+    }
+}
+
 impl ThreadMapping {
+    /// The same for another nest with the same loops, whose streams are aligned alike.
+    pub fn for_nest(&self, nest: &Nest) -> Self {
+        let mut mapping = self.clone();
+        if let Some(peel) = &mut mapping.peel {
+            peel.middle = nest.clone();
+            peel.middle.substitute(&[(peel.index.clone(), &peel.prologue + &peel.index)]);
+        }
+        for group in &mut mapping.groups {
+            let reduces = |stmt: &Stmt| group.loops.iter().all(|index| stmt.reduces(index));
+            group.reduced_by = nest.stmts.iter().map(reduces).collect();
+        }
+        mapping
+    }
+
+    /// The lanes of each of a thread's iterations of the last group, if all are unrolled.
+    pub fn unrolled_lanes(&self) -> Option<Vec<u32>> {
+        let ends = if self.peel.is_some() { self.unrolled_ends? } else { 0 };
+        Some([vec![self.lanes; self.unrolled? as usize], vec![1; ends as usize]].concat())
+    }
+
     /// The depth from which a statement reduces every group; their count if it keeps the innermost.
     pub fn reduced_from(&self, stmt: usize) -> usize {
         self.groups.iter().rposition(|group| !group.reduced_by[stmt]).map_or(0, |kept| kept + 1)

@@ -11,8 +11,8 @@ pub(super) use gemm::{
     TensorCore,
 };
 pub(super) use loops::{
-    BlockShape, LoopGroup, LoopSchedule, Owner, Peel, SharedBuffer, Subgroup, ThreadMapping,
-    mapped_nests, step_of,
+    BlockShape, HeldBuffer, LoopGroup, LoopSchedule, Owner, Peel, SharedBuffer, Staging, Subgroup,
+    ThreadMapping, mapped_nests, step_of,
 };
 pub(super) use shared_tile::{SharedLayout, SharedTile};
 

@@ -30,6 +30,10 @@ impl LoopSchedule {
                 printer.line(format!("shared memory of {whose}: {names}"));
             }
         }
+        if !self.held.is_empty() {
+            let names = self.held.iter().map(|held| printer.buffer(held.buffer)).join(", ");
+            printer.line(format!("registers, from row to row: {names}"));
+        }
         self.steps.iter().for_each(|step| step.print(printer));
         let parts = [&kernel.prologue, &kernel.body, &kernel.epilogue];
         let mapped = parts.into_iter().flat_map(|items| mapped_nests(items, &self.steps));
