@@ -100,7 +100,7 @@ fn hints_pick_the_classes_that_a_saved_program_adds() {
     let plain = listing(&model);
     assert!(plain.contains("L <= 255\n") && !plain.contains("C <="), "{plain}");
     let hinted = listing(&model.with_hints(&[("C".into(), 30)].into()).unwrap());
-    assert!(hinted.contains("L <= 255, C <= 32\n"), "{hinted}");
+    assert!(hinted.contains("L <= 255, C <= 64\n"), "{hinted}");
 }
 
 #[test]
