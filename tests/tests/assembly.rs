@@ -88,6 +88,9 @@ fn main() -> ExitCode {
     for case in tests.iter().filter(|case| case.must_not_spill() && part.has(true)) {
         trials.push(trial("fits_with_open_dims", case, ASSEMBLERS[2], false, fits_when_open));
     }
+    for case in tests.iter().filter(|it| it.name.starts_with("held_partials") && part.has(true)) {
+        trials.push(trial("stays_in_registers", case, ASSEMBLERS[2], false, stays_in_registers));
+    }
     libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
 }
 

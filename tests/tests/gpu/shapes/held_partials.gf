@@ -3,8 +3,8 @@ gradfuse 1
 #! each F: f32 f16
 #! grad y: x w b
 #! run B=2 T=19 C=1027,4096
-#! run B=1 T=0,3 C=8191
-#! run B=3 T=6 C=4098
+#! run B=3 T=0,6 C=4098
+#! run B=1 T=35 C=8191
 
 input x: F[B, T, C]
 input w: F[C]
