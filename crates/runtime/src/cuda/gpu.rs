@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use gradfuse_ir::{Error, Identity, Result, ensure};
 
+use super::constant::Constant;
 use super::driver::{Address, Driver, Stream};
 
 /// The idle memory may be this many times the most that was in use at once.
@@ -28,7 +29,7 @@ pub(super) struct State {
     /// The blocks that other libraries were given, and whose streams may still be using them.
     pub exported: BTreeSet<Address>,
     /// The copies of constants that loaded programs hold.
-    pub constants: HashMap<Identity, Weak<Allocation>>,
+    pub constants: HashMap<Identity, Weak<Constant>>,
     idle_bytes: usize,
     used_bytes: usize,
     peak_bytes: usize,

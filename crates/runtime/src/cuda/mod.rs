@@ -1,6 +1,7 @@
 //! Programs on NVIDIA GPUs. A real card and the simulator differ only below [`driver::Driver`].
 
 mod borrowed;
+mod constant;
 mod driver;
 mod flush;
 mod frame;

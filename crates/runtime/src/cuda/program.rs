@@ -9,6 +9,7 @@ use gradfuse_ir::mapping::release;
 use gradfuse_ir::plan::{Plan, Storage};
 use gradfuse_ir::{Bindings, Result, Tensor, Tensors, ensure, invalid};
 
+use super::constant::Constant;
 use super::driver::{Command, Driver, Handle, Ptx, Stream};
 use super::flush::{Flush, L2};
 use super::frame::Frame;
@@ -31,6 +32,8 @@ pub struct Program {
     module: Arc<Module>,
     /// By their position among the plan's buffers.
     constants: HashMap<usize, DeviceTensor>,
+    /// Other variants find these copies for as long as one is held.
+    _shared: Vec<Arc<Constant>>,
     last_layout: LastLayout,
     replays: Mutex<Replays>,
     host_pool: Arc<Pool>,
@@ -67,11 +70,12 @@ impl Program {
         let kept = plan.setup.take().map(|setup| Self::set_up(*setup, &module, &gpu)).transpose();
         let kept =
             kept.map_err(|error| error.context("preparing the weights"))?.unwrap_or_default();
-        let mut constants = HashMap::new();
+        let (mut constants, mut shared) = (HashMap::new(), Vec::new());
         for (position, buffer) in plan.buffers.iter().enumerate() {
             if let Storage::Constant(tensor) = &buffer.storage {
-                let copy = DeviceTensor::of_constant(&gpu, tensor);
-                constants.insert(position, copy.map_err(|error| error.context("a constant"))?);
+                let constant = Constant::of(&gpu, tensor).map_err(|it| it.context("a constant"))?;
+                constants.insert(position, constant.copy.clone());
+                shared.push(constant);
                 release(tensor.bytes());
             } else if let Storage::Kept(output) = buffer.storage {
                 constants.insert(position, kept[output].clone());
@@ -84,6 +88,7 @@ impl Program {
             has_used_borrowed_stream,
             module,
             constants,
+            _shared: shared,
             last_layout,
             replays,
             host_pool,

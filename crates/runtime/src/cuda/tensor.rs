@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use gradfuse_ir::{DType, Readable, Result, Shaped, Tensor};
@@ -33,22 +33,6 @@ impl DeviceTensor {
         if !tensor.is_empty() {
             gpu.lock().driver.upload(copy.memory.address, tensor.bytes())?;
         }
-        Ok(copy)
-    }
-
-    /// Like [`Self::upload`], but the variants of a model share one copy. The caller must keep `tensor`
-    /// as long as the result, so that no other can take its identity.
-    pub(super) fn of_constant(gpu: &Gpu, tensor: &Tensor) -> Result<Self> {
-        let known = gpu.lock().constants.get(&tensor.identity()).and_then(Weak::upgrade);
-        if let Some(memory) = known {
-            return Ok(Self { dtype: tensor.dtype(), shape: tensor.shape().into(), memory });
-        }
-        let copy = Self::upload(gpu, tensor)?;
-        let constants = &mut gpu.lock().constants;
-        if constants.len() == constants.capacity() {
-            constants.retain(|_, memory| memory.strong_count() > 0);
-        }
-        constants.insert(tensor.identity(), Arc::downgrade(&copy.memory));
         Ok(copy)
     }
 
