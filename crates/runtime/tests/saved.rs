@@ -3,6 +3,9 @@
 //! `v1_cpu.gfx` and `v1_gpu.gfx` compute `y = reshape((x @ w)[rows], shape)`, where `w` counts from
 //! 0 in 32 rows of 32, and `shape` was fixed at `[-1, 16]`. So they have open dims, weights that are
 //! prepared on loading, a check and a fixed input.
+//!
+//! `v2_cpu.gfx` and `v2_gpu.gfx` subtract from each of two rows its largest element. The length of
+//! a row is open, so they hold a plan for each of several size classes.
 
 use std::{fs, thread};
 
@@ -75,6 +78,23 @@ fn version_1_is_saved_again_as_version_2() {
 fn version_1_runs_on_a_gpu_unless_that_is_too_old() {
     assert_whole(&Program::load(GPU, Device::CudaSim).unwrap());
     assert!(refusal(&retitled(GPU, "1 sm_120"), Device::CudaSim).contains("needs an sm_120 GPU"));
+}
+
+#[test]
+fn version_2_runs_in_each_of_its_classes() {
+    let gpu = cfg!(feature = "cuda-sim").then_some(("tests/saved/v2_gpu.gfx", Device::CudaSim));
+    for (path, device) in [("tests/saved/v2_cpu.gfx", Device::Cpu)].into_iter().chain(gpu) {
+        assert!(!Image::open(path.as_ref()).unwrap().classes.is_empty());
+        let program = Program::load(path, device).unwrap();
+        for length in [1, 60, 200, 1000, 4000, 8000, 9000] {
+            let rows = |first: f64| {
+                let values = (0..2 * length).map(|at| first + (at % length) as f64);
+                Tensor::from_values(DType::F32, &[2, length], values).unwrap()
+            };
+            let outputs = program.run(&[("x".into(), rows(0.0))].into()).unwrap();
+            assert_eq!(outputs["y"], rows(1.0 - length as f64), "{path} at {length}");
+        }
+    }
 }
 
 #[test]
