@@ -19,20 +19,24 @@ use crate::target::Gpu;
 const SHORTEST_PART: i64 = 256;
 const MOST_PARTS: i64 = 128;
 
+/// With no more tiles, an open K is split however short it seems.
+const FEW_TILES: f64 = 16.0;
+
 /// In a block of the second launch.
 const THREADS: i64 = 128;
 
 /// The second launch takes about as long as the loads of this many elements.
 pub(super) const LAUNCH_LOADS: f64 = 2e6;
 
-/// A dim of the run's sizes, where the hints say that the tiles are few, and otherwise 1. It falls as
-/// the tiles grow many, so the partial sums take little more memory than the results.
+/// The number of parts, from the run's sizes, or 1 if the hints say that the tiles are many. It falls as
+/// the tiles grow in number, so the partial sums take little more memory than the results.
 pub(super) fn parts(problem: &Problem, tile: BlockTile, context: &Context, gpu: &Gpu) -> Dim {
     let (tiles, full) = (problem.tiles(tile), i64::from(gpu.multiprocessors));
     let to_fill = Dim::from(2 * full).floor_div(tiles.greatest(1)).least(MOST_PARTS);
     let parts = problem.k.floor_div(SHORTEST_PART).least(to_fill).greatest(1);
-    // Tiles that are known to be few are worth the second launch, however short K seems.
-    let may_pay = tiles.as_constant().is_some() || context.hint(&parts) > 1.0;
+    // The hint for K may be far too short, and one long sum in a few blocks costs more than a launch.
+    let are_few = tiles.as_constant().is_some() || context.hint(&tiles) <= FEW_TILES;
+    let may_pay = are_few || context.hint(&parts) > 1.0;
     if may_pay && context.hint(&tiles) < full as f64 { parts } else { 1.into() }
 }
 
