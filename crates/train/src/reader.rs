@@ -35,7 +35,7 @@ pub struct FrameRun {
 impl<'n> Reader<'n> {
     /// `model` is the network's, perhaps with weights as inputs.
     pub fn new(network: &'n Network, model: &Model, options: &Options) -> Result<Self> {
-        Ok(Self { network, program: model.compile(options)? })
+        Ok(Self { network, program: model.compile_lazily(options)? })
     }
 
     /// Takes each file with the length of its signal. Only equal lengths share a batch, since
