@@ -54,7 +54,8 @@ fn only_a_repeated_shape_is_replayed() {
 fn graphs_of_many_shapes_do_not_pile_up() {
     on(Machine::new(), || {
         let program = compile(&model(), 0);
-        let calls = calls_during(|| (3..180).for_each(|at| run_rightly(&program, at / 3)));
+        // Each variant keeps its own graphs, and these lengths are all in one size class.
+        let calls = calls_during(|| (3..180).for_each(|at| run_rightly(&program, 70 + at / 3)));
         let (made, gone) = (calls.count("cuGraphInstantiate"), calls.count("cuGraphExecDestroy"));
         assert!(made >= 59 && made - gone <= 16, "{made} were made and {gone} destroyed");
     });

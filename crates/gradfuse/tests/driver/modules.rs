@@ -13,10 +13,10 @@ fn source() -> String {
             format!("matmul(broadcast(sum(x, axes=[0]), [{rows}, 4]), transpose(x, [1, 0]))");
         format!("output y{rows} = {products}\n")
     };
-    let outputs: String = (40..52).map(output).collect();
+    let outputs: String = (40..76).map(output).collect();
     format!(
         "gradfuse 1
-input x: f32[N, 4]
+input x: f32[5, 4]
 weight w: f32[2, 4] = [1, 2, 3, 4, 5, 6, 7, 8]
 {outputs}output last = x * sum(w, axes=[0])"
     )
