@@ -48,7 +48,7 @@ const LOWER: &str = "lower";
 
 const LOOP_PASSES: &[(&str, LoopPass)] = &[
     ("split_loops", Run(normalize::split_loops)),
-    ("pack_halves", OnGpu(gpu::pack_operands)),
+    ("pack_halves", OnGpu(gpu::pack_halves)),
     ("interchange", Run(normalize::interchange)),
     ("collapse_matmuls", Run(normalize::collapse_matmuls)),
     ("lengthen_loops", Run(normalize::lengthen_loops)),

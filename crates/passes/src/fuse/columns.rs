@@ -43,7 +43,8 @@ impl LongRows {
         at(POINTS_PER_PARTIAL).greatest(at(POINTS_PER_PARTIAL / 2).least(self.workers))
     }
 
-    /// Their count times the length of a row is a multiple of the period.
+    /// The number of tasks times the length of a row is a multiple of the period, so that the rows
+    /// of one task are all aligned alike.
     pub(super) fn tasks(
         &self,
         kernel: &LoopKernel,

@@ -14,7 +14,7 @@ use itertools::Itertools;
 
 use super::accumulate::MAX_TERMS;
 use super::tasks::largest_points;
-use crate::loop_ir::{Context, Groups, LoopKernel, Spread, Tasks};
+use crate::loop_ir::{Context, Groups, LoopKernel, Spread, Tasks, point_at};
 use crate::target::FusionModel;
 
 /// A task's rows are no longer neighbours in memory, so each must fill a few sectors by itself.
@@ -58,11 +58,5 @@ pub(super) fn put_outermost(kernel: &mut LoopKernel, axes: &[usize]) {
 
 /// The point of the grouped axes at which a task is.
 pub(super) fn group_of(task: &Index, groups: &Groups) -> Vec<Dim> {
-    let mut rest = Dim::from(task).floor_div(&groups.tasks);
-    let mut digits = Vec::new();
-    for length in groups.shape[1..].iter().rev() {
-        digits.push(rest.modulo(length));
-        rest = rest.floor_div(length);
-    }
-    digits.into_iter().chain([rest]).rev().collect()
+    point_at(Dim::from(task).floor_div(&groups.tasks), &groups.shape)
 }

@@ -8,6 +8,6 @@ mod choose;
 mod emit;
 mod schedule;
 
-pub(crate) use choose::{choose, pack_operands};
+pub(crate) use choose::{choose, pack_halves};
 pub(crate) use emit::emit;
 pub(crate) use schedule::Schedule;

@@ -18,6 +18,16 @@ pub(crate) fn position_in(loops: &[Index]) -> Dim {
     loops.iter().fold(0.into(), |position, index| position * &index.extent + Dim::from(index))
 }
 
+/// The point of `shape` that has this row-major number. The first length is not looked at.
+pub(crate) fn point_at(position: Dim, shape: &[Dim]) -> Vec<Dim> {
+    let (mut rest, mut point) = (position, Vec::new());
+    for length in shape[1..].iter().rev() {
+        point.push(rest.modulo(length));
+        rest = rest.floor_div(length);
+    }
+    point.into_iter().chain([rest]).rev().collect()
+}
+
 pub(crate) fn row_major_offset(index: &[Dim], shape: &[Dim]) -> Dim {
     index.iter().zip(strides(shape)).map(|(position, stride)| position * stride).sum()
 }

@@ -43,8 +43,7 @@ pub(crate) enum Spread {
     Consecutive,
     /// Consecutive ones of its group.
     Grouped(Groups),
-    /// All of them, since the body takes them for turns: the first is row `index`, and each is as
-    /// many rows after the last as there are tasks.
+    /// A grid-stride loop: task `t` of `T` takes rows `t`, `t + T`, and so on. `rows` counts its turns.
     Dealt,
 }
 

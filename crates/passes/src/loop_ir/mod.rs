@@ -30,7 +30,7 @@ pub(crate) use context::{Buffer, Context, Encoding, Role};
 pub(crate) use expr::{Expr, ExprDag, ExprId};
 pub(crate) use footprint::Footprint;
 pub(crate) use indices::{
-    common_multiple, ids_in, joins, longest, period_of, points_of, position_in, reshaped,
+    common_multiple, ids_in, joins, longest, period_of, point_at, points_of, position_in, reshaped,
     row_major_offset, substituted,
 };
 pub(crate) use item::{Item, Nest, Serial, for_each_nest, nests_of};

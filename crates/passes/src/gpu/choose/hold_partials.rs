@@ -17,7 +17,7 @@ use super::registers::{Budget, of_vectors};
 use crate::gpu::alignment::{is_multiple, vector_lanes};
 use crate::gpu::schedule::{HeldBuffer, Peel, ThreadMapping};
 use crate::loop_ir::{
-    Access, Context, Item, LoopKernel, Nest, Role, Sink, Spread, Stmt, points_of,
+    Access, Context, Item, LoopKernel, Nest, Role, Sink, Spread, Stmt, point_at, points_of,
 };
 use crate::target::Gpu;
 use crate::target::gpu::{MAX_LANES, ROW_PERIOD};
@@ -51,13 +51,9 @@ pub(super) fn deal_rows(kernel: &mut LoopKernel, context: &mut Context) {
     let (task, count) = (kernel.tasks().index.clone(), points_of(&kernel.rows));
     let turn = context.index((&count - &task).ceil_div(&task.extent));
     let rows = std::mem::replace(&mut kernel.rows, vec![turn.clone()]);
-    let mut rest = &task.extent * &turn + &task;
-    let mut digits = Vec::new();
-    for row in rows[1..].iter().rev() {
-        digits.push((row.clone(), rest.modulo(&row.extent)));
-        rest = rest.floor_div(&row.extent);
-    }
-    digits.push((rows[0].clone(), rest));
+    let shape = rows.iter().map(|row| row.extent.clone()).collect_vec();
+    let point = point_at(&task.extent * &turn + &task, &shape);
+    let digits = rows.into_iter().zip(point).collect_vec();
     kernel.body.iter_mut().for_each(|item| item.substitute(&digits));
     kernel.tasks.as_mut().expect("`assign_tasks` has run").spread = Spread::Dealt;
 }

@@ -34,7 +34,7 @@ use crate::GemmTuning;
 use crate::loop_ir::{Access, Context, Item, LoopKernel, Nest, Role, nests_of};
 use crate::target::Gpu;
 use crate::target::gpu::MAX_LANES;
-pub(crate) use pack::pack_operands;
+pub(crate) use pack::pack_halves;
 use registers::Budget;
 use shared_memory::SharedAllocator;
 

@@ -31,7 +31,7 @@ const LONG_SUM: f64 = 512.0;
 type Packing = [Option<usize>; 2];
 
 /// It must run before loops are collapsed, while each position stays inside its own axis.
-pub(crate) fn pack_operands(program: &mut LoopProgram, gpu: &Gpu) {
+pub(crate) fn pack_halves(program: &mut LoopProgram, gpu: &Gpu) {
     // A convolution and its gradients share their copies.
     let mut copies: HashMap<(BufferId, usize), BufferId> = HashMap::new();
     program.rewrite_items(|items, context| {

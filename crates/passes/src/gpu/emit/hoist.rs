@@ -44,7 +44,7 @@ impl HoistScope {
     ) -> Self {
         let task = vec![kernel.tasks().index.id];
         let (with_rows, apart) = match kernel.tasks().spread {
-            // All that its task decides of a load is how its row is aligned.
+            // Such a load depends on the task only through the alignment of its row.
             Spread::Dealt => (Vec::new(), Some(Limit { indices: task, holds: code.truth() })),
             Spread::Consecutive | Spread::Grouped(_) => (task, None),
         };
