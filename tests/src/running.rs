@@ -6,7 +6,7 @@ use gradfuse::{
     Bindings, CpuLevel, Device, LoadOptions, Model, Options, Program, Result, Target, Tensors,
 };
 use gradfuse_ir::ensure;
-use gradfuse_passes::{Lowered, Settings, SizeClasses, lower};
+use gradfuse_passes::{Hinting, Lowered, Settings, SizeClasses, lower};
 use gradfuse_runtime::Processor;
 use gradfuse_runtime::guard_pages::{GuardedEnd, GuardedProgram};
 use gradfuse_runtime::image::{Compiled, MachineCode};
@@ -46,7 +46,7 @@ pub fn plans<'r, R>(
     runs: &'r [R],
     lengths: impl Fn(&R) -> &Bindings,
 ) -> Result<Vec<(Settings, Vec<&'r R>)>> {
-    let classes = SizeClasses::of(model.graph(), target, &Bindings::new())?;
+    let classes = SizeClasses::of(model.graph(), target, &Bindings::new(), Hinting::Plan)?;
     let mut plans = vec![(Settings::from(target), runs.iter().collect::<Vec<_>>())];
     for run in runs {
         let sizes = classes.at(lengths(run)).1;

@@ -214,7 +214,7 @@ impl Model {
     /// Takes over the aliases, the size hints and the use of TF32 of the model that this one was
     /// made from.
     pub(crate) fn derived_from(self, original: &Self) -> Self {
-        let sizes = Sizes { hints: original.sizes.hints.clone(), of_run: None };
+        let sizes = Sizes { of_run: None, ..original.sizes.clone() };
         let graph = self.graph.with_aliases_of(&original.graph);
         Self { graph, sizes, tf32: original.tf32, ..self }
     }

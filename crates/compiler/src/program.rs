@@ -84,7 +84,7 @@ impl Model {
             if let Ok(guard) = own_guard {
                 let (of_class, sizes) = self.first_class(target)?;
                 let (guard, report) = (guard.with_facts_of(of_class), eagerly.unwrap_or(&|_| ()));
-                if guard.is_trivial() || eagerly.is_some() {
+                if guard.is_trivial() || eagerly.is_some() || self.tuning.is_some() {
                     let settings = self.tuned(self.settings(target, sizes))?;
                     let compiled = self.compiled(&settings, cache.as_ref(), report)?;
                     report(Progress::Loading);

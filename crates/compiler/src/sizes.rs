@@ -1,7 +1,7 @@
 //! What a model knows of the sizes that it will run at.
 
 use gradfuse_ir::{Bindings, Guard, Result, Target};
-use gradfuse_passes::{SizeClass, SizeClasses, check_bindings};
+use gradfuse_passes::{Hinting, SizeClass, SizeClasses, check_bindings};
 
 use crate::Model;
 
@@ -9,6 +9,7 @@ use crate::Model;
 pub(crate) struct Sizes {
     /// They pass to every model that is derived from this one.
     pub hints: Bindings,
+    pub hinting: Hinting,
     /// Those of the run that the model was made for. They pick a class, and change nothing in it.
     pub of_run: Option<Bindings>,
 }
@@ -34,7 +35,7 @@ impl Model {
     }
 
     pub(crate) fn size_classes(&self, target: Target) -> Result<SizeClasses> {
-        SizeClasses::of(self.general()?, target, &self.sizes.hints)
+        SizeClasses::of(self.general()?, target, &self.sizes.hints, self.sizes.hinting)
     }
 
     /// The class of the model's run, or else the likeliest, with the guard that its runs alone pass.

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use gradfuse_ir::mapping::map_file;
 use gradfuse_ir::{Bindings, Result, Target, ensure, invalid};
-use gradfuse_passes::{Settings, Tuning, check_bindings, gemm_tunings};
+use gradfuse_passes::{Hinting, Settings, Tuning, check_bindings, gemm_tunings};
 use itertools::Itertools;
 
 use crate::Model;
@@ -27,18 +27,26 @@ impl Model {
     pub fn with_tuning(&self, path: &Path) -> Result<Self> {
         let read = || Tuning::parse(&encoding_rs::UTF_8.decode(&map_file(path)?).0);
         let file = TuningFile { path: path.into(), tuning: naming(path, read)? };
-        Ok(Self { tuning: Some(file.into()), ..self.clone() })
+        Ok(Self { tuning: Some(file.into()), ..self.planned_as_for_runs() })
     }
 
     pub(crate) fn tuning_for(&self, target: Target) -> Result<Tuning> {
-        let sizes = self.first_lengths(&self.size_classes(target)?);
+        let model = self.planned_as_for_runs();
+        let sizes = model.first_lengths(&model.size_classes(target)?);
         Ok(Tuning {
             graph: self.digest()?,
             target: target.to_string(),
             tf32: self.tf32,
             sizes: sizes.into_iter().map(|(name, length)| (name.to_string(), length)).collect(),
-            gemms: gemm_tunings(self.general()?, self.first_settings(target)?)?,
+            gemms: gemm_tunings(self.general()?, model.first_settings(target)?)?,
         })
+    }
+
+    /// A command that runs a model takes no hints, and a tuning must fit the plan that it times.
+    fn planned_as_for_runs(&self) -> Self {
+        let mut model = self.clone();
+        model.sizes.hinting = Hinting::PickOnly;
+        model
     }
 
     pub(crate) fn tuned(&self, mut settings: Settings) -> Result<Settings> {

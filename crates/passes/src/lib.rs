@@ -43,5 +43,5 @@ pub use pipeline::{
 };
 pub use plan::Lowered;
 pub use settings::Settings;
-pub use size_classes::{SizeClass, SizeClasses};
+pub use size_classes::{Hinting, SizeClass, SizeClasses};
 pub use tuning::{GemmTuning, Tuning};

@@ -100,13 +100,14 @@ fn hints_pick_the_classes_that_a_saved_program_adds() {
     let plain = listing(&model);
     assert!(plain.contains("L <= 255\n") && !plain.contains("C <="), "{plain}");
     let hinted = listing(&model.with_hints(&[("C".into(), 30)].into()).unwrap());
-    assert!(hinted.contains("L <= 255, C <= 64\n"), "{hinted}");
+    let [narrow, wide] = ["L <= 255, C <= 64\n", "L <= 255\n"].map(|it| hinted.find(it));
+    assert!(narrow.is_some() && narrow < wide, "{hinted}");
 }
 
 #[test]
 fn a_wrong_hint_changes_no_result_and_an_unknown_one_is_refused() {
     let subject = Subject::new(ROWS);
-    for hint in [0, 5, 1 << 40] {
+    for hint in [0, 5, 1 << 48] {
         let program =
             subject.1.with_hints(&of_length(hint)).unwrap().compile(&on(Device::CudaSim)).unwrap();
         for length in [3, 700] {

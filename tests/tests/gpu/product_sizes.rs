@@ -2,7 +2,7 @@
 
 use gradfuse::{Bindings, Model, Target};
 use gradfuse_ir::plan::{Launch, Plan};
-use gradfuse_passes::{Settings, SizeClasses, dump_after, dump_schedule, lower};
+use gradfuse_passes::{Hinting, Settings, SizeClasses, dump_after, dump_schedule, lower};
 use gradfuse_tests::{Case, compare, compile_for_simulator, plans};
 
 use crate::products::cases;
@@ -31,7 +31,7 @@ lines = relu(conv(planes, second, strides=[4, 4], pads=[1, 1, 1, 1]))
 output y = conv(lines, third, pads=[1, 1, 1, 1])";
 
 fn settings_at(model: &Model, run: &Bindings) -> Settings {
-    let classes = SizeClasses::of(model.graph(), H100, &Bindings::new()).unwrap();
+    let classes = SizeClasses::of(model.graph(), H100, &Bindings::new(), Hinting::Plan).unwrap();
     Settings { sizes: classes.at(run).1, ..H100.into() }
 }
 
@@ -59,6 +59,18 @@ fn most_arithmetic_is_in_launches_that_fill_the_card() {
             }
         }
         assert_eq!(checked, runs.len());
+    }
+}
+
+#[test]
+fn a_long_sum_is_still_split_beside_its_gradient() {
+    let source = "gradfuse 1\ninput a: f32[M, K]\ninput b: f32[K, N]\noutput y = matmul(a, b)";
+    let forward = Model::from_text(source).unwrap();
+    let run = Bindings::from([("M".into(), 32), ("K".into(), 16384), ("N".into(), 32)]);
+    for model in [forward.grad("y", &["a", "b"], "grad_").unwrap(), forward] {
+        let plan = lower(model.graph(), settings_at(&model, &run)).unwrap().plan;
+        let blocks = plan.launches[0].tasks.evaluate(&run).unwrap();
+        assert_eq!(blocks, 64);
     }
 }
 

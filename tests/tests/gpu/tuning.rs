@@ -1,7 +1,7 @@
 //! A GEMM's tiles, stages and occupancy can be overridden, and its bits stay the same.
 
 use gradfuse::Bindings;
-use gradfuse_passes::{GemmTuning, Settings, SizeClasses, gemm_tunings, lower};
+use gradfuse_passes::{GemmTuning, Hinting, Settings, SizeClasses, gemm_tunings, lower};
 use gradfuse_tests::{SIMULATOR, plan_on_simulator};
 use itertools::{Itertools, iproduct};
 
@@ -48,7 +48,10 @@ fn a_deeper_pipeline_gives_the_same_bits() {
     let case = cases("f16", ["M, 264", "264, 40"], "matmul(x, w)", "#! run M=40").remove(0);
     let (model, lengths) = (case.forward().unwrap(), case.runs().remove(0));
     let inputs = case.inputs(&model, &lengths).unwrap();
-    let sizes = SizeClasses::of(model.graph(), SIMULATOR, &Bindings::new()).unwrap().at(&lengths).1;
+    let sizes = SizeClasses::of(model.graph(), SIMULATOR, &Bindings::new(), Hinting::Plan)
+        .unwrap()
+        .at(&lengths)
+        .1;
     let usual = Settings { sizes, ..SIMULATOR.into() };
     let run = |settings| plan_on_simulator(&model, settings).unwrap().run(&inputs).unwrap();
     let chosen = gemm_tunings(model.graph(), usual.clone()).unwrap().remove(0);

@@ -39,9 +39,9 @@ impl<'g> Key<'g> {
     }
 }
 
-/// Tells graphs apart by what they compute, whatever file and lines they were read from.
+/// Tells graphs apart by what they compute, whatever their files, lines and trained weights.
 pub(crate) fn graph_digest(graph: &Graph) -> blake3::Hash {
-    let mut walk = Walk { skips_sources: true, ..Walk::default() };
+    let mut walk = Walk { is_outline: true, ..Walk::default() };
     walk.graph(graph);
     blake3::hash(&walk.transcript.0)
 }
@@ -54,7 +54,8 @@ struct Walk<'g> {
     first_with_identity: HashMap<Identity, usize>,
     /// A transposed convolution takes more kernels if its filter is not finite.
     adds_windows: bool,
-    skips_sources: bool,
+    /// It leaves out sources, and the values of small float weights too.
+    is_outline: bool,
 }
 
 impl<'g> Walk<'g> {
@@ -67,7 +68,7 @@ impl<'g> Walk<'g> {
             let Node { op, labels, location, types: _ } = graph.node(id);
             (std::mem::discriminant(op), graph.operands(id)).hash(&mut self.transcript);
             // The labels of launches are made of names and locations.
-            (!self.skips_sources).then_some((labels, location)).hash(&mut self.transcript);
+            (!self.is_outline).then_some((labels, location)).hash(&mut self.transcript);
             self.adds_windows |= matches!(op, Op::OverlapAdd(_))
                 || matches!(op, Op::Composite(it) if it.name() == "conv_transpose");
             // The hashes of tensors and of graphs are made for tables, and look at a part only.
@@ -103,7 +104,9 @@ impl<'g> Walk<'g> {
         let first = self.first_with_identity.entry(tensor.identity()).or_insert(next);
         (name, tensor.dtype(), tensor.shape(), first).hash(&mut self.transcript);
         self.constants.push(tensor);
-        if name.is_some() && tensor.len() > LARGEST_SETTING {
+        let is_left_out =
+            tensor.len() > LARGEST_SETTING || (self.is_outline && tensor.dtype().is_float());
+        if name.is_some() && is_left_out {
             self.opaque.push(tensor);
         } else {
             blake3::hash(tensor.bytes()).as_bytes().hash(&mut self.transcript);

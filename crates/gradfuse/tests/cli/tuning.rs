@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use gradfuse::{DType, Tensor};
+
 use crate::{Folder, assert_holds, tensor};
 
 const MODEL: &str =
@@ -53,6 +55,34 @@ fn a_schedule_changes_the_tiles_and_not_the_bits() {
     folder.write("moved.gf", MODEL.replace("input x", "\n# Moved.\ninput x"));
     let moved = ON_GPU.replace("product.gf", "moved.gf");
     assert_eq!(folder.blocks(&format!("{moved} --schedule tuned.json")), 1);
+}
+
+#[test]
+fn an_unedited_schedule_changes_no_launch_even_after_training() {
+    let model = |bias: &str| {
+        format!(
+            "gradfuse 1\ninput x: f16[B, 16, H, W]\ninput w: f16[24, 16, 3, 3]
+weight b: f16[1] = [{bias}]\noutput y = conv(x, w, pads=[1, 1, 1, 1]) + b\n"
+        )
+    };
+    let folder = Folder::new();
+    folder.write("first.gf", model("2"));
+    folder.write("trained.gf", model("3"));
+    let ones = |shape: &[usize]| {
+        Tensor::from_values(DType::F16, shape, vec![1.0; shape.iter().product()]).unwrap()
+    };
+    folder.save("in.safetensors", [("x", ones(&[2, 16, 4, 4])), ("w", ones(&[24, 16, 3, 3]))]);
+    let hints = "--hint B=2 --hint H=4 --hint W=4";
+    folder.succeeds(&format!("compile first.gf {hints} --emit tuning -o t.json"));
+    folder
+        .succeeds(&format!("compile trained.gf {hints} --target sm_80 --schedule t.json -o t.gfx"));
+    let blocks = |model: &str| {
+        let job = format!("bench {model} --inputs in.safetensors --device cuda-sim --json");
+        let report: serde_json::Value = serde_json::from_str(&folder.succeeds(&job)).unwrap();
+        Vec::from_iter(report["launches"].as_array().unwrap().iter().map(|it| it["tasks"].clone()))
+    };
+    assert_eq!(blocks("trained.gf --schedule t.json"), blocks("trained.gf"));
+    assert_eq!(blocks("t.gfx"), blocks("trained.gf"));
 }
 
 #[test]

@@ -11,7 +11,7 @@
 mod ladders;
 
 use gradfuse_ir::{Bindings, Dim, Graph, Guard, Requirement, Result, SizeHints, Target, Type};
-use itertools::{Itertools, izip};
+use itertools::{Itertools, iproduct, izip};
 
 use crate::graph::dims::{assume_class, open_dims};
 use crate::target::MachineModel;
@@ -24,7 +24,7 @@ pub struct SizeClass {
     pub multiples: Bindings,
     /// Size hints, which need not hold.
     pub likely: Bindings,
-    /// They imply `most` and `multiples`, and join the plan's signature. Lower rungs pass them too.
+    /// They imply `most` and `multiples`, and join the plan's signature. They set no lower limit.
     pub requirements: Vec<Requirement>,
 }
 
@@ -33,12 +33,24 @@ pub struct SizeClasses {
     /// The graph as it is when a class is applied.
     primitives: Graph,
     inputs: Vec<(String, Type)>,
-    /// The one that counts most comes first.
+    /// States first, then contractions, multiples and rows; each kind by the name of its dim.
     ladders: Vec<Ladder>,
     /// The user's, by the names that `primitives` has.
     hints: Bindings,
     /// Those, and a guess for each other open dim.
     likely: Bindings,
+    /// The hints that go into the classes.
+    planned: Bindings,
+}
+
+/// What a user's hints do.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Hinting {
+    /// They pick classes, and shape the plans of those.
+    #[default]
+    Plan,
+    /// They pick among the classes that the graph has with no hints.
+    PickOnly,
 }
 
 struct Ladder {
@@ -53,7 +65,7 @@ struct Ladder {
 type Rungs = Vec<usize>;
 
 impl SizeClasses {
-    pub fn of(graph: &Graph, target: Target, hints: &Bindings) -> Result<Self> {
+    pub fn of(graph: &Graph, target: Target, hints: &Bindings, hinting: Hinting) -> Result<Self> {
         let inputs = graph.inputs().map(|(name, it)| (name.into(), graph.ty(it).clone()));
         let inputs: Vec<(String, Type)> = inputs.collect();
         let is_open = !open_dims(graph).is_empty();
@@ -66,10 +78,12 @@ impl SizeClasses {
             })
             .collect::<Bindings>();
 
-        let hinted = SizeClass { likely: hints.clone(), ..SizeClass::default() };
-        let likely = likely_lengths(&assume_class(&primitives, &hinted)?);
+        let planned = if hinting == Hinting::Plan { hints.clone() } else { Bindings::new() };
+        let hinted = SizeClass { likely: planned.clone(), ..SizeClass::default() };
+        let mut likely = likely_lengths(&assume_class(&primitives, &hinted)?);
         let ladders = ladders::of(&primitives, &likely, &MachineModel::of(target)?.size_classes);
-        Ok(Self { primitives, inputs, ladders, hints, likely })
+        likely.extend(hints.clone());
+        Ok(Self { primitives, inputs, ladders, hints, likely, planned })
     }
 
     /// The class of a run at these sizes, and a guard that only the runs of that class pass.
@@ -88,18 +102,21 @@ impl SizeClasses {
         if is_possible { self.likely.clone() } else { Bindings::new() }
     }
 
-    /// Those of a saved program, of which a run takes the first that it can: every rung of the first
-    /// ladder, with the hinted rungs of the others, and last the general class. A dim is taken to be
-    /// a multiple unless its hint says otherwise.
+    /// Those of a saved program, of which a run takes the first that it can. Each rung of the first
+    /// ladder comes with the hinted rungs of the others, and then without, so that a wrong hint for
+    /// one dim does not cost another its class. The general class is the last.
     pub fn to_save(&self) -> Vec<SizeClass> {
-        let rung = |ladder: &Ladder| {
-            ladder.rung_at(if ladder.gives_multiples() { &self.likely } else { &self.hints })
+        let rungs_at = |hints: &Bindings| {
+            // A dim is taken to be a multiple unless its hint says otherwise.
+            let rung =
+                |it: &Ladder| it.rung_at(if it.gives_multiples() { &self.likely } else { hints });
+            self.ladders.iter().skip(1).map(rung).collect_vec()
         };
-        let hinted = self.ladders.iter().map(rung).collect_vec();
+        let others = [rungs_at(&self.hints), rungs_at(&Bindings::new())];
         let first = self.ladders.first().into_iter().flat_map(|it| 0..=it.rungs.len());
-        let rungs = first.map(|rung| [&[rung], &hinted[1..]].concat());
-        let mut classes =
-            rungs.filter(|it| *it != self.general()).map(|it| self.class(&it)).collect_vec();
+        let rungs = iproduct!(first, &others).map(|(rung, others)| [&[rung], &others[..]].concat());
+        let rungs = rungs.dedup().filter(|it| *it != self.general());
+        let mut classes = rungs.map(|it| self.class(&it)).collect_vec();
         classes.retain(|class| self.is_possible(class));
         classes.push(self.class(&self.general()));
         classes
@@ -116,11 +133,11 @@ impl SizeClasses {
     }
 
     fn class(&self, rungs: &Rungs) -> SizeClass {
-        let mut class = SizeClass { likely: self.hints.clone(), ..SizeClass::default() };
+        let mut class = SizeClass { likely: self.planned.clone(), ..SizeClass::default() };
         for (ladder, &rung) in izip!(&self.ladders, rungs) {
             // A user's hints are closer than a rung's, but say nothing of the other rungs.
-            let is_hinted = ladder.measure.evaluate(&self.hints).is_some();
-            let keeps_hints = is_hinted && ladder.rung_at(&self.hints) == rung;
+            let is_hinted = ladder.measure.evaluate(&self.planned).is_some();
+            let keeps_hints = is_hinted && ladder.rung_at(&self.planned) == rung;
             if !keeps_hints && ladder.gives_hints() {
                 ladder.measure.symbols().iter().for_each(|name| _ = class.likely.remove(name));
             }

@@ -40,7 +40,9 @@ pub(super) fn check(
             let pending = kernel.partition.as_ref().map(|it| it.row_count(&kernel.body[0]));
             let rows = points_of(&kernel.rows) * pending.unwrap_or(1.into());
             let taken = &index.extent * rows_each;
-            require!(probe.value(&taken) >= probe.value(&rows), "some rows have no task");
+            // A huge hint overflows, and then says nothing.
+            let counts = probe.value(&taken).zip(probe.value(&rows));
+            require!(counts.is_none_or(|(taken, rows)| taken >= rows), "some rows have no task");
         }
         if probe.enter(kernel.tasks.iter().map(|tasks| &tasks.index)) {
             probe.items(&kernel.prologue)?;
