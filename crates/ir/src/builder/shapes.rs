@@ -82,6 +82,18 @@ impl<'b> Tracer<'b> {
         self.slice(self.windows_with(axis, window))
     }
 
+    /// Consecutive parts along `axis`, which they must fill.
+    pub fn split(self, axis: usize, lengths: &[Dim]) -> Result<Vec<Self>> {
+        let reason = format!("parts of {lengths:?} must fill axis {axis} of {}", self.ty());
+        self.builder.require(&lengths.iter().sum(), &self.count(&[axis]), reason)?;
+        let parts = lengths.iter().scan(Dim::from(0), |start, length| {
+            let window = Window::contiguous(&*start, length);
+            *start = &*start + length;
+            Some(self.slice_axis(axis, window))
+        });
+        Ok(parts.collect())
+    }
+
     pub fn pad(self, windows: Vec<Window>, fill: impl Operand<'b>) -> Self {
         if windows == self.whole_windows() {
             return self;

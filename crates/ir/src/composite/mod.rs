@@ -1,6 +1,7 @@
 //! Ops that are defined in primitives. Their gradients and kernels are derived from that.
 
 mod activation;
+mod arrays;
 mod attribute;
 mod call;
 mod conv;
@@ -28,6 +29,7 @@ use crate::{Builder, Error, Graph, Result, Tracer, Type, ensure, invalid};
 /// Every composite op, by the file that defines it.
 const DEFINITIONS: &[&[Definition]] = &[
     activation::DEFINITIONS,
+    arrays::DEFINITIONS,
     conv::DEFINITIONS,
     ctc::DEFINITIONS,
     matmul::DEFINITIONS,

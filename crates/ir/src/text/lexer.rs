@@ -37,6 +37,10 @@ pub(super) enum Token {
     #[token(">", |_| Comparison::Gt)]
     #[token(">=", |_| Comparison::Ge)]
     Compare(Comparison),
+    #[token("@")]
+    MatMul,
+    #[token("...")]
+    Ellipsis,
     #[regex(r"[!=:,()\[\]{}]", |lexer| lexer.slice().chars().next())]
     Mark(char),
     #[regex(r"\r\n?|\n")]
@@ -69,7 +73,10 @@ pub(super) fn tokens(source: &str, most: usize) -> Parsed<Vec<(Token, Span)>> {
         let continues = matches!(open_brackets.last(), Some('(' | '['))
             || matches!(
                 tokens.last(),
-                None | Some((Token::Binary(_) | Token::Compare(_) | Token::Mark('='), _))
+                None | Some((
+                    Token::Binary(_) | Token::Compare(_) | Token::MatMul | Token::Mark('='),
+                    _
+                ))
             );
         if token == Token::Newline && continues {
             continue;

@@ -88,6 +88,8 @@ pub(super) enum Form {
     Prefix(UnaryOp, Box<Expression>),
     /// Operators of one precedence, from the left. A long sum is thus no deep tree.
     Chain(Box<Expression>, Vec<(Spanned<Infix>, Expression)>),
+    /// A value, and each pair of square brackets after it.
+    Indexed(Box<Expression>, Vec<Spanned<Vec<Subscript>>>),
     Call(Callee, Vec<Argument>),
     Scan(Box<ScanExpression>),
 }
@@ -102,6 +104,16 @@ pub(super) enum Literal {
 pub(super) enum Infix {
     Binary(BinaryOp),
     Compare(Comparison),
+    MatMul,
+}
+
+/// One item of `x[i, 1:, None, ...]`.
+pub(super) enum Subscript {
+    Index(Expression),
+    /// The start, the end and the step.
+    Slice(Box<[Option<Expression>; 3]>),
+    NewAxis,
+    Ellipsis,
 }
 
 pub(super) enum Callee {

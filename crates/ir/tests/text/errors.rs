@@ -13,7 +13,7 @@ fn messages_give_the_place_and_the_cause() {
         "y = x +",
         "y = exp(x",
         "y = x x",
-        "y = `é` @ x",
+        "y = `é` $ x",
         "y = `open",
         "y = `a\\qb`",
         "}",

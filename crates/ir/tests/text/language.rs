@@ -75,3 +75,65 @@ fn a_long_sum_needs_no_deep_recursion() {
     let graph = graph(&format!("input x: f32[]\noutput y = x{}", " + x".repeat(50_000)));
     assert_eq!(graph.node_count(), 50_001);
 }
+
+/// The shape and the elements of an expression over `x`, which counts from 0 in 2 x 3 x 4, and `at`, `[2, -3]`.
+fn evaluated(expression: &str) -> gradfuse_ir::Result<(Vec<usize>, Vec<i64>)> {
+    let source = format!(
+        "gradfuse 1\ninput x: i32[N, 3, 4]\nconstant at: i32[2] = [2, -3]\noutput y = {expression}"
+    );
+    let graph = crate::try_parse(&source).map_err(|error| gradfuse_ir::invalid!("{error}"))?;
+    let x = gradfuse_ir::Tensor::from_values(gradfuse_ir::DType::I32, &[2, 3, 4], 0..24i64)?;
+    let y = gradfuse_ir::interpret(&graph, &[("x".into(), x)].into())?.remove("y").unwrap();
+    Ok((y.shape().to_vec(), y.values().map(|it| it.as_i64()).collect()))
+}
+
+#[test]
+fn arrays_behave_as_in_numpy() {
+    let cases: &[(&str, &[usize], &[i64])] = &[
+        ("x[1, -1]", &[4], &[20, 21, 22, 23]),
+        ("x[N - 1][0][2]", &[], &[14]),
+        ("x[..., 0]", &[2, 3], &[0, 4, 8, 12, 16, 20]),
+        ("x[0, ::-2, None, 1:3]", &[2, 1, 2], &[9, 10, 1, 2]),
+        ("x[:, 5:]", &[2, 0, 4], &[]),
+        ("x[0, at, :2]", &[2, 2], &[8, 9, 0, 1]),
+        ("x[1, 0][at[:, None]]", &[2, 1], &[14, 13]),
+        ("-x[0, 0, 1] * shape(x)[-1]", &[], &[-4]),
+        ("2 * x[0, :2, :2] @ at + 1", &[2], &[-5, -13]),
+        ("reshape(x, [-1, 8])[:, 0]", &[3], &[0, 8, 16]),
+        ("zeros([N], i32) + ones(1, dtype=i32)", &[2], &[1, 1]),
+        ("cumsum(x[0, :, 1])", &[3], &[1, 6, 15]),
+        ("cumsum(x[0, :2, :2], 0, exclusive=true, reverse=true)", &[2, 2], &[4, 5, 0, 0]),
+        ("clip(x[0, 0], 1, 2)", &[4], &[1, 1, 2, 2]),
+        ("unsqueeze(at, [0, -1])", &[1, 2, 1], &[2, -3]),
+        ("scan(carry s = i32(0), each e = x[:, :, 0], batch=N) { return s + e }", &[2], &[12, 48]),
+    ];
+    for &(expression, shape, values) in cases {
+        assert_eq!(evaluated(expression), Ok((shape.into(), values.into())), "{expression}");
+    }
+}
+
+#[test]
+fn a_bad_index_or_name_is_told_why() {
+    for (expression, words) in [
+        ("x[0, 3]", "the index 3 must lie in an axis of length 3"),
+        ("x[-3]", "the index -3 must lie in an axis of length N"),
+        ("x[at]", "the index 2 is outside an axis of length 2"),
+        ("x[0, 0, 0, 0]", "4 indices are too many"),
+        ("x[..., ...]", "only one `...`"),
+        ("x[:, at, at]", "only one index may be a tensor"),
+        ("x[0, :, at]", "must stand next to"),
+        ("x[x > 0]", "a tensor of indices"),
+        ("x[::0]", "step"),
+        ("scan(carry s = at, steps=2) { return s[at] }", "use gather"),
+        ("reshape(x, [-1, -1])", "only one length may be -1"),
+        ("reshape(x, [-1, 5])", "elements"),
+        ("squeeze(x, 0)", "axis 0 must have length 1"),
+        ("split(x, 3, axis=2)", "must fill axis 2"),
+        ("log_sofmax(x)", "did you mean `log_softmax`?"),
+        ("x + AT", "did you mean `at`?"),
+        ("sum(x, keepdims=true)", "did you mean `keep_dims`?"),
+    ] {
+        let error = evaluated(expression).unwrap_err().to_string();
+        assert!(error.contains(words), "{expression}: {error}");
+    }
+}

@@ -67,6 +67,7 @@ fn every_composite_round_trips() {
         output a = ctc_loss(x, labels, n, n, blank=-1, reduction=\"sum\", zero_infinity=true)
         output b = batch_norm(x, _, c, c, c, epsilon=1e-30)
         output c = group_norm(x, bias=c, groups=2)
+        output m = unsqueeze(x, [0, -1]), o = squeeze(x, 0), p = split(x, 1), q = clip(x, _, 2)
         output d = logaddexp(x, 1), f = mod(x, 2), g = matmul(c, c)
         output h = conv(x, x, strides=2, auto_pad=\"SAME_LOWER\"), i = max_pool(x, [T], ceil_mode=true)
         output j = conv_transpose(x, transpose(x, [1, 0, 2]), output_shape=[2 * T])

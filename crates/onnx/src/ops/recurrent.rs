@@ -2,9 +2,8 @@
 
 use gradfuse_ir::{
     Contraction, DType, Dim, Error, Result, ScanOperands, Tracer, Window, ensure, invalid,
-    resolve_axis,
 };
-use itertools::{Itertools, chain};
+use itertools::Itertools;
 
 use super::{Entry, Results, composite, op};
 use crate::lengths::renamed;
@@ -26,28 +25,12 @@ pub(super) const OPS: &[Entry] = &[
 ];
 
 fn running_sum<'b>(node: &Node<'_, 'b>) -> Results<'b> {
-    let (x, builder) = (node.input(0)?, node.builder());
-    let axis = resolve_axis(node.number(1)?.as_i64(), x.rank())?;
-    let order = chain((0..x.rank()).filter(|&other| other != axis), [axis]).collect_vec();
-    let terms = x.cast(x.dtype().arithmetic()).transpose(&order);
-    let (steps, batch) = (x.shape()[axis].clone(), &terms.shape()[..x.rank() - 1]);
-    // In f32 the error would grow with the length.
-    let total = if x.dtype().is_float() { DType::F64 } else { terms.dtype() };
-    let operands = ScanOperands {
-        counts: builder.dim(&steps, DType::I64).broadcast(batch),
-        carries: &[builder.scalar(0, total).broadcast(batch)],
-        sequences: &[terms],
-        captured: &[],
-        reverse: node.flag("reverse", false)?,
-        steps,
-    };
-    let is_exclusive = node.flag("exclusive", false)?;
-    let sums = builder.scan(operands, |_, step| {
-        let sum = step[0] + step[1].cast(total);
-        Ok(vec![sum, if is_exclusive { step[0] } else { sum }.cast(step[1].dtype())])
-    })?;
-    let back = (0..x.rank()).sorted_by_key(|&at| order[at]).collect_vec();
-    Ok(vec![sums[1].transpose(&back).cast(x.dtype())])
+    let attributes = [
+        ("axis", node.number(1)?.as_i64().into()),
+        ("exclusive", node.flag("exclusive", false)?.into()),
+        ("reverse", node.flag("reverse", false)?.into()),
+    ];
+    node.composite("cumsum", 1, &attributes)
 }
 
 #[derive(Clone, Copy, PartialEq)]

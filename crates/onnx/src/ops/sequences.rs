@@ -2,7 +2,6 @@
 
 use gradfuse_ir::{Dim, Error, Result, SizeHints, ensure};
 
-use super::slices::cut;
 use super::{Entry, Results, op, sequence_op};
 use crate::node::Node;
 use crate::scope::Output;
@@ -27,13 +26,13 @@ fn split<'b>(node: &Node<'_, 'b>) -> Results<'b> {
     let axis = node.axis(0, x.rank())?;
     let length = &x.shape()[axis];
     let Some(given) = node.optional_input(1)? else {
-        let parts = cut(x, axis, &pieces(node, length, &1.into())?)?.into_iter();
+        let parts = x.split(axis, &pieces(node, length, &1.into())?)?.into_iter();
         return Ok(parts
             .map(|part| if keeps_axis { part } else { part.squeeze(&[axis]) })
             .collect());
     };
     let lengths = node.many_dims(1)?;
-    cut(x, axis, &if given.rank() == 0 { pieces(node, length, &lengths[0])? } else { lengths })
+    x.split(axis, &if given.rank() == 0 { pieces(node, length, &lengths[0])? } else { lengths })
 }
 
 /// Lengths of `size`, but for a shorter last one, that add up to `length`.

@@ -123,19 +123,7 @@ fn split<'b>(node: &Node<'_, 'b>, given: Option<Vec<Dim>>) -> Results<'b> {
         }
     });
     ensure!(lengths.len() == count, "{count} outputs cannot have the lengths {lengths:?}");
-    cut(x, axis, &lengths)
-}
-
-/// Consecutive parts of `x` along `axis`.
-pub(super) fn cut<'b>(x: Tracer<'b>, axis: usize, lengths: &[Dim]) -> Results<'b> {
-    let reason = format!("parts of {lengths:?} must fill axis {axis} of {}", x.ty());
-    x.builder().require(&lengths.iter().sum(), &x.shape()[axis], reason)?;
-    let parts = lengths.iter().scan(Dim::from(0), |start, length| {
-        let window = Window::contiguous(&*start, length);
-        *start = &*start + length;
-        Some(x.slice_axis(axis, window))
-    });
-    Ok(parts.collect())
+    x.split(axis, &lengths)
 }
 
 /// Negative pads crop, and do so first.

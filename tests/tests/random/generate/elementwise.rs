@@ -101,3 +101,9 @@ pub fn guard(sketch: &mut Sketch) -> Option<Named> {
     let op = sketch.word("log rsqrt");
     sketch.assign(format!("{op}(relu({x}) + {epsilon})"))
 }
+
+pub fn clip(sketch: &mut Sketch) -> Option<Named> {
+    let x = sketch.numbers(0)?;
+    let (low, high) = (sketch.literal(x.dtype()), sketch.tensor(x.ty.clone())?);
+    sketch.assign(format!("clip({x}, {low}, {high})"))
+}

@@ -19,6 +19,13 @@ pub fn reduce(sketch: &mut Sketch) -> Option<Named> {
     })
 }
 
+pub fn cumsum(sketch: &mut Sketch) -> Option<Named> {
+    let x = sketch.numbers(1)?;
+    let (axis, exclusive, reverse) =
+        (sketch.random.usize(..x.rank()), sketch.one_in(3), sketch.one_in(3));
+    sketch.assign(format!("cumsum({x}, {axis}, exclusive={exclusive}, reverse={reverse})"))
+}
+
 /// Joins a value with its own statistic, which is what the fusion of rows is for.
 pub fn centre(sketch: &mut Sketch) -> Option<Named> {
     let x = sketch.floats(1)?;

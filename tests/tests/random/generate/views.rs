@@ -100,6 +100,21 @@ pub fn strided_slice(sketch: &mut Sketch) -> Option<Named> {
     sketch.assign(format!("strided_slice({x}, {starts}, {ends}, {steps}, {})", list(axes)))
 }
 
+/// Adds an axis, takes one away, or keeps one part of a split.
+pub fn array_function(sketch: &mut Sketch) -> Option<Named> {
+    let x = sketch.any(1)?;
+    let axis = sketch.random.usize(..x.rank());
+    let length = &x.ty.shape[axis];
+    match sketch.random.u8(..3) {
+        _ if length.is(1) => sketch.assign(format!("squeeze({x}, {axis})")),
+        0 => sketch.assign(format!("unsqueeze({x}, {axis})")),
+        _ => {
+            let lengths = list([length.floor_div(3), length - length.floor_div(3)]);
+            sketch.assign_all(2, format!("split({x}, lengths={lengths}, axis={axis})"))?.pop()
+        }
+    }
+}
+
 pub fn concat(sketch: &mut Sketch) -> Option<Named> {
     let x = sketch.any(1)?;
     let axis = sketch.random.usize(..x.rank());

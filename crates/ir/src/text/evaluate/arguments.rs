@@ -5,6 +5,7 @@ use itertools::Itertools;
 use super::Scope;
 use super::expression::Place;
 use super::item::Item;
+use super::suggestion::suggestion;
 use crate::composite::FromAttribute;
 use crate::text::error::{At, Parsed, Span};
 use crate::text::syntax::{Argument, Expression};
@@ -29,7 +30,10 @@ pub(super) fn arrange<'s>(
         };
         let Some(position) = position else {
             let (found, span) = match key {
-                Some(key) => (format!("`{}`", key.item), key.span),
+                Some(key) => {
+                    let hint = suggestion(&key.item, parameters.iter().copied());
+                    (format!("`{}`{hint}", key.item), key.span)
+                }
                 None => ("more arguments".into(), span),
             };
             return Err(invalid!("{callee} takes ({}), got {found}", parameters.join(", ")))
@@ -43,6 +47,7 @@ pub(super) fn arrange<'s>(
 }
 
 /// The attributes of one call of a primitive.
+#[derive(Default)]
 pub(super) struct Options<'b>(Vec<(&'static str, Item<'b>)>);
 
 impl<'s, 'b> Scope<'s, 'b> {
@@ -71,7 +76,11 @@ impl<'b> Options<'b> {
     }
 
     pub fn optional<T: FromAttribute>(&self, name: &str) -> Result<Option<T>> {
-        self.item(name).is_ok().then(|| self.get(name)).transpose()
+        self.has(name).then(|| self.get(name)).transpose()
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.item(name).is_ok()
     }
 
     pub fn dtype(&self) -> Result<DType> {

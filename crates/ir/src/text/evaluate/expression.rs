@@ -2,7 +2,9 @@
 
 use itertools::Itertools;
 
+use super::arguments::Options;
 use super::item::{Item, not_a_dtype};
+use super::suggestion::suggestion;
 use super::{Scope, fixed};
 use crate::limits::check_nesting;
 use crate::text::error::{At, Failure, Parsed, Span};
@@ -59,6 +61,10 @@ impl<'s, 'b> Scope<'s, 'b> {
                 let operand = self.nested(span, |scope| scope.item(operand, place))?;
                 self.elementwise(Op::Unary(*op), vec![operand]).at(span)
             }
+            Form::Indexed(value, brackets) => self.nested(span, |scope| {
+                let value = scope.item(value, Place::Operand)?;
+                brackets.iter().try_fold(value, |value, it| scope.indexed(value, &it.item, it.span))
+            }),
             Form::Chain(first, rest) => self.chain(first, rest, place),
             Form::Call(..) | Form::Scan(_) => {
                 let one = self.results(expression, place)?.into_iter().exactly_one();
@@ -105,7 +111,10 @@ impl<'s, 'b> Scope<'s, 'b> {
             Some(item) => Ok(item.clone()),
             None if is_dim() => Ok(Item::Fixed(Dim::symbol(name).into())),
             None => dtype_called(name).ok_or_else(|| {
-                invalid!("`{name}` is neither defined here nor an axis of an input")
+                let scopes = std::iter::successors(Some(&*self), |scope| scope.outer);
+                let known = scopes.flat_map(|scope| scope.names.keys()).chain(&self.globals.dims);
+                let hint = suggestion(name, known.copied());
+                invalid!("`{name}` is neither defined here nor an axis of an input{hint}")
             }),
         }
     }
@@ -136,12 +145,15 @@ impl<'s, 'b> Scope<'s, 'b> {
             return Err(invalid!("{a} / {b} would round down; write {a}.0 / {b}")).at(*span);
         }
         rest.iter().try_fold(self.item(first, place)?, |left, (operator, right)| {
-            let op = match operator.item {
-                Infix::Binary(op) => Op::Binary(op),
-                Infix::Compare(op) => Op::Compare(op),
-            };
             let operands = vec![left, self.item(right, place)?];
-            self.elementwise(op, operands).at(operator.span)
+            let result = match operator.item {
+                Infix::Binary(op) => self.elementwise(Op::Binary(op), operands),
+                Infix::Compare(op) => self.elementwise(Op::Compare(op), operands),
+                Infix::MatMul => self
+                    .composite("matmul", operands, Options::default())
+                    .map(|mut it| it.remove(0)),
+            };
+            result.at(operator.span)
         })
     }
 

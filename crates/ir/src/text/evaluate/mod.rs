@@ -3,10 +3,12 @@
 mod arguments;
 mod expression;
 mod fixed;
+mod indexing;
 mod item;
 mod locations;
 mod ops;
 mod scan;
+mod suggestion;
 
 use std::collections::{HashMap, HashSet};
 

@@ -1,17 +1,19 @@
 //! Calls of primitives, of composites, and of the queries about a tensor's type.
 
 use itertools::{Itertools, chain, izip};
+use strum::IntoEnumIterator;
 
 use super::arguments::{Options, arrange};
 use super::expression::Place;
 use super::item::Item;
+use super::suggestion::suggestion;
 use super::{Scope, fixed};
 use crate::composite::{Definition, definitions};
 use crate::text::error::{At, Parsed, Span};
 use crate::text::syntax::{Argument, Expression};
 use crate::{
-    Attribute, Builder, Check, DType, Dim, Error, Op, ReduceOp, Result, Shape, Slide, Tracer,
-    Window, ensure, invalid,
+    Attribute, BinaryOp, Builder, Check, Comparison, DType, Dim, Error, Op, ReduceOp, Result,
+    Shape, Slide, Tracer, Type, UnaryOp, Window, ensure, invalid,
 };
 
 /// A primitive that is not elementwise.
@@ -37,7 +39,7 @@ const PRIMITIVES: &[Primitive] = primitives! {
     dim(; value, dtype) |_, options| Ok(Op::Dim(options.get("value")?, options.dtype()?));
     iota(; length, dtype) |_, options| Ok(Op::Iota(options.get("length")?, options.dtype()?));
     cast(x; dtype) |_, options| Ok(Op::Cast(options.dtype()?));
-    reshape(x; shape) |_, options| Ok(Op::Reshape(shape(options, "shape")?));
+    reshape(x; shape) |x, options| Ok(Op::Reshape(inferred(options.get("shape")?, x[0])?));
     transpose(x; order) |x, options| Ok(Op::Transpose(options.axes("order", x[0].rank())?));
     broadcast(x; shape) |x, options| {
         let shape = shape(options, "shape")?;
@@ -82,8 +84,24 @@ const PRIMITIVES: &[Primitive] = primitives! {
     };
 };
 
+/// The ops that fill a tensor with 0 and with 1.
+const FILLED: [&str; 2] = ["zeros", "ones"];
+
 fn shape(options: &Options, name: &str) -> Result<Shape> {
     let shape: Shape = options.get(name)?;
+    fixed::check_shape(&shape).map(|()| shape)
+}
+
+/// With the length that makes room for all of `x` in place of a -1.
+fn inferred(mut shape: Shape, x: Tracer) -> Result<Shape> {
+    let unknown = shape.iter().positions(|length| length.is(-1)).at_most_one();
+    if let Some(axis) = unknown.map_err(|_| invalid!("only one length may be -1"))? {
+        shape[axis] = 1.into();
+        fixed::check_shape(&shape)?;
+        let (elements, others) = (x.ty().elements(), shape.iter().product::<Dim>());
+        ensure!(!others.is(0), "-1 beside a length of 0 could be any length");
+        shape[axis] = elements.exact_div(&others).unwrap_or_else(|| elements.floor_div(others));
+    }
     fixed::check_shape(&shape).map(|()| shape)
 }
 
@@ -126,6 +144,18 @@ fn elementwise_op(name: &str) -> Option<(Op, &'static [&'static str])> {
     unary.ok().or(binary.ok().map(|op| (op, &["a", "b"][..]))).or(select)
 }
 
+fn op_names() -> impl Iterator<Item = String> {
+    let listed =
+        chain!(PRIMITIVES.iter().map(|it| it.name), definitions().map(|it| it.name), FILLED);
+    let others = ["select", "concat", "scan", "dtype", "shape", "length"];
+    chain!(
+        listed.chain(others).map(String::from),
+        UnaryOp::iter().map(|op| op.to_string()),
+        BinaryOp::iter().map(|op| op.to_string()),
+        Comparison::iter().map(|op| op.to_string()),
+    )
+}
+
 fn checked(results: Vec<Tracer<'_>>) -> Result<Vec<Item<'_>>> {
     let item = |result: Tracer<'_>| fixed::check_shape(&result.shape());
     results.iter().copied().try_for_each(item)?;
@@ -164,6 +194,9 @@ impl<'s, 'b> Scope<'s, 'b> {
             operands.into_iter().map(|x| converted(self.builder, x, dtype).at(span)).collect()
         } else if name == "concat" {
             self.concat(&call)
+        } else if let Some(value) = FILLED.iter().position(|own| *own == name) {
+            let (_, options) = self.arguments(&call, &[], &["shape", "dtype"], Place::Operand)?;
+            self.filled(value as i64, &options).map_err(|error| error.context(name)).at(span)
         } else {
             Ok(vec![self.query(&call)?])
         }
@@ -198,7 +231,7 @@ impl<'s, 'b> Scope<'s, 'b> {
         checked(self.builder.add(op, &operands)?)
     }
 
-    fn composite(
+    pub(super) fn composite(
         &self,
         name: &str,
         operands: Vec<Item<'b>>,
@@ -217,6 +250,12 @@ impl<'s, 'b> Scope<'s, 'b> {
         checked(self.builder.composite(name, &operands, &attributes)?)
     }
 
+    fn filled(&self, value: i64, options: &Options) -> Result<Vec<Item<'b>>> {
+        let dtype = if options.has("dtype") { options.dtype()? } else { DType::F32 };
+        let tensor = self.builder.full(value, &Type::new(dtype, shape(options, "shape")?));
+        self.builder.status().map(|()| vec![Item::Tensor(tensor)])
+    }
+
     fn concat(&mut self, call: &Call<'_, 's>) -> Parsed<Vec<Item<'b>>> {
         let (parts, keyed): (Vec<_>, Vec<_>) = call.arguments.iter().partition(|a| a.key.is_none());
         let parts: Vec<_> = parts.iter().map(|part| self.tensor(&part.value)).try_collect()?;
@@ -232,7 +271,11 @@ impl<'s, 'b> Scope<'s, 'b> {
             "dtype" | "shape" => &["x"][..],
             "length" => &["x", "axis"],
             _ => {
-                let message = format!("`{name}` is neither an op nor a function defined above");
+                let functions = self.globals.functions.iter().map(|it| it.name.clone());
+                let known = chain(op_names(), functions).collect_vec();
+                let hint = suggestion(name, known.iter().map(String::as_str));
+                let message =
+                    format!("`{name}` is neither an op nor a function defined above{hint}");
                 return Err(Error::Unsupported(message)).at(span);
             }
         };

@@ -4,15 +4,15 @@ use std::sync::Arc;
 
 use itertools::{Itertools, chain};
 
-use super::Scope;
 use super::arguments::arrange;
 use super::expression::Place;
 use super::item::Item;
+use super::{Scope, fixed};
 use crate::text::error::{At, Parsed, Span};
 use crate::text::syntax::{Body, Name, ScanExpression};
 use crate::{Builder, DType, Dim, Graph, Op, Scan, Tracer, Type, invalid};
 
-const OPTIONS: &[&str] = &["counts", "steps", "reverse"];
+const OPTIONS: &[&str] = &["counts", "steps", "reverse", "batch"];
 
 impl<'s, 'b> Scope<'s, 'b> {
     pub(super) fn scan(&mut self, scan: &'s ScanExpression, span: Span) -> Parsed<Vec<Item<'b>>> {
@@ -25,7 +25,14 @@ impl<'s, 'b> Scope<'s, 'b> {
         let options = self.options(&OPTIONS[1..], &slots[1..])?;
         let reverse = options.optional("reverse").at(span)?.unwrap_or(false);
 
-        let batch = counts.map(Tracer::shape).unwrap_or_default();
+        let batch: Vec<Dim> = match (counts, options.optional("batch").at(span)?) {
+            (Some(_), Some(_)) => {
+                return Err(invalid!("scan: `counts` has the batch axes, so leave out `batch`"))
+                    .at(span);
+            }
+            (counts, batch) => counts.map(Tracer::shape).or(batch).unwrap_or_default(),
+        };
+        fixed::check_shape(&batch).at(span)?;
         let first_sequence = given[carries..][..sequences].first();
         let implied = first_sequence.and_then(|first| first.shape().get(batch.len()).cloned());
         let steps = options.optional("steps").at(span)?.or(implied);
@@ -33,7 +40,8 @@ impl<'s, 'b> Scope<'s, 'b> {
         let steps: Dim = steps.ok_or_else(missing).at(span)?;
         let timed = chain!(&batch, [&steps]).cloned().collect_vec();
 
-        let mut operands = vec![counts.unwrap_or_else(|| self.builder.dim(&steps, DType::I64))];
+        let mut operands =
+            vec![counts.unwrap_or_else(|| self.builder.dim(&steps, DType::I64).broadcast(&batch))];
         let mut parameters = Vec::new();
         for (position, ((name, value), operand)) in bindings.into_iter().zip(given).enumerate() {
             let is_sequence = (carries..carries + sequences).contains(&position);

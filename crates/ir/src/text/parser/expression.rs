@@ -7,6 +7,7 @@ use crate::text::lexer::Token;
 use crate::text::spelling::reserved_word;
 use crate::text::syntax::{
     Argument, Callee, Expression, Form, Infix, Literal, ScanExpression, ScanHeader, Spanned,
+    Subscript,
 };
 use crate::{Attribute, BinaryOp, Error, UnaryOp, invalid};
 
@@ -56,6 +57,7 @@ impl Parser<'_> {
     fn infix(&self) -> Option<(Precedence, Infix)> {
         match self.peek() {
             Token::Compare(op) => Some((Precedence::Compare, Infix::Compare(op))),
+            Token::MatMul => Some((Precedence::Product, Infix::MatMul)),
             Token::Binary(op) => {
                 let level = match op {
                     BinaryOp::Or => Precedence::Or,
@@ -84,10 +86,48 @@ impl Parser<'_> {
         let op = match self.peek() {
             MINUS => UnaryOp::Neg,
             Token::Mark('!') => UnaryOp::Not,
-            _ => return self.primary(),
+            _ => return self.indexed(),
         };
         let span = self.advance();
         Ok(Spanned { item: Form::Prefix(op, Box::new(self.nested(Self::prefixed)?)), span })
+    }
+
+    fn indexed(&mut self) -> Parsed<Expression> {
+        let (value, mut brackets) = (self.primary()?, Vec::new());
+        while self.peek() == Token::Mark('[') {
+            brackets.push(Spanned {
+                span: self.span(),
+                item: self.bracketed(['[', ']'], Self::subscript)?,
+            });
+        }
+        Ok(match brackets.is_empty() {
+            true => value,
+            false => Spanned { span: value.span, item: Form::Indexed(Box::new(value), brackets) },
+        })
+    }
+
+    fn subscript(&mut self) -> Parsed<Subscript> {
+        if self.eat(Token::Ellipsis) {
+            return Ok(Subscript::Ellipsis);
+        }
+        if self.is_word("none") && matches!(self.ahead(1), Token::Mark(',' | ']')) {
+            self.advance();
+            return Ok(Subscript::NewAxis);
+        }
+        let mut parts = [None, None, None];
+        if self.peek() != Token::Mark(':') {
+            let first = self.expression()?;
+            if self.peek() != Token::Mark(':') {
+                return Ok(Subscript::Index(first));
+            }
+            parts[0] = Some(first);
+        }
+        for part in &mut parts[1..] {
+            if self.eat(Token::Mark(':')) && !matches!(self.peek(), Token::Mark(':' | ',' | ']')) {
+                *part = Some(self.expression()?);
+            }
+        }
+        Ok(Subscript::Slice(parts.into()))
     }
 
     fn primary(&mut self) -> Parsed<Expression> {
