@@ -1,5 +1,6 @@
 //! Tests on the graphs under examples/ and in the manual.
 
+mod alignments;
 mod crf;
 mod launches;
 mod lean;

@@ -21,6 +21,10 @@ impl<'a, 'b> Call<'a, 'b> {
         Self { composite, operands: slots.collect() }
     }
 
+    pub fn name(&self) -> &'static str {
+        self.composite.name()
+    }
+
     pub fn optional(&self, name: &str) -> Option<Tracer<'b>> {
         let mut names = self.composite.definition.operands.iter();
         self.operands[names.position(|own| own.trim_end_matches('?') == name)?]

@@ -1,16 +1,19 @@
 //! Ops that are defined in primitives. Their gradients and kernels are derived from that.
 
 mod activation;
+mod align;
 mod arrays;
 mod attribute;
 mod call;
 mod conv;
 mod ctc;
+mod labelled;
 mod matmul;
 mod norm;
 mod pool;
 mod reduction;
 mod resize;
+mod rnnt;
 mod rounding;
 mod sliding;
 mod softmax;
@@ -29,6 +32,7 @@ use crate::{Builder, Error, Graph, Result, Tracer, Type, ensure, invalid};
 /// Every composite op, by the file that defines it.
 const DEFINITIONS: &[&[Definition]] = &[
     activation::DEFINITIONS,
+    align::DEFINITIONS,
     arrays::DEFINITIONS,
     conv::DEFINITIONS,
     ctc::DEFINITIONS,
@@ -37,6 +41,7 @@ const DEFINITIONS: &[&[Definition]] = &[
     pool::DEFINITIONS,
     reduction::DEFINITIONS,
     resize::DEFINITIONS,
+    rnnt::DEFINITIONS,
     rounding::DEFINITIONS,
     softmax::DEFINITIONS,
     strided_slice::DEFINITIONS,

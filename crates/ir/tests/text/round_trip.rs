@@ -68,6 +68,8 @@ fn every_composite_round_trips() {
         output b = batch_norm(x, _, c, c, c, epsilon=1e-30)
         output c = group_norm(x, bias=c, groups=2)
         output m = unsqueeze(x, [0, -1]), o = squeeze(x, 0), p = split(x, 1), q = clip(x, _, 2)
+        r, s = ctc_align(x, labels, n, n, time_major=false)
+        output r, t = rnnt_loss(broadcast(x[:, :, None], [B, 4, L + 1, T]), labels, n, n, blank=-1)
         output d = logaddexp(x, 1), f = mod(x, 2), g = matmul(c, c)
         output h = conv(x, x, strides=2, auto_pad=\"SAME_LOWER\"), i = max_pool(x, [T], ceil_mode=true)
         output j = conv_transpose(x, transpose(x, [1, 0, 2]), output_shape=[2 * T])

@@ -1,6 +1,6 @@
-//! Steps that are whole layers: softmax, the norms and CTC.
+//! Steps that are whole layers: softmax, the norms, and the ops on labels.
 
-use gradfuse::{Dim, Type};
+use gradfuse::{DType, Dim, Type};
 
 use super::{Named, Sketch};
 
@@ -46,23 +46,46 @@ pub fn norm(sketch: &mut Sketch) -> Option<Named> {
     }
 }
 
-pub fn ctc_loss(sketch: &mut Sketch) -> Option<Named> {
-    let x = sketch.pick(|x| x.rank() == 3 && x.dtype().is_float())?;
-    let (time_major, shape) = (sketch.one_in(3), x.shape());
-    let (batch, frames) = (&shape[usize::from(time_major)], &shape[usize::from(!time_major)]);
-    let room = sketch.length();
-    (sketch.elements(&Type::new(x.dtype(), [batch, frames, &room].map(Dim::clone))) < 5000)
-        .then_some(())?;
-    let labels = sketch.counts(&[batch.clone(), room.clone()], &(&shape[2] - 2))?;
+/// The labels of each of `batch`, with both lengths, for scores that have this many `classes`.
+fn labelled(sketch: &mut Sketch, [batch, frames, room, classes]: [&Dim; 4]) -> Option<String> {
+    let lattice = Type::new(DType::F32, [batch, frames, room].map(Dim::clone));
+    (sketch.elements(&lattice) < 5000).then_some(())?;
+    let labels = sketch.counts(&[batch.clone(), room.clone()], &(classes - 2))?;
     let batch = std::slice::from_ref(batch);
-    let frames = sketch.counts(batch, frames)?;
-    let lengths = sketch.counts(batch, &room)?;
+    let (frames, lengths) = (sketch.counts(batch, frames)?, sketch.counts(batch, room)?);
     let (blank, shift) = sketch.choose(&[(0, 1), (-1, 0)]);
-    let options = format!(
-        "blank={blank}, time_major={time_major}, reduction=\"{}\", zero_infinity={}, norm_by_times={}",
+    Some(format!("{labels} + {shift}, {frames}, {lengths}, blank={blank}"))
+}
+
+fn loss_options(sketch: &mut Sketch) -> String {
+    format!(
+        "reduction=\"{}\", zero_infinity={}, norm_by_times={}",
         sketch.word("none none sum mean"),
         sketch.one_in(2),
         !sketch.is_smooth && sketch.one_in(3)
+    )
+}
+
+pub fn ctc(sketch: &mut Sketch) -> Option<Named> {
+    let x = sketch.pick(|x| x.rank() == 3 && x.dtype().is_float())?;
+    let (time_major, shape, room) = (sketch.one_in(3), x.shape(), sketch.length());
+    let (batch, frames) = (&shape[usize::from(time_major)], &shape[usize::from(!time_major)]);
+    let operands = format!(
+        "{x}, {}, time_major={time_major}",
+        labelled(sketch, [batch, frames, &room, &shape[2]])?
     );
-    sketch.assign(format!("ctc_loss({x}, {labels} + {shift}, {frames}, {lengths}, {options})"))
+    if !sketch.is_smooth && sketch.one_in(2) {
+        return sketch.assign_all(2, format!("ctc_align({operands})"))?.pop();
+    }
+    let options = loss_options(sketch);
+    sketch.assign(format!("ctc_loss({operands}, {options})"))
+}
+
+pub fn rnnt_loss(sketch: &mut Sketch) -> Option<Named> {
+    let x = sketch.pick(|x| x.rank() == 3 && x.dtype().is_float())?;
+    let (shape, room) = (x.shape(), Dim::from(sketch.random.i64(0..4)));
+    let predicted = sketch.tensor(Type::new(x.dtype(), [&room + 1, shape[2].clone()]))?;
+    let (operands, options) =
+        (labelled(sketch, [&shape[0], &shape[1], &room, &shape[2]])?, loss_options(sketch));
+    sketch.assign(format!("rnnt_loss({x}[:, :, None] + {predicted}, {operands}, {options})"))
 }

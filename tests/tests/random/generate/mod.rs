@@ -55,7 +55,8 @@ const GENERATORS: &[(usize, Generator)] = &[
     (2, windows::resize),
     (2, layers::softmax),
     (5, layers::norm),
-    (1, layers::ctc_loss),
+    (2, layers::ctc),
+    (1, layers::rnnt_loss),
     (3, scan::scan),
 ];
 
