@@ -2,6 +2,7 @@
 //! kernels do.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use gradfuse_ir::{Error, Result};
@@ -18,6 +19,10 @@ const WORTH_ASKING: usize = 32 << 20;
 /// The idle pages may be this many times what the largest run took, until that proves too few.
 const IDLE_RUNS: usize = 2;
 
+/// Idle pages go back once so many runs have had no use for their size. That doubles each time it
+/// proves too few, up to the second number.
+const PATIENCE: RangeInclusive<u64> = 16..=1024;
+
 #[derive(Default)]
 pub struct Pool {
     idle: Mutex<Idle>,
@@ -33,6 +38,12 @@ struct Idle {
     /// The bytes that buffers hold.
     in_use: usize,
     has_unmapped: bool,
+    runs: u64,
+    /// For each capacity, the last run at which such pages came or went.
+    last_used: BTreeMap<usize, u64>,
+    /// How often a run has had to map pages after some had expired.
+    regrets: u32,
+    has_expired: bool,
 }
 
 /// Page-aligned bytes of any value. They go back to their pool, if it still exists, when dropped.
@@ -94,6 +105,10 @@ impl Pool {
         if is_short && idle.has_unmapped {
             idle.limit = idle.limit.max(idle.in_use);
         }
+        if is_short && std::mem::take(&mut idle.has_expired) {
+            idle.regrets = (idle.regrets + 1).min(PATIENCE.end().ilog2());
+        }
+        idle.end_run();
         drop(idle);
         Ok(buffers)
     }
@@ -119,6 +134,7 @@ impl Idle {
     fn take(&mut self, length: usize) -> Option<Pages> {
         let capacity = capacity_for(length);
         let (&key, _) = self.pages.range((capacity, 0)..=(2 * capacity, u64::MAX)).next()?;
+        self.last_used.insert(key.0, self.runs);
         self.remove(key).inspect(|pages| self.in_use += pages.capacity)
     }
 
@@ -126,8 +142,22 @@ impl Idle {
         self.clock += 1;
         self.bytes += pages.capacity;
         self.in_use -= pages.capacity;
+        self.last_used.insert(pages.capacity, self.runs);
         self.pages.insert((pages.capacity, self.clock), pages);
         self.shrink_to(self.limit);
+    }
+
+    /// Unmaps the pages of the sizes that runs no longer need.
+    fn end_run(&mut self) {
+        self.runs += 1;
+        let patience = (PATIENCE.start() << self.regrets).min(*PATIENCE.end());
+        let is_stale = |_: &usize, run: &mut u64| *run + patience < self.runs;
+        for (capacity, _) in self.last_used.extract_if(.., is_stale) {
+            for _ in self.pages.extract_if((capacity, 0)..=(capacity, u64::MAX), |_, _| true) {
+                self.bytes -= capacity;
+                self.has_expired = true;
+            }
+        }
     }
 
     /// Unmaps the pages that have been idle longest.
@@ -226,6 +256,18 @@ mod tests {
             drop((0..10).map(|_| take(&pool, 3 * PAGE)).collect::<Vec<_>>());
         }
         assert_eq!(pool.idle().bytes, 10 * 3 * PAGE);
+    }
+
+    #[test]
+    fn pages_go_back_once_runs_stop_needing_them() {
+        let pool = Arc::default();
+        let after_large_and = |small_runs| {
+            drop(take(&pool, 100 * PAGE));
+            (0..small_runs).for_each(|_| drop(take(&pool, PAGE)));
+            pool.idle().bytes / PAGE
+        };
+        // The last time they were missed, and so are kept longer.
+        assert_eq!([10, 20, 20].map(after_large_and), [101, 1, 101]);
     }
 
     #[test]
