@@ -110,15 +110,21 @@ impl<'c> Inliner<'c> {
         self.exprs.push(Expr::Select(equal, value, identity), dtype)
     }
 
-    /// The term of an `OverlapAdd` at `index`: a position in its result, followed by the taps.
+    /// The term of an `OverlapAdd` at `index`: a position in its result, followed by one among the
+    /// `terms_along` each slide.
     pub fn tap(&mut self, scope: &GraphScope, x: Value, slides: &[Slide], index: &[Dim]) -> ExprId {
         let ty = scope.graph.ty(x);
         let mut windows = ty.shape.iter().map(|length| Window::contiguous(0, length)).collect_vec();
-        for (slide, tap) in izip!(slides, &index[index.len() - slides.len()..]) {
-            let (start, length) = (tap * slide.dilation, slide.length.clone());
+        let mut index = index.to_vec();
+        for (axis, slide) in izip!(index.len() - slides.len().., slides) {
+            if slide.dilation == 1 && slide.step > 1 {
+                index[axis] = index[slide.axis].modulo(slide.step) + &index[axis] * slide.step;
+                windows[axis].length = terms_along(slide) * slide.step;
+            }
+            let (start, length) = (&index[axis] * slide.dilation, slide.length.clone());
             windows[slide.axis] = Window { start, length, step: slide.step };
         }
-        let at = Element { index: index.to_vec(), guards: Vec::new() };
+        let at = Element { index, guards: Vec::new() };
         let (conditions, element) = self.padded(scope, x, &windows, &at);
         let zero = self.constant(0.into(), ty.dtype);
         self.select_where(conditions, element, zero)
@@ -332,4 +338,9 @@ impl Element {
     fn moved(&self, index: Vec<Dim>) -> Self {
         Self { index, guards: self.guards.clone() }
     }
+}
+
+/// The terms of an `OverlapAdd` along one slide. Only every `step`th tap can lie on one element.
+pub(super) fn terms_along(slide: &Slide) -> Dim {
+    if slide.dilation == 1 { slide.size.ceil_div(slide.step) } else { slide.size.clone() }
 }

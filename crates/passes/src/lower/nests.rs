@@ -7,7 +7,7 @@ use gradfuse_ir::{BinaryOp, Dim, NodeId, Op, ReduceOp, Type, Value};
 use itertools::{Itertools, izip};
 
 use super::contractions::{MatmulChoice, MatmulChoices};
-use super::inline::{GraphScope, Inliner, ValueStorage};
+use super::inline::{GraphScope, Inliner, ValueStorage, terms_along};
 use super::matmul::matmul;
 use super::taps::few_taps;
 use crate::loop_ir::{Access, Context, ExprId, Item, Provenance, Role, Sink, row_major_offset};
@@ -169,7 +169,7 @@ impl Lowering<'_> {
                 }
             }
             Op::OverlapAdd(slides) => {
-                let taps = slides.iter().map(|slide| slide.size.clone()).collect_vec();
+                let taps = slides.iter().map(terms_along).collect_vec();
                 self.sum(&provenance, shape(result), &taps, target, |inliner, at| {
                     inliner.tap(scope, operands[0], slides, at)
                 });
