@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, Union
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from .._errors import DTypeError, InvalidError
+from .._errors import InvalidError
 from ._export import ensure_exportable, exported_ctc_loss, is_traced
+from ._integers import Lengths, as_indices, as_lengths
 from ._op import MAY_WAIT, define
 from ._text import Call
-
-Lengths = Union[Tensor, Sequence[int], int]
 
 # No rounding takes a log-probability this far above 0.
 _PLAINLY_POSITIVE = 1e-3
@@ -50,8 +48,8 @@ def ctc_loss(
     ensure_exportable(normalize)
     is_batched = log_probs.dim() == 3
     scores = log_probs if is_batched else log_probs.unsqueeze(1)
-    frames = _lengths("input_lengths", input_lengths).to(scores.device)
-    lengths, labels = _lengths("target_lengths", target_lengths), _indices(targets)
+    frames = as_lengths("input_lengths", input_lengths).to(scores.device)
+    lengths, labels = as_lengths("target_lengths", target_lengths), as_indices(targets)
     if labels.dim() == 1 and is_batched:
         labels, lengths = _padded(labels, lengths, scores.shape[0])
     elif labels.dim() == 1:
@@ -84,17 +82,6 @@ class CTCLoss(torch.nn.CTCLoss):
         tensors = (log_probs, targets, input_lengths, target_lengths)
         options = (self.blank, self.reduction, self.zero_infinity)
         return ctc_loss(*tensors, *options, normalize=self.normalize)
-
-
-def _indices(tensor: Tensor) -> Tensor:
-    return tensor if tensor.dtype in (torch.int32, torch.int64) else tensor.long()
-
-
-def _lengths(name: str, given: Lengths) -> Tensor:
-    tensor = given if isinstance(given, Tensor) else torch.tensor(given)
-    if tensor.is_floating_point() and tensor.numel() > 0:
-        raise DTypeError(f"{name}: expected integers, got {tensor.dtype}")
-    return _indices(tensor if tensor.dim() == 1 else tensor.reshape(-1))
 
 
 def _padded(labels: Tensor, lengths: Tensor, frames: int) -> tuple[Tensor, Tensor]:
