@@ -4,7 +4,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use globset::Glob;
-use gradfuse_ir::{BinaryOp, Bindings, Graph, Op, Result, Tensors, Value, ensure, invalid, text};
+use gradfuse_ir::{
+    BinaryOp, Bindings, DType, Graph, Op, Result, Tensors, Value, ensure, invalid, text,
+};
 use gradfuse_onnx::Fixed;
 use itertools::{Itertools, chain};
 
@@ -175,6 +177,12 @@ impl Model {
         let values = self.graph.weights().filter(|(name, ..)| chosen.contains(name));
         let values = values.map(|(name, tensor, _)| (name.into(), tensor.clone())).collect();
         Ok((self.transformed(Transform::WeightsAsInputs(owned(&chosen)))?, values))
+    }
+
+    /// The same graph, with `wide` wherever it has the dtype `narrow`.
+    #[doc(hidden)]
+    pub fn promoted(&self, narrow: DType, wide: DType) -> Result<Self> {
+        self.with_graph(gradfuse_passes::promote(self.general()?, narrow, wide)?)
     }
 
     /// Lets the output of each pair overwrite its input, when that is part of a [`crate::State`].

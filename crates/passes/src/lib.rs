@@ -34,6 +34,7 @@ pub use graph::autodiff::{gradient, pullback, split};
 pub use graph::decompose::decompose;
 pub use graph::dims::{bind_dims, check_bindings, unify_dims};
 pub use graph::parameters::weights_as_inputs;
+pub use graph::promote::promote;
 pub use graph::prune::prune;
 pub use graph::rewrite::rewrite;
 pub use graph::widen::widen;

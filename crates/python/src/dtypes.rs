@@ -22,6 +22,12 @@ const TABLE: [(DType, &str, DLDataTypeCode); 11] = [
     (DType::U16, "uint16", DLDataTypeCode::UINT),
 ];
 
+/// By the name that NumPy and PyTorch have for it.
+pub fn named(name: &str) -> PyResult<DType> {
+    let row = TABLE.iter().find(|row| row.1 == name);
+    row.map(|row| row.0).ok_or_else(|| UnsupportedError::new_err(format!("the dtype {name}")))
+}
+
 fn row(dtype: DType) -> usize {
     TABLE.iter().position(|row| row.0 == dtype).expect("every dtype has a row")
 }

@@ -20,7 +20,7 @@ use crate::loaded::Loaded;
 use crate::place::Place;
 use crate::threads::Threads;
 use crate::types::{Declared, Described, describe};
-use crate::{arrays, dlpack, inputs};
+use crate::{arrays, dlpack, dtypes, inputs};
 
 type Capsules<'py> = Vec<Bound<'py, PyAny>>;
 
@@ -104,6 +104,11 @@ impl Model {
     fn split(&self, py: Python, of: Vec<String>, wrt: Vec<String>) -> PyResult<(Self, Self)> {
         let (forward, backward) = self.with_graph(py, |model| model.split(&of, &wrt))?;
         Ok((Self::new(forward, &self.place), Self::new(backward, &self.place)))
+    }
+
+    fn promoted(&self, py: Python, narrow: &str, wide: &str) -> PyResult<Self> {
+        let (narrow, wide) = (dtypes::named(narrow)?, dtypes::named(wide)?);
+        Ok(Self::new(self.with_graph(py, |model| model.promoted(narrow, wide))?, &self.place))
     }
 
     /// Also gives copies of those weights, in the order of the new inputs.

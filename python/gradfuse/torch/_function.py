@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import itertools
 import os
+import uuid
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -12,33 +13,54 @@ import torch
 from torch import Tensor
 from torch.utils.dlpack import from_dlpack
 
-from .._errors import InvalidError
-from .._model import Path, names, read
+from .. import _native
+from .._errors import InvalidError, UnsupportedError
+from .._model import Model, Path, names, read
+from ._dtypes import apply_following
 from ._graph import lineage, place, register_file
-from ._op import apply, define
+from ._op import define
 
 _loads = itertools.count()
 
 
 class _File:
-    """A loaded file. A copy shares its graph, and a pickle reads the file again."""
+    """A loaded graph. A copy shares it, and a pickle reads its file or its text again."""
 
     def __init__(
-        self, path: str, train: list[str], dims: dict[str, int], constants: dict[str, object]
+        self,
+        source: str | Model,
+        train: list[str],
+        dims: dict[str, int],
+        constants: dict[str, object],
     ) -> None:
-        self._arguments = (path, train, dims, constants)
-        model, self.weights = read(path, place(), dims, constants).with_weights_as_inputs(train)
-        # PyTorch's caches must take a changed file for another, and each load has its own weights.
-        status = os.stat(path)
-        identity = repr([self._arguments, status.st_size, status.st_mtime_ns, next(_loads)])
-        self.graph = register_file(hashlib.sha256(identity.encode()).hexdigest()[:32], model)
+        self._arguments = (source, train, dims, constants)
+        # PyTorch's caches must take a changed source for another, and each load has its own weights.
+        identity = [self._arguments, next(_loads)]
+        if isinstance(source, Model):
+            model = source._native.at(place())
+            identity.append(uuid.uuid4())
+        elif _is_text(source):
+            model = _native.Model.parse(source, place())
+        else:
+            model, status = read(source, place(), dims, constants), os.stat(source)
+            identity += [status.st_size, status.st_mtime_ns]
+        model, self.weights = model.with_weights_as_inputs(train)
+        name = hashlib.sha256(repr(identity).encode()).hexdigest()[:32]
+        self.graph = register_file(name, model)
         self.key = self.graph.key
 
     def __deepcopy__(self, memo: object) -> _File:
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if isinstance(self._arguments[0], Model):
+            raise UnsupportedError("a function of a model cannot be pickled; save its state_dict")
         return _File, self._arguments
+
+
+def _is_text(source: object) -> bool:
+    """A graph has at least two lines."""
+    return isinstance(source, str) and "\n" in source
 
 
 class Function(torch.nn.Module):
@@ -65,33 +87,49 @@ class Function(torch.nn.Module):
         outputs = _op(self._file.key, [*inputs, *(named[name] for name in rest), *self.weights])
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
+    def emit(self, stage: str, target: str | None = None, *, wrt: str | Iterable[str] = ()) -> str:
+        """One stage of compilation, as `gradfuse.Model.emit` gives it.
+
+        With `wrt`, the graph also has the gradients of its first output by those inputs.
+        """
+        model = Model(self._file.graph.model)
+        return (model.grad(wrt) if wrt else model).emit(stage, target)
+
 
 def function(
-    path: Path,
+    path: Path | Model,
     train: str | Iterable[str] = (),
     *,
     dims: Mapping[str, int] | None = None,
     constants: Mapping[str, object] | None = None,
 ) -> Function:
-    """Makes a `.gf` or ONNX file a differentiable function of its inputs.
+    """Makes a graph a differentiable function of its inputs.
 
-    The weights that `train` names or globs become parameters. `dims` and `constants` are as in
-    `gradfuse.load`.
+    `path` is a `.gf` or ONNX file, the text of a graph, or a `gradfuse.Model`. The weights that
+    `train` names or globs become parameters. `dims` and `constants` are as in `gradfuse.load`.
     """
-    file = _File(os.path.abspath(path), names(train), dict(dims or {}), dict(constants or {}))
+    source: str | Model
+    if isinstance(path, Model) or (isinstance(path, str) and _is_text(path)):
+        if dims or constants:
+            raise InvalidError("`dims` and `constants` apply only to a file")
+        source, where = path, ""
+    else:
+        source, where = os.path.abspath(path), f"{os.fspath(path)}: "
+    file = _File(source, names(train), dict(dims or {}), dict(constants or {}))
     if not file.graph.inputs:
-        raise InvalidError(f"{os.fspath(path)}: a function needs an input or a weight to train")
+        raise InvalidError(f"{where}a function needs an input or a weight to train")
     return Function(file)
 
 
 def _call(key: str, tensors: list[Tensor]) -> list[Tensor]:
+    graph = lineage(key)[-1]
     if torch.is_autocast_enabled(tensors[0].device.type):
-        dtypes = [port.dtype for port in lineage(key)[-1].inputs]
+        dtypes = [port.dtype for port in graph.inputs]
         tensors = [
             tensor.to(dtype) if tensor.is_floating_point() and dtype.is_floating_point else tensor
             for tensor, dtype in zip(tensors, dtypes)
         ]
-    return apply(key, tensors)
+    return apply_following(graph, tensors)
 
 
 _op = define("call(str key, Tensor[] tensors) -> Tensor[]", _call)

@@ -22,11 +22,14 @@ _files: weakref.WeakValueDictionary[str, Graph] = weakref.WeakValueDictionary()
 
 
 class Step(NamedTuple):
-    """`forward`, `backward` or `pullback`, with the positions of outputs and of inputs."""
+    """`forward`, `backward` or `pullback`, with the positions of outputs and of inputs.
+
+    Or else a promotion, such as `float32 to float64`.
+    """
 
     kind: str
-    of: tuple[int, ...]
-    wrt: tuple[int, ...]
+    of: tuple[int, ...] = ()
+    wrt: tuple[int, ...] = ()
 
 
 class Graph:
@@ -63,6 +66,8 @@ class Graph:
         of, wrt = _names(self.outputs, step.of), _names(self.inputs, step.wrt)
         if step.kind == "pullback":
             models = {"pullback": self.model.pullback(of, wrt)}
+        elif " to " in step.kind:
+            models = {step.kind: self.model.promoted(*step.kind.split(" to "))}
         else:
             models = dict(zip(["forward", "backward"], self.model.split(of, wrt)))
         for kind, model in models.items():

@@ -6,6 +6,7 @@ the same op for graphs that have none, and `torch.compile` may capture it.
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -114,6 +115,16 @@ def _compute(key: str, tensors: list[Tensor]) -> list[Tensor]:
     return _devices.run(lineage(key)[-1], tensors)
 
 
+_compute_untraced = torch._disable_dynamo(_compute)
+
+
+def _kernel(key: str, tensors: list[Tensor]) -> list[Tensor]:
+    """Turning Dynamo off imports it, which takes a second. Until then it cannot be tracing."""
+    compute = _compute_untraced if "torch._dynamo" in sys.modules else _compute
+    outputs: list[Tensor] = compute(key, tensors)
+    return outputs
+
+
 def _outline(key: str, tensors: list[Tensor]) -> list[Tensor]:
     graphs = lineage(key)
     _traced.add(graphs[0])
@@ -125,5 +136,5 @@ def _outline(key: str, tensors: list[Tensor]) -> list[Tensor]:
 for _name, _tags in [("run", MAY_WAIT), ("launch", CAPTURABLE)]:
     _library.define(f"{_name}(str key, Tensor[] tensors) -> Tensor[]", tags=_tags)
     _library.impl(_name, lambda key, tensors: _run(lineage(key), tensors), "Autograd")
-    torch.library.register_kernel(f"gradfuse::{_name}", None, _compute, lib=_library)
+    _library.impl(_name, _kernel, "CompositeExplicitAutograd")
     torch.library.register_fake(f"gradfuse::{_name}", _outline, lib=_library)

@@ -11,6 +11,7 @@ mod flow;
 pub(crate) mod layouts;
 pub(crate) mod parameters;
 pub(crate) mod polyphase;
+pub(crate) mod promote;
 pub(crate) mod prune;
 pub(crate) mod rewrite;
 pub(crate) mod sink_reductions;
