@@ -86,6 +86,14 @@ impl<'b> Axis<'b> {
         Ok(axes)
     }
 
+    /// Whether it is known to have fewer outputs than inputs.
+    pub fn shrinks(&self) -> bool {
+        self.scale
+            .candidates
+            .iter()
+            .all(|(outputs, inputs)| (inputs - outputs - 1).is_nonnegative())
+    }
+
     /// The coordinate of each output among the inputs, in f64.
     pub fn sources(&self) -> Tracer<'b> {
         let Scale { outputs, inputs, .. } = self.scale;

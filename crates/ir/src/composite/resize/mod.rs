@@ -51,7 +51,9 @@ fn resize<'b>(call: &Call<'_, 'b>) -> Result<Vec<Tracer<'b>>> {
         let needs_f64 = x.dtype() != DType::F32 && x.dtype().size() >= 4;
         y = y.cast(if needs_f64 { DType::F64 } else { DType::F32 });
     }
-    for axis in axes.iter().rev() {
+    // The last axis needs a gather for each element, so it is resampled while the others are shortest.
+    let (shrinking, others): (Vec<_>, Vec<_>) = axes.iter().partition(|axis| axis.shrinks());
+    for axis in shrinking.into_iter().chain(others.into_iter().rev()) {
         y = match &kernel {
             Some(kernel) => kernel.resample(y, axis),
             None => nearest(y, axis, rule),
