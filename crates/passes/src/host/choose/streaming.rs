@@ -50,6 +50,9 @@ pub(super) fn of_nest(
     let size = buffer.dtype.size() as i64;
     let line = LINE_BYTES / size;
     let start = first.flat().with_index(index, &0.into());
+    if index.extent.as_constant().is_some_and(|it| it % line != 0 && it * size < LEAST_RUN_BYTES) {
+        return None;
+    }
     let ragged = start.modulo(line) + index.extent.modulo(line);
     // The rows of a register tile cannot be peeled apart, so they must each start a line.
     let (fit, start) = match vectors.row_tile.and(outer.last()) {
