@@ -117,7 +117,8 @@ def test_a_stream_compiles_each_variant_once(tmp_path, monkeypatch):
     for length in range(1, 151):
         inputs = {"x": np.ones((3, length), np.float32), "mask": np.ones((1, length), np.float32)}
         np.testing.assert_array_equal(model.run(inputs)["y"], 2 * inputs["x"], strict=True)
-        assert cache.exists() == (length == 1)
+        # A last axis of 1 has a size class to itself.
+        assert cache.exists() == (length <= 2)
         shutil.rmtree(cache, ignore_errors=True)
     given = {**inputs, "gain": np.array([5], np.float32)}
     np.testing.assert_array_equal(model.run(given)["y"], 5 * inputs["x"], strict=True)

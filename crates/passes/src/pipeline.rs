@@ -10,7 +10,7 @@ use itertools::{Itertools, chain};
 
 use crate::graph::dims::assume_class;
 use crate::graph::sink_reductions::sink_reductions;
-use crate::graph::{finite_filters, layouts, polyphase};
+use crate::graph::{finite_filters, layouts, polyphase, separable};
 use crate::loop_ir::{self, LoopProgram};
 use crate::plan::{self, Lowered};
 use crate::schedule::ScheduledProgram;
@@ -40,6 +40,7 @@ const GRAPH_PASSES: &[(&str, GraphPass)] = &[
     ("sink_reductions", |graph, job| sink_reductions(graph, &job.machine)),
     ("prune_rewritten", |graph, _| prune(graph)),
     ("polyphase", |graph, _| polyphase::split_into_phases(graph)),
+    ("separable", |graph, _| separable::separate_windows(graph)),
     ("layouts", |graph, job| layouts::choose_layouts(graph, &job.machine)),
 ];
 

@@ -2,7 +2,9 @@
 
 use std::fs;
 
-use gradfuse::{Bindings, Cache, Device, Model, Options, Program, Target, Tensors, inspect};
+use gradfuse::{
+    Bindings, Cache, DType, Device, Model, Options, Program, Target, Tensor, Tensors, inspect,
+};
 use gradfuse_tests::{Case, SIMULATOR, compare};
 use tempfile::tempdir;
 
@@ -131,4 +133,39 @@ fn a_class_that_the_graph_rules_out_is_left_out() {
         let error = program.run(&subject.inputs(10)).unwrap_err().to_string();
         assert!(error.contains("rows are long"), "{error}");
     }
+}
+
+#[test]
+fn one_row_packs_nothing_on_the_host() {
+    let subject = Subject::new(
+        "input x: f32[N, 40]\ninput w: f32[50, 40]\noutput y = x @ transpose(w, [1, 0])",
+    );
+    let (folder, options) = (tempdir().unwrap(), on(Device::Cpu));
+    let path = folder.path().join("model.gfx");
+    subject.1.with_hints(&of_length(1)).unwrap().compile_to(&path, None).unwrap();
+    for program in [subject.1.compile(&options).unwrap(), Program::load(&path, &options).unwrap()] {
+        for length in [0, 1, 2] {
+            let inputs = subject.inputs(length);
+            let labels = program.launches_for(&inputs).unwrap();
+            assert_eq!(labels.iter().any(|it| it.starts_with("pack")), length != 1, "{labels:?}");
+            let wanted = subject.1.interpret(&inputs).unwrap();
+            compare(&program.run(&inputs).unwrap(), &wanted, false).unwrap();
+        }
+    }
+}
+
+#[test]
+fn a_length_of_1_does_not_broadcast_or_hide_a_requirement() {
+    let run = |body: &str| {
+        let model = Model::from_text(&format!("gradfuse 1\ninput a: f32[2, N]\n{body}")).unwrap();
+        let ones = |n| Tensor::from_values(DType::F32, &[2, n], vec![1.0; 2 * n]).unwrap();
+        let inputs = [("a".into(), ones(1)), ("b".into(), ones(3))].into();
+        model.compile(&on(Device::Cpu)).unwrap().run(&inputs).unwrap_err().to_string()
+    };
+    for body in
+        ["input b: f32[2, M]\noutput y = a + b", "input b: f32[2, M]\noutput y = b + a[:, ::2]"]
+    {
+        assert!(run(body).contains("3"), "{}", run(body));
+    }
+    assert!(run("require N >= 2, \"two at least\"\noutput y = a").contains("two at least"));
 }

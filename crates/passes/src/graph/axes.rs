@@ -1,7 +1,7 @@
-//! Moves the axes of the values around a contraction.
+//! The axes of the values around a contraction.
 
-use gradfuse_ir::{Dim, OpKind, Tracer};
-use itertools::Itertools;
+use gradfuse_ir::{Dim, Graph, NodeId, Op, OpKind, Tracer};
+use itertools::{Itertools, izip};
 
 /// `x` with the axes `to`: of length 1 where it lacks them. Any others that it has are of length 1.
 pub(crate) fn aligned<'b>(x: Tracer<'b>, from: &[u8], to: &[u8]) -> Tracer<'b> {
@@ -28,4 +28,14 @@ pub(crate) fn unshuffled(mut x: Tracer) -> Tracer {
         x = x.operands()[0];
     }
     x
+}
+
+/// The rows and the columns of a contraction.
+pub(crate) fn sides_of(graph: &Graph, id: NodeId) -> [Dim; 2] {
+    let Op::Contract(contraction) = graph.op(id) else { unreachable!("it is a contraction") };
+    let (operands, letters) = (graph.operands(id), contraction.operands());
+    [0, 1].map(|side| {
+        let axes = izip!(letters[side], &graph.ty(operands[side]).shape);
+        axes.filter(|(it, _)| !letters[1 - side].contains(it)).map(|(_, length)| length).product()
+    })
 }

@@ -51,7 +51,8 @@ pub(crate) fn assume_class(graph: &Graph, class: &SizeClass) -> Result<Graph> {
         };
         (name.clone(), Atom::Symbol(symbol.into()).into())
     });
-    Substitution(symbols.collect()).graph(graph)
+    let ones = class.ones.iter().map(|name| (name.clone(), 1.into()));
+    Substitution(chain(symbols, ones).collect()).graph(graph)
 }
 
 /// Gives one name to open dims that must be equal, and fixes those that must be a number. The

@@ -1,7 +1,7 @@
 //! Passes from a graph to a graph, and the analyses that they share with the lowering.
 
 pub(crate) mod autodiff;
-mod axes;
+pub(crate) mod axes;
 pub(crate) mod constants;
 pub(crate) mod decompose;
 pub(crate) mod dims;
@@ -14,6 +14,7 @@ pub(crate) mod polyphase;
 pub(crate) mod promote;
 pub(crate) mod prune;
 pub(crate) mod rewrite;
+pub(crate) mod separable;
 pub(crate) mod sink_reductions;
 pub(crate) mod subnormals;
 pub(crate) mod widen;

@@ -66,8 +66,14 @@ fn stored_for(
                 .filter(|&it| graph.op(it).is_elementwise()),
         );
         for (position, operand) in graph.operands(id).into_iter().enumerate() {
-            let is_bare =
-                !support.converts_lhs && choice.form == MatmulForm::Gemm && position != choice.rhs;
+            let is_bare = position != choice.rhs
+                && match choice.form {
+                    MatmulForm::Gemm => !support.converts_lhs,
+                    // Its vectors of channels would be gathered once for each tap.
+                    MatmulForm::Depthwise => {
+                        is_padded_transposition(graph, source(graph, operand, true))
+                    }
+                };
             stored.insert(source(graph, operand, is_bare).node);
         }
     }
@@ -106,6 +112,13 @@ fn choice_for(
     };
     let rhs_is_constant = is_constant(rhs);
     pays.then(|| MatmulChoice { form, rhs, rhs_is_constant, epilogue: vec![id], outlet: id })
+}
+
+/// Whether a pad reads a tensor that lies with another axis last.
+fn is_padded_transposition(graph: &Graph, padded: Value) -> bool {
+    let Op::Pad(_) = graph.op(padded.node) else { return false };
+    let x = graph.operands(padded.node)[0];
+    matches!(graph.op(x.node), Op::Transpose(order) if order.last() != order.iter().max())
 }
 
 /// The value of which an operand is a view. Unless it `is_bare`, it may also be widened, and padded

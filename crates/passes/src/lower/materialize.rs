@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use gradfuse_ir::{Dim, Graph, NodeId, Op, OpKind, strides};
 use itertools::Itertools;
 
+use crate::graph::axes::sides_of;
 use crate::target::costs::{self, arithmetic as cost};
 
 /// The most nodes inlined into one stored value. This bounds the size of kernels.
@@ -170,8 +171,16 @@ impl Choice<'_> {
         self.users(id).any(|user| {
             let op = self.graph.op(user);
             let may_repeat = op.is_elementwise() || matches!(op, Op::Broadcast(_) | Op::Unfold(_));
-            may_repeat && elements(user) != elements(id) && !elements(id).is(1)
+            let repeats = may_repeat && elements(user) != elements(id);
+            (repeats || self.is_repeated_factor(id, user)) && !elements(id).is(1)
         })
+    }
+
+    /// Whether `user` is a contraction whose other operand has an axis of its own.
+    fn is_repeated_factor(&self, id: NodeId, user: NodeId) -> bool {
+        let Op::Contract(_) = self.graph.op(user) else { return false };
+        let (operands, sides) = (self.graph.operands(user), sides_of(self.graph, user));
+        (0..2).any(|side| operands[side].node == id && !sides[1 - side].is(1))
     }
 
     /// A scatter is scalar code, in which indices that change along the innermost loop cannot be

@@ -6,6 +6,7 @@
 //! | The result of the typical contraction | Hints | Its tiles fill the machine |
 //! | The last axis of a 16-bit operand, modulo a vector | A multiple | Its loads are whole vectors |
 //! | The open length of a row that is reduced and read again | A bound | The row stays on chip |
+//! | How far from 1 an input's last axis is, or a product's rows | The length 1 | Another axis fills the vectors, and nothing is packed for one row |
 //!
 //! However one dim varies, it meets at most six classes. So an open dim serves only the first kind
 //! that wants it, but for a multiple, which takes the place of the lowest rungs of hints.
@@ -13,10 +14,12 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use gradfuse_ir::{Bindings, Dim, Graph, NodeId, Op, OpKind, Value};
-use itertools::{Itertools, chain, izip};
+use gradfuse_ir::{Bindings, Dim, Graph, NodeId, Op, OpKind, Type, Value};
+use itertools::{Itertools, chain};
 
 use super::{Ladder, SizeClass};
+use crate::graph::axes::sides_of;
+use crate::graph::constants::constant_nodes;
 use crate::target::SizeLimits;
 
 type Names = BTreeSet<Arc<str>>;
@@ -46,7 +49,8 @@ pub(super) fn of(graph: &Graph, likely: &Bindings, limits: &SizeLimits) -> Vec<L
     let factors = operands(graph).flat_map(|operand| &graph.ty(operand).shape);
     taken.extend(factors.flat_map(Dim::symbols));
     let rows = bounds(row_lengths(graph), &taken, likely, limits.rows);
-    chain!(states, scale, multiples, rows).filter(|it| !it.rungs.is_empty()).collect()
+    let ones = if limits.has_ones { ones(graph) } else { Vec::new() };
+    chain!(states, scale, multiples, rows, ones).filter(|it| !it.rungs.is_empty()).collect()
 }
 
 /// A ladder for each open dim that alone decides some of `lengths`, to keep those within `limits`.
@@ -145,6 +149,40 @@ fn multiples(graph: &Graph, taken: &Names, lanes: Option<i64>) -> Vec<Ladder> {
     names.difference(taken).map(ladder).collect()
 }
 
+fn ones(graph: &Graph) -> Vec<Ladder> {
+    // The only axis of a vector is most often the batch.
+    let pairs = graph.inputs().filter_map(|(_, input)| graph.ty(input).shape.last_chunk());
+    let last = pairs.filter(|pair| !runs_as_one(graph, pair)).map(|[_, last]| last.clone());
+    // A weight is packed only once.
+    let constant = constant_nodes(graph);
+    let packs = |&id: &NodeId| {
+        matches!(graph.op(id), Op::Contract(_))
+            && graph.operands(id).iter().all(|operand| !constant[operand.node.index()])
+    };
+    let rows = graph.node_ids().filter(packs).flat_map(|id| sides_of(graph, id));
+    let ladder = |length: Dim| {
+        let ones = length.symbols();
+        let is_product = length == ones.iter().map(|name| Dim::symbol(name)).product();
+        (is_product && !ones.is_empty()).then(|| {
+            let class = SizeClass { ones, ..SizeClass::default() };
+            Ladder::new((&length - 1).greatest(-length + 1), vec![(0, class)])
+        })
+    };
+    chain(last, rows).unique().filter_map(ladder).collect()
+}
+
+/// Whether two open axes are never parted, as an image's are in a norm, so that one loop covers both.
+fn runs_as_one(graph: &Graph, [outer, inner]: &[Dim; 2]) -> bool {
+    let keeps_together = |id| {
+        let follows_outer = |ty: &Type| {
+            let mut places = ty.shape.iter().positions(|length| length == inner);
+            places.all(|at| ty.shape[..at].last() == Some(outer))
+        };
+        !matches!(graph.op(id), Op::Unfold(_)) && graph.node(id).types.iter().all(follows_outer)
+    };
+    outer.as_constant().is_none() && graph.node_ids().all(keeps_together)
+}
+
 /// The other operand of a contraction that gives a result for each window of one.
 fn filter_of(graph: &Graph, id: NodeId) -> Option<Value> {
     let Op::Contract(contraction) = graph.op(id) else { return None };
@@ -203,12 +241,7 @@ fn typical_contraction(graph: &Graph, likely: &Bindings) -> Option<Extent> {
         let shapes = [0, 1].map(|side| &graph.ty(graph.operands(id)[side]).shape[..]);
         let terms = contraction.lengths(&contraction.summed().collect_vec(), shapes);
         let results = graph.ty(graph.results(id).next()?).elements();
-        let sides = (0..2).filter_map(|side| {
-            let letters = contraction.operands();
-            let own = izip!(letters[side], shapes[side])
-                .filter(|(it, _)| !letters[1 - side].contains(it));
-            own.map(|(_, length)| length).product::<Dim>().as_symbol().cloned()
-        });
+        let sides = sides_of(graph, id).into_iter().filter_map(|it| it.as_symbol().cloned());
         let extent = Extent { results, terms: terms.iter().product(), sides: sides.collect() };
         extent.results.as_constant().is_none().then_some(extent)
     });

@@ -10,6 +10,9 @@
 
 mod ladders;
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
 use gradfuse_ir::{Bindings, Dim, Graph, Guard, Requirement, Result, SizeHints, Target, Type};
 use itertools::{Itertools, iproduct, izip};
 
@@ -22,9 +25,11 @@ use crate::{decompose, unify_dims};
 pub struct SizeClass {
     pub most: Bindings,
     pub multiples: Bindings,
+    /// The dims that are exactly 1.
+    pub ones: BTreeSet<Arc<str>>,
     /// Size hints, which need not hold.
     pub likely: Bindings,
-    /// They imply `most` and `multiples`, and join the plan's signature. They set no lower limit.
+    /// They imply `most`, `multiples` and `ones`, and join the plan's signature. They set no lower limit.
     pub requirements: Vec<Requirement>,
 }
 
@@ -33,7 +38,7 @@ pub struct SizeClasses {
     /// The graph as it is when a class is applied.
     primitives: Graph,
     inputs: Vec<(String, Type)>,
-    /// States first, then contractions, multiples and rows; each kind by the name of its dim.
+    /// States first, then contractions, multiples, rows and ones; each kind by the name of its dim.
     ladders: Vec<Ladder>,
     /// The user's, by the names that `primitives` has.
     hints: Bindings,
@@ -113,7 +118,10 @@ impl SizeClasses {
             self.ladders.iter().skip(1).map(rung).collect_vec()
         };
         let others = [rungs_at(&self.hints), rungs_at(&Bindings::new())];
-        let first = self.ladders.first().into_iter().flat_map(|it| 0..=it.rungs.len());
+        let first = self.ladders.first().into_iter().flat_map(|it| {
+            // Few runs have a length of 1, so that class is saved only for a hint.
+            (if it.gives_ones() { it.rung_at(&self.hints) } else { 0 })..=it.rungs.len()
+        });
         let rungs = iproduct!(first, &others).map(|(rung, others)| [&[rung], &others[..]].concat());
         let rungs = rungs.dedup().filter(|it| *it != self.general());
         let mut classes = rungs.map(|it| self.class(&it)).collect_vec();
@@ -128,7 +136,7 @@ impl SizeClasses {
 
     /// The graph's own requirements may rule a class out.
     fn is_possible(&self, class: &SizeClass) -> bool {
-        (class.most.is_empty() && class.multiples.is_empty())
+        (class.most.is_empty() && class.multiples.is_empty() && class.ones.is_empty())
             || assume_class(&self.primitives, class).is_ok()
     }
 
@@ -148,7 +156,14 @@ impl SizeClasses {
             let Some((limit, own)) = ladder.rungs.get(rung) else { continue };
             class.most.extend(own.most.clone());
             class.multiples.extend(own.multiples.clone());
-            class.requirements.push(ladder.requirement(None, Some(*limit)));
+            class.ones.extend(own.ones.clone());
+            let reason = match own.ones.is_empty() {
+                true => format!("{} <= {limit}", ladder.measure),
+                false => own.ones.iter().map(|name| format!("{name} == 1")).join(", "),
+            };
+            class
+                .requirements
+                .push(Requirement { reason, ..ladder.requirement(None, Some(*limit)) });
         }
         class
     }
@@ -159,7 +174,10 @@ impl SizeClasses {
             let below = rung.checked_sub(1).and_then(limit);
             ladder.requirement(below.map(|below| below + 1), limit(rung))
         });
-        (Guard::of_facts(&self.inputs, facts.collect()), self.class(rungs))
+        // The general plan tells best why a run of length 1 is refused.
+        let class = Some(self.class(rungs)).filter(|it| it.ones.is_empty() || self.is_possible(it));
+        let class = class.unwrap_or_else(|| self.class(&self.general()));
+        (Guard::of_facts(&self.inputs, facts.collect()), class)
     }
 }
 
@@ -182,12 +200,16 @@ impl Ladder {
         self.rungs.iter().any(|(_, class)| !class.multiples.is_empty())
     }
 
+    fn gives_ones(&self) -> bool {
+        self.rungs.iter().any(|(_, class)| !class.ones.is_empty())
+    }
+
     fn requirement(&self, least: Option<i64>, most: Option<i64>) -> Requirement {
         let raised = least.map_or(self.measure.clone(), |least| self.measure.greatest(least));
         Requirement {
             left: self.measure.clone(),
             right: most.map_or(raised.clone(), |most| raised.least(most)),
-            reason: most.map(|most| format!("{} <= {most}", self.measure)).unwrap_or_default(),
+            reason: String::new(),
         }
     }
 }

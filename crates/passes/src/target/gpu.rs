@@ -144,6 +144,7 @@ pub(super) fn machine(gpu: Gpu) -> MachineModel {
             results: &[1 << 16, 1 << 18, 1 << 20, 1 << 22],
             tile_side: gpu.gemm_sides[0].into(),
             half_lanes: gpu.has_tensor_cores.then_some(MAX_LANES.into()),
+            has_ones: false,
         },
         backend: Backend::Gpu(gpu),
     }

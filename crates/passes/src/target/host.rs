@@ -123,6 +123,7 @@ pub(super) fn machine(host: Host) -> MachineModel {
             results: &[],
             tile_side: 1,
             half_lanes: None,
+            has_ones: true,
         },
         backend: Backend::Host(host),
     }

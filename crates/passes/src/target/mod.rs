@@ -100,6 +100,8 @@ pub(crate) struct SizeLimits {
     pub tile_side: i64,
     /// The 16-bit elements of a GEMM's load, if their alignment must be known.
     pub half_lanes: Option<i64>,
+    /// Whether a length of 1 has a class where it would leave vectors or tiles empty.
+    pub has_ones: bool,
 }
 
 /// The square tile of scratch memory through which a transposition passes.

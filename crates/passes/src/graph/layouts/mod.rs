@@ -41,7 +41,7 @@ pub(crate) fn choose_layouts(graph: &Graph, machine: &MachineModel) -> Result<Gr
                 });
                 Some(contract::contract(sides, &contraction.result, &hints))
             }
-            Op::Pad(windows) if let Some(last) = channels::summed_axis(graph, id, machine) => {
+            Op::Pad(windows) if let Some(last) = channels::channel_axis(graph, id, machine) => {
                 let x = WithLayout::of(operands[0]).with_last(Some(last));
                 Some(WithLayout { stored: x.stored.pad(x.permuted(windows), operands[1]), ..x })
             }
