@@ -28,7 +28,7 @@ const GENERATORS: &[(usize, Generator)] = &[
     (3, elementwise::logic),
     (2, elementwise::cast),
     (1, elementwise::scale_gradient),
-    (2, elementwise::rescale),
+    (4, elementwise::rescale),
     (1, elementwise::guard),
     (1, elementwise::clip),
     (3, views::reshape),

@@ -75,7 +75,12 @@ pub fn conv(sketch: &mut Sketch) -> Option<Named> {
 
 pub fn pool(sketch: &mut Sketch) -> Option<Named> {
     let x = sketch.numbers(3)?;
-    let (sizes, options) = (list(sizes(sketch, x.rank() - 2)), sliding(sketch, x.rank() - 2));
+    let axes = x.rank() - 2;
+    // Such large windows are reduced one axis after another.
+    let (sizes, options) = match axes == 2 && sketch.one_in(3) {
+        true => (list(each(sketch, axes, &[5, 6, 7])), "auto_pad=\"SAME_UPPER\"".into()),
+        false => (list(sizes(sketch, axes)), sliding(sketch, axes)),
+    };
     let arguments = format!("{x}, {sizes}, {options}, ceil_mode={}", sketch.one_in(3));
     let flag = sketch.one_in(3);
     if sketch.one_in(2) {
