@@ -34,7 +34,7 @@ class _File:
         constants: dict[str, object],
     ) -> None:
         self._arguments = (source, train, dims, constants)
-        # PyTorch's caches must take a changed source for another, and each load has its own weights.
+        # PyTorch's caches must take a changed file for another, and each load has its own weights.
         identity = [self._arguments, next(_loads)]
         if isinstance(source, Model):
             model = source._native.at(place())

@@ -41,13 +41,12 @@ def rnnt_loss(
         blank,
         fused_log_softmax,
     )
-    losses: Tensor
-    if clamp > 0 and logits.requires_grad and torch.is_grad_enabled():
-        losses = _Clamped.apply(logits, clamp, arguments)
-    else:
-        losses = _op(logits, *arguments)
+    clamps = clamp > 0 and logits.requires_grad and torch.is_grad_enabled()
+    losses: Tensor = _Clamped.apply(logits, clamp, arguments) if clamps else _op(logits, *arguments)
+    if reduction == "none":
+        return losses
     # Unlike CTC's, this mean does not divide by the lengths of the labels.
-    return losses if reduction == "none" else losses.sum() if reduction == "sum" else losses.mean()
+    return losses.mean() if reduction == "mean" else losses.sum()
 
 
 class RNNTLoss(torch.nn.Module):
