@@ -81,7 +81,9 @@ def test_only_a_graph_with_checks_is_kept_out_of_cuda_graphs(ours, case, request
 
 
 def test_a_new_batch_size_or_length_compiles_nothing(case, ours, compilations):
-    with_gradients(ours, case.inputs())
+    # Short rows have a size class of their own.
+    for length in [6, 60]:
+        with_gradients(ours, case.inputs(length=length))
     before = compilations()
     for batch, length in [(1, 6), (4, 4), (17, 90)]:
         inputs = case.inputs(batch, length)
