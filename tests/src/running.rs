@@ -31,8 +31,7 @@ pub fn compile_for_simulator(model: &Model) -> Result<Program> {
 }
 
 /// One plan alone, which is for [`SIMULATOR`].
-pub fn plan_on_simulator(model: &Model, settings: Settings) -> Result<Program> {
-    let Lowered { plan, kernels } = lower(model.graph(), settings)?;
+pub fn plan_on_simulator(Lowered { plan, kernels }: Lowered) -> Result<Program> {
     let modules = gradfuse_codegen::ptx(&kernels, SIMULATED_SM, &|| ())?;
     let compiled = Compiled { plan, code: MachineCode::Ptx { sm: SIMULATED_SM, modules } };
     Program::new(compiled.into(), Processor::open(Device::CudaSim.into())?)

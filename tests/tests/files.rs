@@ -33,7 +33,7 @@ impl Device {
                 Box::new(move |inputs| program.run_at_each_thread_count(inputs))
             }
             Self::Simulator => {
-                let program = plan_on_simulator(model, settings)?;
+                let program = plan_on_simulator(case.lower(model, settings)?)?;
                 Box::new(move |inputs| program.run(inputs))
             }
         })

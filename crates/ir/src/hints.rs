@@ -30,6 +30,9 @@ const DOUBLINGS: usize = 8;
 /// A length far past any likely one, at which a choice must still do no harm.
 const HUGE: i64 = 1 << 22;
 
+/// How many times as long as its hint an open dim is in a long run.
+const LONG: i64 = 16;
+
 /// A large length that is a prime, so that it divides by nothing in use.
 const GENERIC: i64 = 10_007;
 
@@ -112,6 +115,16 @@ impl SizeHints {
     /// The likely count of elements. Many of these can be multiplied by a cost and added up.
     pub fn elements(&self, ty: &Type) -> u128 {
         ty.shape.iter().map(|length| self.length(length) as u64).fold(1, u64::saturating_mul).into()
+    }
+
+    /// The elements of `shape` where all open dims are long, which shows what outgrows the rest.
+    pub fn elements_when_long(&self, shape: &[Dim]) -> f64 {
+        let long = |atom: &Atom| {
+            let most = if let Atom::Symbol(symbol) = atom { symbol.most } else { i64::MAX };
+            let guess = self.0.get(atom).copied().unwrap_or(OTHER);
+            guess.max(self.of_symbol(atom)).saturating_mul(LONG).min(most)
+        };
+        shape.iter().map(|length| length_if(length, &long)).product()
     }
 
     /// The points of a loop nest with open dims, erring on the side of many.

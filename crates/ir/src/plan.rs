@@ -2,9 +2,10 @@
 
 mod display;
 
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
+use std::sync::Arc;
 
-use crate::{Check, DType, Dim, Shape, Signature, Tensor};
+use crate::{Bindings, Check, DType, Dim, Shape, Signature, Tensor};
 
 /// Outputs, kept buffers and workspace buffers start at multiples of this many bytes.
 pub const ALIGNMENT: usize = 64;
@@ -25,6 +26,8 @@ pub struct Plan {
     pub buffers: Vec<Buffer>,
     /// Run in order, each after the one before has ended.
     pub launches: Vec<Launch>,
+    /// In order, and with no launch in common.
+    pub repeats: Vec<Repeat>,
     /// After the run, the first of these that failed is its error.
     pub checks: Vec<PlannedCheck>,
     /// The positions of an input and of an output that may be given the same memory.
@@ -35,6 +38,46 @@ impl Plan {
     /// Those of the setup, and then those of a run.
     pub fn all_launches(&self) -> impl Iterator<Item = &Launch> {
         self.setup.iter().flat_map(|setup| &setup.launches).chain(&self.launches)
+    }
+
+    pub fn repeat_of(&self, launch: usize) -> Option<&Repeat> {
+        self.repeats.iter().find(|repeat| repeat.launches.contains(&launch))
+    }
+}
+
+/// Consecutive launches that run several times: for each tile of a large value, or each step of a
+/// scan. Their sizes, and those of the buffers that only they use, may depend on the turn.
+#[derive(Clone, Debug)]
+pub struct Repeat {
+    pub launches: Range<usize>,
+    pub turns: Turns,
+}
+
+/// The open dims that a [`Repeat`] adds to those of the signature.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Turns {
+    /// It goes from 0 to below `count`.
+    pub counter: Arc<str>,
+    pub count: Dim,
+    /// Each with its value, in terms of the counter and of those before it.
+    pub dims: Vec<(Arc<str>, Dim)>,
+}
+
+impl Turns {
+    /// Gives its dims their values in one turn. `None` if the arithmetic overflows.
+    pub fn bind(&self, turn: i64, bindings: &mut Bindings) -> Option<()> {
+        bindings.insert(self.counter.clone(), turn);
+        for (name, value) in &self.dims {
+            bindings.insert(name.clone(), value.evaluate(bindings)?);
+        }
+        Some(())
+    }
+
+    /// Whether `dim` may differ from one turn to the next.
+    pub fn vary(&self, dim: &Dim) -> bool {
+        let is_own =
+            |name: &Arc<str>| *name == self.counter || self.dims.iter().any(|(own, _)| own == name);
+        dim.symbols().iter().any(is_own)
     }
 }
 

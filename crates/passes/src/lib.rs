@@ -23,6 +23,7 @@ mod lower;
 mod normalize;
 mod pipeline;
 mod plan;
+mod repeat;
 mod schedule;
 mod settings;
 mod setup;

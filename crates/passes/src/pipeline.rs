@@ -9,6 +9,8 @@ use gradfuse_ir::{Graph, Result, Signature, invalid, text};
 use itertools::{Itertools, chain};
 
 use crate::graph::dims::assume_class;
+use crate::graph::rematerialize::rematerialize;
+use crate::graph::sink_products::sink_products;
 use crate::graph::sink_reductions::sink_reductions;
 use crate::graph::{finite_filters, layouts, polyphase, separable};
 use crate::loop_ir::{self, LoopProgram};
@@ -16,8 +18,8 @@ use crate::plan::{self, Lowered};
 use crate::schedule::ScheduledProgram;
 use crate::target::{Backend, Gpu, Host, MachineModel};
 use crate::{
-    GemmTuning, Settings, SizeClass, decompose, fuse, gpu, host, normalize, prune, rewrite, setup,
-    unify_dims, widen,
+    GemmTuning, Settings, SizeClass, decompose, fuse, gpu, host, normalize, prune, repeat, rewrite,
+    setup, unify_dims, widen,
 };
 
 /// What the passes are run for.
@@ -38,16 +40,19 @@ const GRAPH_PASSES: &[(&str, GraphPass)] = &[
     ("prune", |graph, _| prune(graph)),
     ("rewrite", |graph, _| rewrite(graph)),
     ("sink_reductions", |graph, job| sink_reductions(graph, &job.machine)),
+    ("sink_products", |graph, _| sink_products(graph)),
     ("prune_rewritten", |graph, _| prune(graph)),
     ("polyphase", |graph, _| polyphase::split_into_phases(graph)),
     ("separable", |graph, _| separable::separate_windows(graph)),
     ("layouts", |graph, job| layouts::choose_layouts(graph, &job.machine)),
+    ("rematerialize", |graph, job| rematerialize(graph, &job.machine)),
 ];
 
 /// Takes the graph to the loop IR.
 const LOWER: &str = "lower";
 
 const LOOP_PASSES: &[(&str, LoopPass)] = &[
+    ("tile_regions", Run(repeat::tile_regions)),
     ("split_loops", Run(normalize::split_loops)),
     ("pack_halves", OnGpu(gpu::pack_halves)),
     ("interchange", Run(normalize::interchange)),
@@ -56,6 +61,7 @@ const LOOP_PASSES: &[(&str, LoopPass)] = &[
     ("collapse_columns", OnHost(host::collapse_columns)),
     ("pack_operands", OnHost(host::pack_operands)),
     ("winograd_filters", OnHost(host::winograd_filters)),
+    ("hoist_invariants", Run(repeat::hoist_invariants)),
     ("split_setup", Run(setup::split_off)),
     ("inline_setup", Setup(setup::inline_maps)),
     ("interchange_setup", Setup(setup::follow_sources)),

@@ -3,19 +3,17 @@
 //! A stray access kills the process, or leaves a mark that fails the run. An element that a kernel
 //! reads before it is written has all bits set, which for a float is NaN.
 
-use std::sync::Arc;
-
 use gradfuse_ir::plan::{ALIGNMENT, Plan, Storage, WORKSPACE_MARGIN};
 use gradfuse_ir::{Result, Tensor, Tensors, ensure, invalid};
 use memmap2::{MmapMut, MmapRaw};
 use rustix::mm::{MprotectFlags, mprotect};
 
-use crate::calls::Calls;
+use crate::calls::Launcher;
 use crate::failures::{self, UNTOUCHED};
 use crate::layout::Layout;
 use crate::loader::Code;
 use crate::pool::PAGE;
-use crate::threads::{Team, Threads};
+use crate::threads::Threads;
 
 /// The end of each buffer that lies against its guard page. A length is rarely whole pages.
 #[derive(Clone, Copy, Debug)]
@@ -43,7 +41,7 @@ impl GuardedProgram {
     fn execute(&self, plan: &Plan, inputs: &Tensors, end: GuardedEnd) -> Result<Vec<Tensor>> {
         let kept = plan.setup.as_ref().map(|setup| self.execute(setup, inputs, end));
         let kept = kept.transpose()?.unwrap_or_default();
-        let layout = Arc::new(Layout::new(plan, plan.signature.bind(inputs)?, 1)?);
+        let layout = Layout::new(plan, plan.signature.bind(inputs)?, 1)?;
         let all_guarded = plan.buffers.iter().zip(&layout.places).map(|(buffer, place)| {
             let guarded = |length, alignment, margin| {
                 GuardedBuffer::new(length, buffer.dtype.size(), alignment, margin, end)
@@ -66,9 +64,12 @@ impl GuardedProgram {
         let addresses: Vec<_> =
             all_guarded.iter_mut().map(|guarded| guarded.content().as_mut_ptr()).collect();
         let threads = Threads::new(1)?;
-        let mut team = Team::new(&threads, Calls::new(plan, &self.code, &addresses, &layout));
-        layout.launches.iter().enumerate().for_each(|(at, launch)| team.launch(at, launch.tasks));
-        drop(team);
+        let mut launcher = Launcher::new(plan, &self.code, &addresses, &threads);
+        layout.walk(plan, |position, sizes| {
+            launcher.launch(position, sizes);
+            Ok(())
+        })?;
+        drop(launcher);
 
         let mut outputs = vec![Vec::new(); layout.outputs.len()];
         for (number, (buffer, guarded)) in plan.buffers.iter().zip(&mut all_guarded).enumerate() {

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use gradfuse_ir::plan::Plan;
 use gradfuse_ir::{CpuLevel, Result, Target, Tensor, Tensors, ensure};
 
-use crate::calls::Calls;
+use crate::calls::Launcher;
 use crate::failures;
 use crate::frame::Frame;
 use crate::layout::{LastLayout, Layout};
@@ -16,7 +16,7 @@ use crate::pool::Pool;
 use crate::processor::ensure_runs;
 use crate::resident::Resident;
 use crate::setup::set_up;
-use crate::threads::{Team, Threads};
+use crate::threads::Threads;
 
 /// A plan with the machine code of its kernels. Many threads may run it at once.
 pub struct Program {
@@ -64,20 +64,20 @@ impl Program {
         reused: BTreeMap<usize, Resident>,
         threads: &Threads,
     ) -> Result<Vec<Resident>> {
-        self.execute(inputs, reused, threads, |launch| launch())
+        self.execute(inputs, reused, threads, |_, launch| launch())
     }
 
     pub(crate) fn copy(&self, tensor: &Tensor) -> Result<Resident> {
         Resident::copy_of(tensor, &self.pool)
     }
 
-    /// Runs once, and returns the time that each launch took.
+    /// Runs once, and returns the time that each launch took, in all its turns.
     pub fn profile(&self, inputs: &Tensors, threads: &Threads) -> Result<Vec<Duration>> {
-        let mut durations = Vec::with_capacity(self.plan.launches.len());
-        self.execute(inputs, BTreeMap::new(), threads, |launch| {
+        let mut durations = vec![Duration::ZERO; self.plan.launches.len()];
+        self.execute(inputs, BTreeMap::new(), threads, |position, launch| {
             let started = Instant::now();
             launch();
-            durations.push(started.elapsed());
+            durations[position] += started.elapsed();
         })?;
         Ok(durations)
     }
@@ -87,22 +87,22 @@ impl Program {
         Ok(self.layout(inputs, threads)?.workspace_bytes)
     }
 
-    /// `around` is given each launch to call.
+    /// `around` is given each launch to call, with its position.
     fn execute(
         &self,
         inputs: &Tensors,
         reused: BTreeMap<usize, Resident>,
         threads: &Threads,
-        mut around: impl FnMut(&mut dyn FnMut()),
+        mut around: impl FnMut(usize, &mut dyn FnMut()),
     ) -> Result<Vec<Resident>> {
         let layout = self.layout(inputs, threads)?;
         let mut frame = Frame::new(&self.plan, &layout, inputs, reused, &self.pool)?;
-        let calls = Calls::new(&self.plan, &self.code, &frame.addresses(), &layout);
-        let mut team = Team::new(threads, calls);
-        for (position, launch) in layout.launches.iter().enumerate() {
-            around(&mut || team.launch(position, launch.tasks));
-        }
-        drop(team);
+        let mut launcher = Launcher::new(&self.plan, &self.code, &frame.addresses(), threads);
+        layout.walk(&self.plan, |position, sizes| {
+            around(position, &mut || launcher.launch(position, sizes));
+            Ok(())
+        })?;
+        drop(launcher);
         failures::report(&self.plan.checks, frame.failures(), &layout.bindings)?;
         Ok(frame.into_outputs())
     }

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::ops::{Range, RangeInclusive};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use gradfuse_ir::plan::{ALIGNMENT, Buffer, Launch, Plan, Storage, WORKSPACE_MARGIN};
+use gradfuse_ir::plan::{ALIGNMENT, Buffer, Launch, Plan, Storage, Turns, WORKSPACE_MARGIN};
 use gradfuse_ir::{Bindings, Dim, Error, Result, Type, concrete_shape};
 
 /// More than any address space, yet small enough to round up and to add margins to.
@@ -19,7 +19,8 @@ pub struct Layout {
     pub workspace_bytes: usize,
     /// Empty if there are no checks.
     pub failure_record: Range<usize>,
-    pub launches: Vec<LaunchSizes>,
+    /// Those of a repeated launch hold for its first turn.
+    launches: Vec<LaunchSizes>,
 }
 
 /// Saves working out the sizes when they are those of the last run.
@@ -31,6 +32,7 @@ pub struct Output {
     pub bytes: usize,
 }
 
+#[derive(Clone)]
 pub struct LaunchSizes {
     pub sizes: Vec<i64>,
     pub tasks: u64,
@@ -50,11 +52,17 @@ impl Layout {
             output(ty, &bindings).map_err(|error| error.context(format_args!("output `{name}`")))
         });
         let outputs = outputs.collect::<Result<_>>()?;
-        let launches = plan.launches.iter().map(|launch| launch_sizes(launch, &bindings));
-        let launches: Vec<_> = launches.collect::<Result<_>>()?;
-        let copies = |launch: usize| workers.min(launches[launch].tasks as usize);
+        let launches = plan.launches.iter().enumerate().map(|(position, launch)| {
+            let Some(repeat) = plan.repeat_of(position) else {
+                return launch_sizes(launch, &bindings);
+            };
+            let mut first = bindings.clone();
+            bind_turn(&repeat.turns, 0, &mut first)?;
+            launch_sizes(launch, &first)
+        });
+        let launches = launches.collect::<Result<_>>()?;
         let live_buffers = plan.buffers.iter().enumerate().filter_map(|(position, buffer)| {
-            live_buffer(position, buffer, &bindings, copies).transpose()
+            live_buffer(plan, position, buffer, &bindings, workers).transpose()
         });
         let (places, workspace_bytes) = live_buffers
             .collect::<Result<_>>()
@@ -64,6 +72,37 @@ impl Layout {
         let record = plan.buffers.iter().position(|it| matches!(it.storage, Storage::Failures));
         let failure_record = record.map_or(0..0, |position| places[position].clone());
         Ok(Self { bindings, workers, outputs, places, workspace_bytes, failure_record, launches })
+    }
+
+    /// Visits each launch of a run in order, by its position in the plan.
+    pub fn walk(
+        &self,
+        plan: &Plan,
+        mut visit: impl FnMut(usize, &LaunchSizes) -> Result<()>,
+    ) -> Result<()> {
+        let mut next = 0;
+        for repeat in &plan.repeats {
+            (next..repeat.launches.start).try_for_each(|it| visit(it, &self.launches[it]))?;
+            next = repeat.launches.end;
+            // A step of a scan is brief, so only the sizes that change are worked out again.
+            let varying = |dim| repeat.turns.vary(dim).then_some(dim);
+            let body = repeat.launches.clone().map(|position| {
+                let Launch { sizes, tasks, .. } = &plan.launches[position];
+                let sizes: Vec<_> = sizes.iter().map(varying).collect();
+                (position, sizes, varying(tasks), self.launches[position].clone())
+            });
+            let mut body: Vec<_> = body.collect();
+            for_each_turn(&repeat.turns, &self.bindings, |bindings| {
+                body.iter_mut().try_for_each(|(position, sizes, tasks, sized)| {
+                    for (size, dim) in sized.sizes.iter_mut().zip(sizes) {
+                        *size = dim.map_or(Ok(*size), |dim| evaluate(dim, bindings))?;
+                    }
+                    sized.tasks = tasks.map_or(Ok(sized.tasks), |dim| count(dim, bindings))?;
+                    visit(*position, sized)
+                })
+            })?;
+        }
+        (next..plan.launches.len()).try_for_each(|it| visit(it, &self.launches[it]))
     }
 }
 
@@ -82,6 +121,37 @@ pub fn evaluate(dim: &Dim, bindings: &Bindings) -> Result<i64> {
     dim.evaluate(bindings).ok_or_else(overflow)
 }
 
+pub fn for_each_turn(
+    turns: &Turns,
+    bindings: &Bindings,
+    mut visit: impl FnMut(&Bindings) -> Result<()>,
+) -> Result<()> {
+    let mut own = bindings.clone();
+    (0..evaluate(&turns.count, bindings)?).try_for_each(|turn| {
+        bind_turn(turns, turn, &mut own)?;
+        visit(&own)
+    })
+}
+
+fn bind_turn(turns: &Turns, turn: i64, bindings: &mut Bindings) -> Result<()> {
+    let bound = turns.bind(turn, bindings);
+    bound.ok_or_else(|| Error::Limit(format!("a tile's size overflows for {bindings:?}")))
+}
+
+/// The greatest value that `dim` has in any turn of a launch.
+pub fn greatest(plan: &Plan, launch: usize, dim: &Dim, bindings: &Bindings) -> Result<u64> {
+    let Some(repeat) = plan.repeat_of(launch).filter(|it| it.turns.vary(dim)) else {
+        return count(dim, bindings);
+    };
+    let mut most = 0;
+    for_each_turn(&repeat.turns, bindings, |it| count(dim, it).map(|own| most = most.max(own)))?;
+    Ok(most)
+}
+
+pub fn count(dim: &Dim, bindings: &Bindings) -> Result<u64> {
+    Ok(evaluate(dim, bindings)?.max(0) as u64)
+}
+
 fn output(ty: &Type, bindings: &Bindings) -> Result<Output> {
     let shape = concrete_shape(&ty.shape, bindings)?;
     let bytes = shape.iter().fold(ty.dtype.size(), |bytes, &length| bytes.saturating_mul(length));
@@ -89,27 +159,31 @@ fn output(ty: &Type, bindings: &Bindings) -> Result<Output> {
 }
 
 fn live_buffer(
+    plan: &Plan,
     position: usize,
     buffer: &Buffer,
     bindings: &Bindings,
-    scratch_copies: impl Fn(usize) -> usize,
+    workers: usize,
 ) -> Result<Option<LiveBuffer>> {
     let (launches, copies) = match buffer.storage {
         Storage::Input(_) | Storage::Output(_) | Storage::Constant(_) | Storage::Kept(_) => {
             return Ok(None);
         }
         Storage::Workspace { ref launches } => (launches.clone(), 1),
-        Storage::Scratch { launch } => (launch..=launch, scratch_copies(launch)),
+        Storage::Scratch { launch } => {
+            let tasks = greatest(plan, launch, &plan.launches[launch].tasks, bindings)?;
+            (launch..=launch, workers.min(tasks as usize))
+        }
         Storage::Failures => (0..=usize::MAX, 1),
     };
-    let elements = evaluate(&buffer.elements, bindings)?.max(0) as usize;
+    let elements = greatest(plan, *launches.start(), &buffer.elements, bindings)? as usize;
     let bytes = addressable(elements.saturating_mul(buffer.dtype.size()).saturating_mul(copies))?;
     Ok(Some(LiveBuffer { buffer: position, bytes, launches }))
 }
 
 fn launch_sizes(launch: &Launch, bindings: &Bindings) -> Result<LaunchSizes> {
     let sizes = launch.sizes.iter().map(|size| evaluate(size, bindings)).collect::<Result<_>>()?;
-    Ok(LaunchSizes { sizes, tasks: evaluate(&launch.tasks, bindings)?.max(0) as u64 })
+    Ok(LaunchSizes { sizes, tasks: count(&launch.tasks, bindings)? })
 }
 
 /// In the order of their first launches, gives each buffer the lowest gap that holds it. Returns

@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use gradfuse_ir::plan::Launch;
-use gradfuse_ir::{Bindings, Dim};
+use gradfuse_ir::plan::Plan;
+use gradfuse_ir::{Bindings, Dim, Result};
 
 use crate::Traffic;
+use crate::layout::{count, for_each_turn, greatest};
 
-/// What one launch did, and what it took.
+/// What one launch did, and what it took. For one that is repeated, that is over all its turns.
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct LaunchProfile {
@@ -33,12 +34,31 @@ pub struct LaunchWork {
 
 impl LaunchProfile {
     /// Adds what the plan knows to what was measured.
-    pub(crate) fn of_launch(self, launch: &Launch, bindings: &Bindings) -> Self {
-        let count = |dim: &Dim| dim.evaluate(bindings).map(|count| count.max(0) as u64);
+    pub(crate) fn of_launch(self, plan: &Plan, position: usize, run: &Bindings) -> Result<Self> {
+        let launch = &plan.launches[position];
+        let total = |dim: &Dim| {
+            let Some(repeat) = plan.repeat_of(position) else { return count(dim, run).ok() };
+            let mut total = 0;
+            for_each_turn(&repeat.turns, run, |it| count(dim, it).map(|own| total += own)).ok()?;
+            Some(total)
+        };
         let work = launch.work.as_ref().and_then(|work| {
-            Some(LaunchWork { flops: count(&work.flops)?, bytes: count(&work.bytes)? })
+            Some(LaunchWork { flops: total(&work.flops)?, bytes: total(&work.bytes)? })
         });
-        Self { tasks: count(&launch.tasks).unwrap_or(0), work, ..self }
+        Ok(Self { tasks: greatest(plan, position, &launch.tasks, run)?, work, ..self })
+    }
+
+    pub(crate) fn add_turn(&mut self, time: Option<Duration>, traffic: Option<Traffic>) {
+        self.time = time.map(|own| own + self.time.unwrap_or_default());
+        self.traffic = traffic.map(|own| {
+            let before = self.traffic.unwrap_or_default();
+            Traffic {
+                bytes: before.bytes + own.bytes,
+                sectors: before.sectors + own.sectors,
+                bank_conflicts: before.bank_conflicts + own.bank_conflicts,
+                barriers: before.barriers.max(own.barriers),
+            }
+        });
     }
 }
 

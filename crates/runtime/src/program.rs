@@ -168,8 +168,8 @@ impl Program {
             Variant::Gpu(program) => program.profile_from(l2, inputs)?,
         };
         let bindings = variant.plan().signature.bind(inputs)?;
-        let launches = measured.into_iter().zip(&variant.plan().launches);
-        Ok(launches.map(|(profile, launch)| profile.of_launch(launch, &bindings)).collect())
+        let launches = measured.into_iter().enumerate();
+        launches.map(|(at, profile)| profile.of_launch(variant.plan(), at, &bindings)).collect()
     }
 
     /// The memory that a run needs besides its inputs, weights and outputs.

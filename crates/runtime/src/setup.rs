@@ -8,11 +8,11 @@ use gradfuse_ir::mapping::release;
 use gradfuse_ir::plan::{ALIGNMENT, Buffer, Plan, Storage, WORKSPACE_MARGIN};
 use gradfuse_ir::{Bindings, Result, Tensor};
 
-use crate::calls::{Calls, readable};
+use crate::calls::{Launcher, readable};
 use crate::layout::Layout;
 use crate::loader::Code;
 use crate::pool::{HUGE_PAGE, Pool};
-use crate::threads::{Team, Threads};
+use crate::threads::Threads;
 
 /// Constants up to this size are copied. In their file they would lie across cache lines, and keep
 /// the pages around them resident.
@@ -69,15 +69,17 @@ pub fn set_up(plan: &mut Plan, code: &Code, threads: &Threads) -> Result<()> {
     let (mut block, mut workspace) = (blocks.remove(1), blocks.remove(0));
     fault_in(block.as_mut(), threads);
     let addresses = addresses(&setup, &layout, &kept, block.as_mut(), workspace.as_mut());
-    let mut team = Team::new(threads, Calls::new(&setup, code, &addresses, &layout));
+    let mut launcher = Launcher::new(&setup, code, &addresses, threads);
     let mut spent = Spent::default();
-    for (position, (launch, sized)) in setup.launches.iter().zip(&layout.launches).enumerate() {
-        team.launch(position, sized.tasks);
+    layout.walk(&setup, |position, sizes| {
+        launcher.launch(position, sizes);
         // Even if a later launch reads one too: mapping it again is cheap, and rare.
-        let buffers = launch.buffers.iter().map(|buffer| &setup.buffers[buffer.0 as usize]);
+        let buffers = setup.launches[position].buffers.iter();
+        let buffers = buffers.map(|buffer| &setup.buffers[buffer.0 as usize]);
         buffers.filter_map(constant_bytes).for_each(|bytes| spent.add(bytes));
-    }
-    drop(team);
+        Ok(())
+    })?;
+    drop(launcher);
 
     for (buffer, place) in plan.buffers.iter().zip(&places) {
         if let Some((bytes, place)) = constant_bytes(buffer).zip(place.clone()) {

@@ -66,10 +66,10 @@ fn version_1_runs_on_the_cpu() {
 }
 
 #[test]
-fn version_1_is_saved_again_as_version_2() {
+fn version_1_is_saved_again_in_the_latest() {
     let file = tempfile::NamedTempFile::new().unwrap();
     Image::open(CPU.as_ref()).unwrap().save(file.path()).unwrap();
-    assert!(fs::read(&file).unwrap().starts_with(b"gradfuse program 2 "));
+    assert!(fs::read(&file).unwrap().starts_with(b"gradfuse program 3 "));
     assert_whole(&Program::load(&file, Device::Cpu).unwrap());
 }
 

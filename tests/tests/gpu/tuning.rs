@@ -26,7 +26,12 @@ fn every_tile_gives_the_same_bits() {
         let model = case.forward().unwrap();
         let inputs = case.inputs(&model, &Bindings::new()).unwrap();
         let usual = Settings { tf32, ..SIMULATOR.into() };
-        let run = |settings| plan_on_simulator(&model, settings).unwrap().run(&inputs).unwrap();
+        let run = |settings| {
+            plan_on_simulator(lower(model.graph(), settings).unwrap())
+                .unwrap()
+                .run(&inputs)
+                .unwrap()
+        };
         let (wanted, chosen) = (run(usual.clone()), gemm_tunings(model.graph(), usual.clone()));
         let chosen = chosen.unwrap().into_iter().exactly_one().unwrap();
 
@@ -53,7 +58,9 @@ fn a_deeper_pipeline_gives_the_same_bits() {
         .at(&lengths)
         .1;
     let usual = Settings { sizes, ..SIMULATOR.into() };
-    let run = |settings| plan_on_simulator(&model, settings).unwrap().run(&inputs).unwrap();
+    let run = |settings| {
+        plan_on_simulator(lower(model.graph(), settings).unwrap()).unwrap().run(&inputs).unwrap()
+    };
     let chosen = gemm_tunings(model.graph(), usual.clone()).unwrap().remove(0);
     for stages in [2, 4, 12] {
         let tuning = vec![GemmTuning { stages, blocks_per_sm: 4, ..chosen.clone() }];

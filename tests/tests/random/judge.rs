@@ -94,7 +94,7 @@ impl Judge {
             Stage::Avx2 => self.check_host(subject, CpuLevel::Avx2),
             Stage::Avx512 => self.check_host(subject, CpuLevel::Avx512),
             Stage::Simulator => subject.each_plan(SIMULATOR, |settings, runs| {
-                let program = plan_on_simulator(&subject.model, settings)?;
+                let program = plan_on_simulator(self.case.lower(&subject.model, settings)?)?;
                 subject.check_program(runs, |inputs| program.run(inputs))
             }),
             Stage::Differences if self.case.suits_differences() => {

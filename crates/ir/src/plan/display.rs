@@ -4,7 +4,7 @@ use std::fmt;
 
 use itertools::{Itertools, chain};
 
-use super::{Buffer, Plan, PlannedCheck, Storage};
+use super::{Buffer, Plan, PlannedCheck, Storage, Turns};
 use crate::Listing;
 use crate::text::spelling::{Name, Text};
 
@@ -39,6 +39,10 @@ impl Plan {
             listing.line(&format!("{prefix}b{position}: {dtype}[{elements}] = {storage}"));
         }
         for (position, launch) in self.launches.iter().enumerate() {
+            let repeat = self.repeat_of(position);
+            if let Some(repeat) = repeat.filter(|it| it.launches.start == position) {
+                repeat.turns.open(listing);
+            }
             let buffers = launch.buffers.iter().map(|buffer| format!("b{}", buffer.0));
             let sizes = launch.sizes.iter().map(|size| listing.dim(size));
             let arguments = chain(buffers, sizes).join(", ");
@@ -52,10 +56,25 @@ impl Plan {
                 "{prefix}launch {position}: kernel_{kernel} tasks={tasks}{threads} {label}"
             ));
             listing.line(&format!("  ({arguments})"));
+            if repeat.is_some_and(|it| it.launches.end == position + 1) {
+                listing.close();
+            }
         }
         for PlannedCheck { check, shape } in &self.checks {
             let shape = shape.iter().map(|length| listing.dim(length)).join(", ");
             listing.line(&format!("check [{shape}] {}", Text(&check.message)));
+        }
+    }
+}
+
+impl Turns {
+    /// Begins the block of what is repeated.
+    pub fn open(&self, listing: &mut Listing) {
+        let count = listing.dim(&self.count);
+        listing.open(&format!("repeat {} < {count}", Name(&self.counter)));
+        for (name, value) in &self.dims {
+            let value = listing.dim(value);
+            listing.line(&format!("{} = {value}", Name(name)));
         }
     }
 }

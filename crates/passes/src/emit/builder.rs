@@ -122,6 +122,7 @@ impl<'c> KernelBuilder<'c> {
 
     /// The memory that holds a buffer, and where the buffer begins in it.
     pub fn place(&mut self, id: BufferId) -> (MemoryId, Register) {
+        let id = self.context.owner(id);
         if let Some(&place) = self.places.get(&id) {
             return place;
         }
@@ -157,7 +158,7 @@ impl<'c> KernelBuilder<'c> {
     }
 
     pub fn is_read_only(&self, buffer: BufferId) -> bool {
-        !self.written.contains(&buffer)
+        !self.written.contains(&self.context.owner(buffer))
     }
 
     /// Declares a buffer that code outside the kernel's own items writes.
@@ -167,7 +168,7 @@ impl<'c> KernelBuilder<'c> {
 
     /// How far a load from `buffer` can move, if the nest that holds it began in `nest`.
     pub fn epoch_of(&self, buffer: BufferId, nest: Epoch) -> Epoch {
-        if self.written.contains(&buffer) { nest } else { Epoch::default() }
+        if self.is_read_only(buffer) { Epoch::default() } else { nest }
     }
 
     fn add_memory(&mut self, dtype: DType, space: Space) -> MemoryId {

@@ -56,7 +56,11 @@ pub(crate) fn absorb_kernels(program: &mut LoopProgram, machine: &MachineModel) 
         let others = written.iter().flat_map(|buffer| &users[buffer]).filter(|&&it| it != tiny);
         let others: BTreeSet<usize> = others.copied().collect();
         let can_move = others.iter().all(|&other| kernels[other].written().is_disjoint(&written));
-        let can_absorb = |&&reader: &&usize| can_move && kernels[reader].matmul().is_none();
+        let can_absorb = |&&reader: &&usize| {
+            let crosses_no_repeat =
+                || kernels[tiny..=reader].iter().map(|it| &it.turns).all_equal();
+            can_move && kernels[reader].matmul().is_none() && crosses_no_repeat()
+        };
         let Some(&reader) = others.first().filter(can_absorb) else { continue };
 
         let share = Share::by_group(&kernels[tiny], &kernels[reader], context, model)

@@ -64,18 +64,21 @@ impl<'m> Search<'m> {
         let mut kernels = program.kernels.drain(..).enumerate().collect_vec();
         kernels.sort_by_key(|(_, kernel)| kernel.partition.is_none());
         let (mut items, mut candidates): (Vec<Item>, Vec<_>) = Default::default();
+        let (mut ids, mut summaries) = (DimIds::default(), Vec::new());
         for (slot, mut kernel) in kernels {
-            let first = items.len();
+            let (first, turns) = (items.len(), kernel.turns.as_deref());
+            let summary = |item| Summary::new(item, turns, &program.context, &mut ids);
+            summaries.extend(kernel.body.iter().map(summary));
             items.append(&mut kernel.body);
             candidates.push((slot, Candidate { kernel, items: (first..items.len()).collect() }));
         }
-        let mut ids = DimIds::default();
-        let summaries = items.iter().map(|it| Summary::new(it, &program.context, &mut ids));
-        let mut this = Self::new(model, may_cross, summaries.collect(), candidates.len());
+        let mut this = Self::new(model, may_cross, summaries, candidates.len());
         for (slot, candidate) in candidates {
             let candidate = match candidate.kernel.partition {
                 Some(_) => candidate,
-                None => this.candidate(candidate.items).expect("an item can run by itself"),
+                None => this
+                    .candidate(candidate.items, &candidate.kernel)
+                    .expect("an item can run by itself"),
             };
             this.place(slot, candidate);
         }
@@ -137,14 +140,16 @@ impl<'m> Search<'m> {
         self.slots[slot] = Some(candidate);
     }
 
-    fn candidate(&self, items: Vec<usize>) -> Option<Candidate> {
+    /// It is repeated as `like` is.
+    fn candidate(&self, items: Vec<usize>, like: &LoopKernel) -> Option<Candidate> {
         let summaries = items.iter().map(|&item| &self.summaries[item]).collect_vec();
         let escapes = |buffer| {
             let mut readers = self.readers.get(&buffer).into_iter().flatten();
             readers.any(|item| !items.contains(item))
         };
         let partition = Some(self.model.best_partition(&summaries, self.may_cross, escapes)?);
-        Some(Candidate { kernel: LoopKernel { partition, ..LoopKernel::default() }, items })
+        let kernel = LoopKernel { partition, turns: like.turns.clone(), ..LoopKernel::default() };
+        Some(Candidate { kernel, items })
     }
 
     /// Items that touch one buffer, those with the most bytes in common first.
@@ -171,7 +176,9 @@ impl<'m> Search<'m> {
         let (first, last) = (a.min(b), a.max(b));
         let window = (first..=last).filter(|&slot| self.slots[slot].is_some());
         let window = window.take(REACH + 1).collect_vec();
-        if first == last || window.len() > REACH {
+        let mut kernels = window.iter().flat_map(|&slot| &self.slots[slot]).map(|it| &it.kernel);
+        let like = kernels.next().expect("the window begins with a kernel");
+        if first == last || window.len() > REACH || kernels.any(|it| it.turns != like.turns) {
             return false;
         }
         let (mut after_first, mut before_last) = (BTreeSet::from([first]), BTreeSet::from([last]));
@@ -196,7 +203,8 @@ impl<'m> Search<'m> {
             return false;
         }
         let apart: f64 = members.map(Candidate::cost).sum();
-        let Some(merged) = self.candidate(items).filter(|merged| merged.cost() < apart) else {
+        let Some(merged) = self.candidate(items, like).filter(|merged| merged.cost() < apart)
+        else {
             return false;
         };
 

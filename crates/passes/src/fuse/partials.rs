@@ -24,8 +24,9 @@ pub(crate) fn split_reductions(program: &mut LoopProgram, machine: &MachineModel
     let (context, model) = (&mut program.context, &machine.fusion);
     for mut kernel in std::mem::take(&mut program.kernels) {
         let combiners = split_off_partials(&mut kernel, context, model);
+        let turns = kernel.turns.clone();
         program.kernels.push(kernel);
-        program.kernels.extend(combiners.into_iter().map(LoopKernel::from));
+        program.kernels.extend(combiners.into_iter().map(|it| LoopKernel::repeated(it, &turns)));
     }
 }
 

@@ -25,6 +25,11 @@ pub(crate) fn sink_kernels(program: &mut LoopProgram, _: &MachineModel) {
         }
     }
     due.retain(|&kernel, _| producers(kernel).next().is_none());
+    // None enters, leaves or passes a repeat.
+    for (&kernel, due) in &mut due {
+        let turns = |at: usize| &program.kernels[at].turns;
+        *due = (kernel..*due).find(|&at| turns(at) != turns(kernel)).unwrap_or(*due);
+    }
     let kernels = program.kernels.drain(..).enumerate();
     let sorted = kernels.sorted_by_key(|(position, _)| *due.get(position).unwrap_or(position));
     program.kernels.extend(sorted.map(|(_, kernel)| kernel));

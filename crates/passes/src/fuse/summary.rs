@@ -2,11 +2,11 @@
 
 use std::collections::HashMap;
 
-use gradfuse_ir::plan::BufferId;
+use gradfuse_ir::plan::{BufferId, Turns};
 use gradfuse_ir::{Dim, Index};
 use itertools::Itertools;
 
-use crate::loop_ir::{Access, Context, Item, Role};
+use crate::loop_ir::{Access, Context, Item, Role, Sink};
 
 /// What the loops around a statement add to the compile time, counted in expressions.
 const LOOPS_SIZE: usize = 16;
@@ -69,8 +69,13 @@ impl DimIds {
 }
 
 impl Summary {
-    pub fn new(item: &Item, context: &Context, ids: &mut DimIds) -> Self {
+    pub fn new(item: &Item, turns: Option<&Turns>, context: &Context, ids: &mut DimIds) -> Self {
         let points = context.hint(&item.points(context));
+        // A turn of a repeat writes only the part that its dims choose.
+        let is_in_turn = |access: &Access| {
+            item.stmt().is_some_and(|it| matches!(it.sink, Sink::Store(_)))
+                && turns.is_some_and(|turns| access.index.iter().any(|it| turns.vary(it)))
+        };
         let mut touches: Vec<Touch> = Vec::new();
         for (access, writes) in item.accesses() {
             let buffer = context.buffer(access.buffer);
@@ -80,7 +85,7 @@ impl Summary {
                 writes,
                 is_output: matches!(buffer.role, Role::Output(_)),
                 elements,
-                bytes: if writes {
+                bytes: if writes && !is_in_turn(access) {
                     elements
                 } else {
                     elements.min(points_read(item, access, context))

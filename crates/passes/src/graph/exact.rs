@@ -50,6 +50,14 @@ impl Exact {
         &self.bodies[&scan]
     }
 
+    /// The same for `graph`, which has one of `copies` for each value here.
+    pub fn of_copy(&self, graph: &Graph, copies: &HashMap<Value, Value>) -> Self {
+        let mut exact = Self::default();
+        copies.iter().for_each(|(&value, &copy)| _ = exact.raise(copy, self.demand(value)));
+        exact.propagate(graph);
+        exact
+    }
+
     fn propagate(&mut self, graph: &Graph) {
         for id in graph.node_ids().rev() {
             match graph.op(id).nested() {

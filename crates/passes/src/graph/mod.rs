@@ -2,10 +2,12 @@
 
 pub(crate) mod autodiff;
 pub(crate) mod axes;
+pub(crate) mod batch;
 pub(crate) mod constants;
 pub(crate) mod decompose;
 pub(crate) mod dims;
 pub(crate) mod exact;
+pub(crate) mod expansions;
 pub(crate) mod finite_filters;
 mod flow;
 pub(crate) mod layouts;
@@ -13,8 +15,10 @@ pub(crate) mod parameters;
 pub(crate) mod polyphase;
 pub(crate) mod promote;
 pub(crate) mod prune;
+pub(crate) mod rematerialize;
 pub(crate) mod rewrite;
 pub(crate) mod separable;
+pub(crate) mod sink_products;
 pub(crate) mod sink_reductions;
 pub(crate) mod subnormals;
 pub(crate) mod widen;

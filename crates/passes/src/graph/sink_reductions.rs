@@ -12,12 +12,10 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use gradfuse_ir::limits::MAX_RANK;
-use gradfuse_ir::{
-    Builder, DType, Dim, Graph, NodeId, Op, OpKind, Result, Scan, Tracer, Value, Window,
-};
+use gradfuse_ir::{Builder, DType, Dim, Graph, NodeId, Op, Result, Scan, Tracer, Value};
 use itertools::{Itertools, chain, izip};
 
+use super::batch::{takes_leading_axes, with_leading_axes};
 use crate::target::MachineModel;
 
 /// At any sizes, the new stacks are at most this many times a sequence that the scan reads or gives.
@@ -77,20 +75,15 @@ impl<'s> Tail<'s> {
         let added: Dim = stacked.iter().map(size).sum();
         let mut sequences = chain(replaced, scan.split(&inputs).1).map(size);
         let stays_lean = sequences.any(|it| (it * MOST_GROWTH - &added).is_nonnegative());
-        let mut all = chain(read.iter().copied(), nodes.iter().flat_map(|&id| body.results(id)));
-        let is_possible = nodes.iter().all(|&id| takes_batch_axes(body, id))
-            && all.all(|it| batch_rank + body.ty(it).rank() < MAX_RANK);
+        let is_possible = nodes.iter().all(|&id| takes_leading_axes(body, id, batch_rank + 1));
         (is_possible && stays_lean && !nodes.is_empty()).then_some(Self { scan, nodes, stacked })
     }
 
     /// Adds the scan and then the tail, and gives the results that the scan had.
     fn after_scan<'b>(&self, operands: &[Tracer<'b>]) -> Result<Vec<Tracer<'b>>> {
         let (scan, body, counts) = (self.scan, &*self.scan.body, operands[0]);
-        let (builder, leading) =
-            (counts.builder(), [counts.shape(), vec![scan.steps.clone()]].concat());
-        let stacking = Scan { body: Arc::new(self.body_with_stacks()?), ..scan.clone() };
-        let mut results = builder.add(Op::Scan(stacking), operands)?;
-        let stacks = results.split_off(body.outputs().len());
+        let (builder, leading) = (counts.builder(), counts.rank() + 1);
+        let (mut results, stacks) = with_stacks(scan, operands, &self.stacked)?;
 
         let (_, sequences, captured) = scan.split(&operands[1..]);
         let captured = captured.iter().map(|it| it.unsqueeze(&[counts.rank()]));
@@ -101,15 +94,13 @@ impl<'s> Tail<'s> {
         for &id in &self.nodes {
             let _at = builder.at(body.location(id).clone());
             let operand = |value: &Value| {
-                let own = known
-                    .get(value)
-                    .copied()
-                    .unwrap_or_else(|| builder.apply(body.op(value.node).clone(), &[]));
-                own.broadcast(&[&leading[..], &body.ty(*value).shape].concat())
+                let literal =
+                    || Ok(with_leading_axes(builder, (body, value.node), &[], leading)?[0]);
+                known.get(value).copied().map_or_else(literal, Ok)
             };
-            let operands = body.operands(id).iter().map(operand).collect_vec();
-            let result = with_batch_axes(body, id, &operands, &leading)?;
-            known.extend(body.results(id).map(|value| (value, result)));
+            let operands = body.operands(id).iter().map(operand).collect::<Result<Vec<_>>>()?;
+            let results = with_leading_axes(builder, (body, id), &operands, leading)?;
+            known.extend(body.results(id).zip(results));
         }
 
         let has_step = builder
@@ -117,62 +108,42 @@ impl<'s> Tail<'s> {
             .lt(counts.cast(DType::I64).unsqueeze(&[counts.rank()]));
         for (result, output) in izip!(&mut results, values(body.outputs())) {
             if self.nodes.contains(&output.node) {
-                let own_axes = (leading.len()..result.rank()).collect_vec();
+                let own_axes = (leading..result.rank()).collect_vec();
                 let zero = builder.scalar(0, result.dtype());
-                *result = known[&output].where_true(has_step.unsqueeze(&own_axes), zero);
+                let taken = known[&output].where_true(has_step.unsqueeze(&own_axes), zero);
+                *result = taken.broadcast(&result.shape());
             }
         }
         Ok(results)
     }
-
-    fn body_with_stacks(&self) -> Result<Graph> {
-        let (body, builder) = (&*self.scan.body, Builder::new());
-        let copies = builder.replay(body, &builder.inputs_of(body), |id, it| {
-            builder.add(body.op(id).clone(), it)
-        })?;
-        for (position, value) in chain(&values(body.outputs()), &self.stacked).enumerate() {
-            builder.output(&format!("out{position}"), copies[value]);
-        }
-        builder.finish()
-    }
 }
 
-fn takes_batch_axes(body: &Graph, id: NodeId) -> bool {
-    match body.op(id) {
-        Op::Pad(_) => is_literal(body, body.operands(id)[1]),
-        Op::Reduce { .. } | Op::Reshape(_) | Op::Broadcast(_) | Op::Transpose(_) | Op::Slice(_) => {
-            true
-        }
-        op => op.kind() == OpKind::Elementwise,
-    }
-}
-
-/// The op on operands that all have the `leading` axes before their own.
-fn with_batch_axes<'b>(
-    body: &Graph,
-    id: NodeId,
+/// Adds a scan that also stacks some values of its body. Gives its own results, and those stacks.
+pub(super) fn with_stacks<'b>(
+    scan: &Scan,
     operands: &[Tracer<'b>],
-    leading: &[Dim],
-) -> Result<Tracer<'b>> {
-    let (x, shape) = (operands[0], [leading, &body.node(id).types[0].shape].concat());
-    let shifted = |axes: &[usize]| axes.iter().map(|axis| leading.len() + axis).collect_vec();
-    let windows = |own: &[Window]| {
-        chain(leading.iter().map(|length| Window::contiguous(0, length)), own.to_vec()).collect()
+    stacked: &[Value],
+) -> Result<(Vec<Tracer<'b>>, Vec<Tracer<'b>>)> {
+    let (body, builder) = (&*scan.body, Builder::new());
+    let copy = |id, operands: &[Tracer]| builder.add(body.op(id).clone(), operands);
+    let copies = builder.replay(body, &builder.inputs_of(body), copy)?;
+    let mut outputs = values(body.outputs());
+    let position = |value: &Value| {
+        let known = outputs[scan.carries..].iter().position(|it| it == value);
+        known.map(|at| scan.carries + at).unwrap_or_else(|| {
+            outputs.push(*value);
+            outputs.len() - 1
+        })
     };
-    let aligned = |it: &Tracer<'b>| {
-        it.unsqueeze(&(leading.len()..).take(shape.len() - it.rank()).collect_vec())
-    };
-    Ok(match body.op(id) {
-        Op::Reduce { op, axes } => x.reduce(*op, &shifted(axes)),
-        Op::Reshape(_) => x.reshape(&shape),
-        Op::Broadcast(_) => aligned(&x).broadcast(&shape),
-        Op::Transpose(order) => x.transpose(&chain(0..leading.len(), shifted(order)).collect_vec()),
-        Op::Slice(own) => x.slice(windows(own)),
-        Op::Pad(own) => {
-            x.pad(windows(own), x.builder().apply(body.op(body.operands(id)[1].node).clone(), &[]))
-        }
-        op => x.builder().elementwise(op.clone(), &operands.iter().map(aligned).collect_vec())?,
-    })
+    let positions = stacked.iter().map(position).collect_vec();
+    for (position, value) in outputs.iter().enumerate() {
+        builder.output(&format!("out{position}"), copies[value]);
+    }
+    let stacking = Scan { body: Arc::new(builder.finish()?), ..scan.clone() };
+    let mut results = operands[0].builder().add(Op::Scan(stacking), operands)?;
+    let stacks = positions.into_iter().map(|at| results[at]).collect();
+    results.truncate(body.outputs().len());
+    Ok((results, stacks))
 }
 
 fn is_literal(body: &Graph, value: Value) -> bool {

@@ -1,10 +1,13 @@
 //! The buffers, checks and indices that a program refers to by number.
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use gradfuse_ir::limits::MAX_ELEMENTS;
 use gradfuse_ir::plan::{BufferId, PlannedCheck};
-use gradfuse_ir::{DType, Dim, Index, Shape, Tensor};
+use gradfuse_ir::{Atom, DType, Dim, Graph, Index, Shape, SizeHints, Symbol, Tensor};
 
 use super::{Access, row_major_offset};
-use gradfuse_ir::SizeHints;
 
 #[derive(Clone, Default)]
 pub(crate) struct Context {
@@ -13,6 +16,8 @@ pub(crate) struct Context {
     /// Where the checks record their failures, if there are any checks.
     pub failures: Option<BufferId>,
     next_index: u32,
+    /// The names of all open dims.
+    symbols: BTreeSet<Arc<str>>,
     pub hints: SizeHints,
 }
 
@@ -43,11 +48,35 @@ pub(crate) enum Role {
     /// A temporary that is only read where it is computed, and so needs no memory.
     Forwarded,
     Failures,
+    /// What earlier turns of a repeat have left in that buffer. It is no dependence within a turn.
+    Previous(BufferId),
 }
 
 impl Context {
-    pub fn new(hints: SizeHints) -> Self {
-        Self { hints, ..Self::default() }
+    pub fn new(graph: &Graph) -> Self {
+        let lengths = graph.inputs().flat_map(|(_, input)| &graph.ty(input).shape);
+        let symbols = lengths.flat_map(Dim::symbols).collect();
+        Self { hints: SizeHints::of(graph), symbols, ..Self::default() }
+    }
+
+    /// A new open dim for a repeat to bind, with its name. It is at most `bound`, and likely that.
+    pub fn symbol(&mut self, stem: &str, bound: &Dim) -> (Arc<str>, Dim) {
+        let mut names = (0..).map(|number| Arc::<str>::from(format!("{stem}{number}")));
+        let name = names.find(|name| self.symbols.insert(name.clone())).expect("names never end");
+        let most = bound.range().1.clamp(0, MAX_ELEMENTS.into()) as i64;
+        let likely = Some(self.hint(bound) as i64);
+        (name.clone(), Atom::Symbol(Symbol { name, most, factor: 1, likely }.into()).into())
+    }
+
+    /// A buffer through which a turn reads what earlier ones have written to `id`.
+    pub fn previous(&mut self, id: BufferId) -> BufferId {
+        let Buffer { dtype, shape, .. } = self.buffer(id).clone();
+        self.add_buffer(dtype, shape, Role::Previous(id))
+    }
+
+    /// The buffer whose memory this one is.
+    pub fn owner(&self, id: BufferId) -> BufferId {
+        if let Role::Previous(owner) = self.buffer(id).role { owner } else { id }
     }
 
     pub fn index(&mut self, extent: Dim) -> Index {

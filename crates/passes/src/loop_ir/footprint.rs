@@ -6,7 +6,7 @@ use gradfuse_ir::plan::BufferId;
 
 use super::{ExprDag, Item};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Footprint {
     pub reads: BTreeSet<BufferId>,
     pub writes: BTreeSet<BufferId>,
@@ -32,6 +32,10 @@ impl Footprint {
 
     pub fn buffers(&self) -> impl Iterator<Item = BufferId> {
         self.reads.union(&self.writes).copied()
+    }
+
+    pub fn touches(&self, buffer: BufferId) -> bool {
+        self.reads.contains(&buffer) || self.writes.contains(&buffer)
     }
 
     pub fn is_empty(&self) -> bool {

@@ -2,6 +2,7 @@
 
 use gradfuse_ir::plan::BufferId;
 use gradfuse_ir::{Dim, Index};
+use itertools::chain;
 
 use super::{Access, Context, ExprDag, Matmul, Provenance, Sink, Stmt, substituted};
 
@@ -73,6 +74,48 @@ impl Item {
             Self::Nest(Nest { loops, .. }) | Self::Serial(Serial { loops, .. }) => update(loops),
             Self::Matmul(_) => {}
         }
+    }
+
+    /// Its own loops, those of a matmul too.
+    pub fn all_loops(&self) -> Vec<&Index> {
+        match self {
+            Self::Matmul(matmul) => matmul.loops().collect(),
+            Self::Nest(_) | Self::Serial(_) => self.loops().iter().collect(),
+        }
+    }
+
+    pub fn loop_lists(&mut self) -> Vec<&mut Vec<Index>> {
+        match self {
+            Self::Nest(Nest { loops, .. }) | Self::Serial(Serial { loops, .. }) => vec![loops],
+            Self::Matmul(it) => vec![&mut it.batch, &mut it.m, &mut it.n, &mut it.k],
+        }
+    }
+
+    /// Runs one of [`Self::all_loops`] over a part of its range, which `within` counts from `start`.
+    pub fn narrow(&mut self, whole: &Index, start: &Dim, within: &Index) {
+        self.substitute(&[(whole.clone(), start + within)]);
+        let loops = self.loop_lists().into_iter().flatten();
+        loops.filter(|it| *it == whole).for_each(|it| *it = within.clone());
+    }
+
+    /// Whether any extent, position or guard passes `test`, at any depth.
+    pub fn any_dim(&self, test: &impl Fn(&Dim) -> bool) -> bool {
+        let in_exprs = |exprs: &ExprDag| {
+            chain(exprs.positions(), exprs.bound_indices().map(|it| &it.extent)).any(test)
+        };
+        let in_stmt = |stmt: &Stmt| {
+            in_exprs(&stmt.exprs)
+                || matches!(&stmt.sink, Sink::Check { offset, .. } if test(offset))
+        };
+        self.accesses().iter().flat_map(|(access, _)| access.dims()).any(test)
+            || self.all_loops().iter().any(|index| test(&index.extent))
+            || match self {
+                Self::Nest(nest) => nest.stmts.iter().any(in_stmt),
+                Self::Serial(it) => {
+                    in_exprs(&it.header) || it.body.iter().any(|it| it.any_dim(test))
+                }
+                Self::Matmul(matmul) => matmul.epilogue.iter().any(in_stmt),
+            }
     }
 
     /// Every access at any depth, with whether it writes.

@@ -1,8 +1,9 @@
 //! A kernel: what one launch does.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
-use gradfuse_ir::plan::{BufferId, Work};
+use gradfuse_ir::plan::{BufferId, Turns, Work};
 use gradfuse_ir::{Dim, Index};
 use itertools::chain;
 
@@ -26,6 +27,8 @@ pub(crate) struct LoopKernel {
     /// Inputs, each with an output of this kernel that may have the same memory.
     pub in_place: Vec<(BufferId, BufferId)>,
     pub work: Option<Work>,
+    /// Consecutive kernels with the same turns are repeated together.
+    pub turns: Option<Arc<Turns>>,
 }
 
 /// Each task takes up to `rows_each` rows.
@@ -83,6 +86,10 @@ impl From<Item> for LoopKernel {
 }
 
 impl LoopKernel {
+    pub fn repeated(item: Item, turns: &Option<Arc<Turns>>) -> Self {
+        Self { turns: turns.clone(), ..item.into() }
+    }
+
     pub fn tasks(&self) -> &Tasks {
         self.tasks.as_ref().expect("`assign_tasks` has run")
     }

@@ -3,7 +3,7 @@
 use gradfuse_ir::{DType, Dim, Index};
 use itertools::{Itertools, chain};
 
-use super::{Access, Context, Provenance, Stmt, joins, points_of};
+use super::{Access, Context, Item, Provenance, Role, Sink, Stmt, joins, points_of};
 
 /// At each point of `batch`, `m` and `n`: sums `lhs * rhs` over `k`, and runs the `epilogue`.
 ///
@@ -107,6 +107,31 @@ impl Matmul {
         let digits = [position.floor_div(run), position.modulo(run)];
         self.substitute(&parts.into_iter().zip(digits).collect_vec());
         loops(self).push(joined);
+    }
+
+    /// Has it store its sums as they are, and gives the nests that do the rest.
+    pub fn detach_epilogue(&mut self, context: &mut Context) -> Vec<Item> {
+        let loops = chain!(&self.batch, &self.m, &self.n);
+        let loops = loops.sorted_by_key(|&it| it == self.vector_loop()).cloned().collect_vec();
+        let shape = loops.iter().map(|index| index.extent.clone()).collect();
+        let buffer = context.add_buffer(self.dtype, shape, Role::Temporary);
+        let sums = Access::new(buffer, loops.iter().map(Dim::from).collect());
+        let store =
+            Stmt::copy(self.sum.clone(), Sink::Store(sums.clone()), &self.provenance, context);
+        let nests =
+            std::mem::replace(&mut self.epilogue, vec![store]).into_iter().map(|mut stmt| {
+                stmt.exprs
+                    .loads_mut()
+                    .filter(|it| **it == self.sum)
+                    .for_each(|it| *it = sums.clone());
+                let own =
+                    loops.iter().map(|index| context.index(index.extent.clone())).collect_vec();
+                stmt.substitute(
+                    &loops.iter().cloned().zip(own.iter().map(Dim::from)).collect_vec(),
+                );
+                Item::single(own, stmt)
+            });
+        nests.collect()
     }
 
     /// The offsets and the guards of both operands.

@@ -1,7 +1,7 @@
 //! The loop IR: the one form of a program between its graph and its kernels' code.
 //!
 //! ```text
-//! LoopProgram        buffers, and kernels that run one after another
+//! LoopProgram        buffers, and kernels that run one after another, some in repeats
 //!   LoopKernel       parallel loops, whose points are *rows*, around items that run in order
 //!     Item::Nest     loops that may run in vectors, around statements
 //!       Stmt         an expression over loads, which is stored, reduced, scattered or checked
@@ -25,6 +25,7 @@ mod stmt;
 mod verify;
 
 use gradfuse_ir::Signature;
+use itertools::Itertools;
 
 pub(crate) use context::{Buffer, Context, Encoding, Role};
 pub(crate) use expr::{Expr, ExprDag, ExprId};
@@ -58,10 +59,14 @@ impl LoopProgram {
         Self { signature, aliases: Vec::new(), context, kernels, setup: None }
     }
 
-    /// Rewrites the items of a program that is not yet fused, and gives each result a kernel.
-    pub fn rewrite_items(&mut self, rewrite: impl FnOnce(Vec<Item>, &mut Context) -> Vec<Item>) {
-        let items = self.kernels.drain(..).flat_map(|kernel| kernel.body).collect();
-        self.kernels.extend(rewrite(items, &mut self.context).into_iter().map(LoopKernel::from));
+    /// Rewrites the items of a program that is not yet fused, and gives each result a kernel. Those
+    /// of a repeat come by themselves.
+    pub fn rewrite_items(&mut self, mut rewrite: impl FnMut(Vec<Item>, &mut Context) -> Vec<Item>) {
+        let kernels = std::mem::take(&mut self.kernels).into_iter();
+        for (turns, kernels) in &kernels.chunk_by(|kernel| kernel.turns.clone()) {
+            let items = rewrite(kernels.flat_map(|it| it.body).collect(), &mut self.context);
+            self.kernels.extend(items.into_iter().map(|item| LoopKernel::repeated(item, &turns)));
+        }
     }
 
     /// Visits each nest at any depth.

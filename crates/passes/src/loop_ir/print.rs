@@ -59,12 +59,19 @@ impl<'p> Printer<'p> {
         let mut parts = chain(setup, [(program, "")]).map(|(part, prefix)| {
             let mut printer = Self::new(part);
             printer.declare_buffers(prefix);
-            for (position, kernel) in part.kernels.iter().enumerate() {
-                (printer.indices, printer.values) = Default::default();
-                printer.line("");
-                printer.label = kernel.label();
-                let head = format!("{prefix}kernel {position} {}", Text(&printer.label));
-                printer.block(head, |printer| contents(printer, kernel));
+            for (turns, kernels) in &part.kernels.iter().enumerate().chunk_by(|it| &it.1.turns) {
+                if let Some(turns) = turns {
+                    printer.line("");
+                    turns.open(&mut printer.listing);
+                }
+                for (position, kernel) in kernels {
+                    (printer.indices, printer.values) = Default::default();
+                    printer.line("");
+                    printer.label = kernel.label();
+                    let head = format!("{prefix}kernel {position} {}", Text(&printer.label));
+                    printer.block(head, |printer| contents(printer, kernel));
+                }
+                turns.iter().for_each(|_| printer.listing.close());
             }
             printer.finish()
         });
@@ -104,6 +111,7 @@ impl<'p> Printer<'p> {
             Role::Output(at) if signature.outputs[at].0 != at.to_string() => {
                 Name(&signature.outputs[at].0).to_string()
             }
+            Role::Previous(owner) => format!("previous {}", self.buffer(owner)),
             _ => format!("%{}", id.0),
         }
     }
@@ -194,6 +202,7 @@ impl<'p> Printer<'p> {
                 Role::Scratch => "scratch",
                 Role::Forwarded => "register",
                 Role::Failures => "failures",
+                Role::Previous(_) => continue,
             };
             let (name, shape) = (self.buffer(id), self.dims(&buffer.shape));
             let encoding = buffer.encoding.map_or(String::new(), |it| format!(" in {}", it.0));

@@ -2,11 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use gradfuse_ir::{Contraction, DType, Graph, NodeId, Op, Scalar, Value};
+use gradfuse_ir::{Contraction, DType, Graph, NodeId, Op, OpKind, Scalar, Value};
 use itertools::{Itertools, izip};
 
 use super::materialize::needs_own_nest;
-use crate::graph::constants::constant_nodes;
 use crate::loop_ir::MatmulForm;
 use crate::target::MatmulSupport;
 
@@ -27,22 +26,22 @@ pub(super) type MatmulChoices = BTreeMap<NodeId, MatmulChoice>;
 /// The matmuls, and the nodes that they read from memory or write.
 pub(super) fn choose_matmuls(
     graph: &Graph,
+    constant: &[bool],
     support: &MatmulSupport,
 ) -> (MatmulChoices, BTreeSet<NodeId>) {
-    let constant = constant_nodes(graph);
     let choice_for = |id| match graph.op(id) {
         Op::Contract(contraction) => {
-            Some((id, choice_for(graph, id, contraction, &constant, support)?))
+            Some((id, choice_for(graph, id, contraction, constant, support)?))
         }
         _ => None,
     };
     let mut choices: MatmulChoices = graph.node_ids().filter_map(choice_for).collect();
-    find_epilogues(graph, &constant, &mut choices);
+    find_epilogues(graph, constant, &mut choices);
     let outputs = graph.outputs().map(|(_, value)| value.node).collect();
     for choice in choices.values_mut() {
         choice.outlet = outlet(graph, &choice.epilogue, &outputs);
     }
-    let stored = stored_for(graph, &choices, &constant, &outputs, support);
+    let stored = stored_for(graph, &choices, constant, &outputs, support);
     (choices, stored)
 }
 
@@ -123,7 +122,7 @@ fn is_padded_transposition(graph: &Graph, padded: Value) -> bool {
 
 /// The value of which an operand is a view. Unless it `is_bare`, it may also be widened, and padded
 /// with zeros.
-fn source(graph: &Graph, mut value: Value, is_bare: bool) -> Value {
+pub(super) fn source(graph: &Graph, mut value: Value, is_bare: bool) -> Value {
     loop {
         let operands = graph.operands(value.node);
         let is_zero = |fill: Value| matches!(graph.op(fill.node), Op::Scalar(it, _) if *it == Scalar::Float(0.0));
@@ -132,7 +131,7 @@ fn source(graph: &Graph, mut value: Value, is_bare: bool) -> Value {
             Op::Cast(DType::F32) => {
                 !is_bare && graph.ty(operands[0]).dtype.arithmetic() == DType::F32
             }
-            op => op.is_view(),
+            op => op.is_view() || op.kind() == OpKind::Marker,
         };
         if !passes {
             return value;

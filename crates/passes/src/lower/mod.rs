@@ -10,17 +10,20 @@
 
 mod contractions;
 mod inline;
+mod lockstep;
 mod materialize;
 mod matmul;
 mod nests;
 mod scan;
 mod taps;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
-use gradfuse_ir::{DType, Graph, Op, Signature, SizeHints, Type, Value};
+use gradfuse_ir::{DType, Graph, Op, Signature, Type, Value};
 
+use crate::graph::constants::constant_nodes;
 use crate::graph::exact::Exact;
+use crate::graph::expansions::expansions;
 use crate::graph::subnormals::gradual_values;
 use crate::loop_ir::{Context, LoopProgram, Provenance, Role};
 use crate::target::{MachineModel, costs};
@@ -29,7 +32,7 @@ use materialize::stored_nodes;
 use nests::{Decisions, Lowering};
 
 pub(crate) fn lower(graph: &Graph, signature: Signature, machine: &MachineModel) -> LoopProgram {
-    let mut context = Context::new(SizeHints::of(graph));
+    let mut context = Context::new(graph);
     let mut scope = GraphScope {
         graph,
         parent: None,
@@ -40,6 +43,8 @@ pub(crate) fn lower(graph: &Graph, signature: Signature, machine: &MachineModel)
         gradual: gradual_values(graph),
         output_names: HashMap::new(),
     };
+    let in_lockstep = |&id: &_| lockstep::runs_in_lockstep(graph, id, machine, &context.hints);
+    let in_lockstep: BTreeSet<_> = graph.node_ids().filter(in_lockstep).collect();
     let mut buffer_for = |value: Value, role: Role| {
         let Type { dtype, shape } = graph.ty(value).clone();
         context.add_buffer(dtype, shape, role)
@@ -50,7 +55,12 @@ pub(crate) fn lower(graph: &Graph, signature: Signature, machine: &MachineModel)
     }
 
     // A stored value is written straight to the first output that it is; the others are copied.
-    let (matmuls, required) = contractions::choose_matmuls(graph, &machine.matmul);
+    let (matmuls, mut required) =
+        contractions::choose_matmuls(graph, &constant_nodes(graph), &machine.matmul);
+    required.extend(in_lockstep.iter().flat_map(|&id| lockstep::stored_for_steps(graph, id)));
+    for expansion in expansions(graph, machine.repeats.tile_elements as f64) {
+        required.extend(expansion.excerpts(graph));
+    }
     let stored = stored_nodes(graph, costs::ROUND_TRIP, &required);
     let (mut outputs, mut copied) = (HashMap::new(), Vec::new());
     for (position, (name, output)) in graph.outputs().enumerate() {
@@ -65,17 +75,22 @@ pub(crate) fn lower(graph: &Graph, signature: Signature, machine: &MachineModel)
         }
     }
 
-    let mut lowering = Lowering { context: &mut context, items: Vec::new() };
-    lowering.stored_values(&mut scope, &Decisions { stored, outputs, matmuls }, graph.node_ids());
+    let mut lowering = Lowering::new(&mut context, machine);
+    let decisions = Decisions { stored, outputs, matmuls, in_lockstep };
+    lowering.stored_values(&mut scope, &decisions, graph.node_ids());
     for (provenance, value, buffer) in copied {
         lowering.copy(&provenance, &scope, value, &[], buffer, &[]);
     }
-    let items = lowering.items;
+    let Lowering { items, repeats, .. } = lowering;
     if !context.checks.is_empty() {
         let words = vec![(2 * context.checks.len()).into()];
         context.failures = Some(context.add_buffer(DType::I64, words, Role::Failures));
     }
-    LoopProgram::unfused(signature, context, items)
+    let mut program = LoopProgram::unfused(signature, context, items);
+    for (items, turns) in repeats {
+        program.kernels[items].iter_mut().for_each(|kernel| kernel.turns = Some(turns.clone()));
+    }
+    program
 }
 
 fn before_reshapes(graph: &Graph, mut value: Value, stored: &[bool]) -> Value {

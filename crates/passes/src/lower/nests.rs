@@ -1,8 +1,10 @@
 //! Makes the loop nest of each stored value and check of a graph.
 
 use std::collections::{BTreeSet, HashMap};
+use std::ops::Range;
+use std::sync::Arc;
 
-use gradfuse_ir::plan::{BufferId, PlannedCheck};
+use gradfuse_ir::plan::{BufferId, PlannedCheck, Turns};
 use gradfuse_ir::{BinaryOp, Dim, NodeId, Op, ReduceOp, Type, Value};
 use itertools::{Itertools, izip};
 
@@ -11,6 +13,7 @@ use super::inline::{GraphScope, Inliner, ValueStorage, terms_along};
 use super::matmul::matmul;
 use super::taps::few_taps;
 use crate::loop_ir::{Access, Context, ExprId, Item, Provenance, Role, Sink, row_major_offset};
+use crate::target::MachineModel;
 
 /// What is decided about the nodes of a graph before they are lowered.
 #[derive(Default)]
@@ -19,6 +22,8 @@ pub(super) struct Decisions {
     /// The values that are written straight to an output.
     pub outputs: HashMap<Value, BufferId>,
     pub matmuls: MatmulChoices,
+    /// The scans that become repeats.
+    pub in_lockstep: BTreeSet<NodeId>,
 }
 
 /// The nodes without storage that an epilogue reads, at any distance.
@@ -35,11 +40,18 @@ fn pending_operands(scope: &GraphScope, epilogue: &[NodeId]) -> BTreeSet<NodeId>
 
 pub(super) struct Lowering<'c> {
     pub context: &'c mut Context,
+    pub machine: &'c MachineModel,
     /// In an order in which they can run.
     pub items: Vec<Item>,
+    /// The positions of the items that are repeated.
+    pub repeats: Vec<(Range<usize>, Arc<Turns>)>,
 }
 
-impl Lowering<'_> {
+impl<'c> Lowering<'c> {
+    pub fn new(context: &'c mut Context, machine: &'c MachineModel) -> Self {
+        Self { context, machine, items: Vec::new(), repeats: Vec::new() }
+    }
+
     /// Gives storage to those of `nodes` that need it and have none yet.
     pub fn stored_values(
         &mut self,
@@ -63,7 +75,7 @@ impl Lowering<'_> {
             } else if decisions.stored[node.index()] {
                 let buffers = graph.results(node).map(|it| self.buffer_for(scope, decisions, it));
                 let buffers = buffers.collect_vec();
-                self.node(scope, node, &buffers);
+                self.node(scope, decisions, node, &buffers);
                 for (value, buffer) in graph.results(node).zip(buffers) {
                     scope.storage.insert(
                         value,
@@ -100,7 +112,13 @@ impl Lowering<'_> {
         self.context.add_buffer(ty.dtype, shape, Role::Temporary)
     }
 
-    fn node(&mut self, scope: &GraphScope, node: NodeId, buffers: &[BufferId]) {
+    fn node(
+        &mut self,
+        scope: &GraphScope,
+        decisions: &Decisions,
+        node: NodeId,
+        buffers: &[BufferId],
+    ) {
         let graph = scope.graph;
         let (op, operands) = (graph.op(node), graph.operands(node));
         let result = Value { node, result: 0 };
@@ -201,6 +219,9 @@ impl Lowering<'_> {
                         },
                     )
                 });
+            }
+            Op::Scan(scan) if decisions.in_lockstep.contains(&node) => {
+                self.lockstep_scan(&provenance, scope, (node, scan), buffers);
             }
             Op::Scan(scan) => self.scan(&provenance, scope, node, scan, buffers),
             Op::Scalar(..)

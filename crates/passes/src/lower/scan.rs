@@ -20,7 +20,7 @@ impl Lowering<'_> {
         double_buffers: Vec<BufferId>,
         fill: impl FnOnce(&mut Lowering),
     ) {
-        let mut inner = Lowering { context: self.context, items: Vec::new() };
+        let mut inner = Lowering::new(self.context, self.machine);
         fill(&mut inner);
         self.items.push(Item::Serial(Serial { loops, header, body: inner.items, double_buffers }));
     }

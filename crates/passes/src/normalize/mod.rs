@@ -6,7 +6,7 @@ mod split;
 
 pub(crate) use interchange::interchange;
 pub(crate) use short_loops::lengthen_loops;
-pub(crate) use split::split_loops;
+pub(crate) use split::{divided_loop, split, split_loops};
 
 use crate::loop_ir::{Context, Item, LoopProgram, Matmul};
 use crate::target::MachineModel;

@@ -34,7 +34,11 @@ pub(crate) fn split_loops(program: &mut LoopProgram, machine: &MachineModel) {
 type Division = (usize, Dim);
 
 /// Gives the loop that is gone, with what takes its place.
-fn split(loops: &mut Vec<Index>, (position, run): Division, context: &mut Context) -> (Index, Dim) {
+pub(crate) fn split(
+    loops: &mut Vec<Index>,
+    (position, run): Division,
+    context: &mut Context,
+) -> (Index, Dim) {
     let whole = loops[position].clone();
     let parts = [whole.extent.floor_div(&run), run.clone()].map(|extent| context.index(extent));
     let value = run * &parts[0] + &parts[1];
@@ -50,7 +54,7 @@ fn divided_in_loads(nest: &Nest, shortest_inner: i64, context: &Context) -> Opti
     })
 }
 
-fn divided_loop(dim: &Dim, loops: &[Index], shortest_inner: i64) -> Option<Division> {
+pub(crate) fn divided_loop(dim: &Dim, loops: &[Index], shortest_inner: i64) -> Option<Division> {
     let mut found = None;
     dim.for_each_atom(|atom| {
         let Atom::Div(dividend, run) = atom else { return };

@@ -27,7 +27,8 @@ pub(crate) fn alias_outputs(program: &mut LoopProgram, _: &MachineModel) {
             }
         }
     }
-    for (now, kernel) in kernels.iter_mut().enumerate() {
+    // A later turn may read what an earlier one would have overwritten.
+    for (now, kernel) in kernels.iter_mut().enumerate().filter(|(_, it)| it.turns.is_none()) {
         for stmt in kernel.body.iter().filter_map(Item::nest).flat_map(|nest| &nest.stmts) {
             let Sink::Store(to) = &stmt.sink else { continue };
             let (output, 1) = (context.buffer(to.buffer), writes[&to.buffer]) else { continue };

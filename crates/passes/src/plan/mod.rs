@@ -6,7 +6,7 @@ mod work;
 use std::fmt;
 
 use gradfuse_ir::kernel::Kernel;
-use gradfuse_ir::plan::{Buffer, BufferId, Launch, Plan, Storage};
+use gradfuse_ir::plan::{Buffer, BufferId, Launch, Plan, Repeat, Storage};
 use indexmap::{IndexMap, IndexSet};
 use itertools::{Itertools, izip};
 
@@ -43,9 +43,9 @@ fn plan_of(
     let context = &program.context;
     // The first and the last launch of each buffer that has any.
     let mut live_ranges: IndexMap<BufferId, (usize, usize)> = IndexMap::new();
-    let mut launches = Vec::new();
+    let (mut launches, mut repeats) = (Vec::new(), Vec::<Repeat>::new());
     for (source, schedule) in izip!(&program.kernels, schedules) {
-        let label = source.label();
+        let (label, first) = (source.label(), launches.len());
         for Emitted { mut kernel, buffers, sizes, tasks, work } in schedule.emit(source, context) {
             let now = launches.len();
             kernel.keeps_subnormals |= keeps_subnormals;
@@ -65,8 +65,17 @@ fn plan_of(
                 kernel: kernels.insert_full(kernel).0,
             });
         }
+        match (source.turns.as_deref(), repeats.last_mut()) {
+            (Some(turns), Some(last)) if last.turns == *turns => last.launches.end = launches.len(),
+            (Some(turns), _) => {
+                repeats.push(Repeat { launches: first..launches.len(), turns: turns.clone() });
+            }
+            (None, _) => {}
+        }
     }
-    let buffers = live_ranges.into_iter().map(|(id, live)| planned(context.buffer(id), live));
+    let buffers = live_ranges.into_iter();
+    let buffers =
+        buffers.map(|(id, live)| planned(context.buffer(id), in_all_turns(live, &repeats)));
     let positions = |&(input, output): &(BufferId, BufferId)| match [input, output]
         .map(|it| &context.buffer(it).role)
     {
@@ -78,10 +87,18 @@ fn plan_of(
         setup: None,
         buffers: buffers.collect(),
         launches,
+        repeats,
         in_place: in_place.sorted().collect(),
         signature: program.signature,
         checks: program.context.checks,
     }
+}
+
+/// A buffer that enters or leaves a repeat must last from one turn to the next.
+fn in_all_turns((first, last): (usize, usize), repeats: &[Repeat]) -> (usize, usize) {
+    let crossed = repeats.iter().map(|repeat| &repeat.launches);
+    let crossed = crossed.filter(|it| it.contains(&first) != it.contains(&last));
+    crossed.fold((first, last), |(first, last), it| (first.min(it.start), last.max(it.end - 1)))
 }
 
 fn planned(buffer: &loop_ir::Buffer, (first, last): (usize, usize)) -> Buffer {
@@ -93,7 +110,7 @@ fn planned(buffer: &loop_ir::Buffer, (first, last): (usize, usize)) -> Buffer {
         Role::Temporary => Storage::Workspace { launches: first..=last },
         Role::Scratch => Storage::Scratch { launch: first },
         Role::Failures => Storage::Failures,
-        Role::Forwarded => unreachable!("a forwarded value is no argument"),
+        Role::Forwarded | Role::Previous(_) => unreachable!("it has no memory of its own"),
     };
     let elements =
         if buffer.role == Role::Scratch { scratch_stride(buffer) } else { buffer.elements() };

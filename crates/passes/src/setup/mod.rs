@@ -5,29 +5,30 @@ mod inline;
 mod interchange;
 
 use gradfuse_ir::{Atom, Dim, Signature, Type};
-use itertools::{Itertools, chain};
+use itertools::Itertools;
 
 pub(crate) use inline::inline_maps;
 pub(crate) use interchange::follow_sources;
 
-use crate::loop_ir::{Context, ExprDag, Footprint, Item, LoopProgram, Role, Sink};
+use crate::loop_ir::{Context, Footprint, Item, LoopKernel, LoopProgram, Role, Sink};
 use crate::target::MachineModel;
 
 /// The setup has no inputs, and its outputs are the buffers that runs read, which are then `Kept`.
 pub(crate) fn split_off(program: &mut LoopProgram, _: &MachineModel) {
-    let mut setup = None;
-    program.rewrite_items(|mut items, context| {
-        let mut is_once = done_once(&items, context).into_iter();
-        let once = items.extract_if(.., |_| is_once.next() == Some(true)).collect_vec();
-        setup = setup_of(once, &items, context);
-        items
-    });
-    program.setup = setup.map(Box::new);
+    let LoopProgram { kernels, context, .. } = program;
+    let mut is_once = done_once(kernels, context).into_iter();
+    let once = kernels.extract_if(.., |_| is_once.next() == Some(true));
+    let once = once.flat_map(|kernel| kernel.body).collect();
+    program.setup = setup_of(once, kernels, context).map(Box::new);
 }
 
-fn setup_of(once: Vec<Item>, each_run: &[Item], context: &mut Context) -> Option<LoopProgram> {
+fn setup_of(
+    once: Vec<Item>,
+    each_run: &[LoopKernel],
+    context: &mut Context,
+) -> Option<LoopProgram> {
     let written = Footprint::of(&once).writes;
-    let reads = each_run.iter().flat_map(Item::accesses).filter(|(_, writes)| !writes);
+    let reads = each_run.iter().flat_map(LoopKernel::accesses).filter(|(_, writes)| !writes);
     let kept =
         reads.map(|(it, _)| it.buffer).filter(|it| written.contains(it)).unique().collect_vec();
     if kept.is_empty() {
@@ -49,20 +50,21 @@ fn setup_of(once: Vec<Item>, each_run: &[Item], context: &mut Context) -> Option
     Some(LoopProgram::unfused(Signature { outputs, ..Signature::default() }, own, once))
 }
 
-/// For each item, whether it and all others that write the same buffers are alike in every run.
-fn done_once(items: &[Item], context: &Context) -> Vec<bool> {
+/// For each kernel, whether it and all others that write the same buffers are alike in every run.
+fn done_once(kernels: &[LoopKernel], context: &Context) -> Vec<bool> {
     let is_fixed = context.buffers.iter().map(|buffer| {
         matches!(buffer.role, Role::Constant(_) | Role::Temporary)
             && !buffer.shape.iter().any(is_open)
     });
     let mut is_fixed = is_fixed.collect_vec();
-    let mut is_once = vec![true; items.len()];
+    let mut is_once = vec![true; kernels.len()];
     // One part of a concatenation can spoil the buffer of those before it, hence the rounds.
     loop {
         let mut changed = false;
-        for (item, is_once) in items.iter().zip(&mut is_once).filter(|(_, is_once)| **is_once) {
-            let footprint = Footprint::of([item]);
-            if !footprint.buffers().all(|buffer| is_fixed[buffer.0 as usize]) || needs_a_run(item) {
+        for (kernel, is_once) in kernels.iter().zip(&mut is_once).filter(|(_, is_once)| **is_once) {
+            let footprint = Footprint::of(&kernel.body);
+            if !footprint.buffers().all(|buffer| is_fixed[buffer.0 as usize]) || needs_a_run(kernel)
+            {
                 footprint.writes.iter().for_each(|buffer| is_fixed[buffer.0 as usize] = false);
                 (*is_once, changed) = (false, true);
             }
@@ -73,24 +75,11 @@ fn done_once(items: &[Item], context: &Context) -> Vec<bool> {
     }
 }
 
-/// Whether an item checks something or uses an open dim.
-fn needs_a_run(item: &Item) -> bool {
-    let accesses = item.accesses();
-    let positions = accesses.iter().flat_map(|(access, _)| chain(&access.index, &access.guards));
-    let in_exprs = |exprs: &ExprDag| {
-        chain(exprs.positions(), exprs.bound_indices().map(|it| &it.extent)).any(is_open)
-    };
-    chain(positions, item.loops().iter().map(|index| &index.extent)).any(is_open)
-        || match item {
-            Item::Nest(nest) => nest
-                .stmts
-                .iter()
-                .any(|it| matches!(it.sink, Sink::Check { .. }) || in_exprs(&it.exprs)),
-            Item::Serial(serial) => in_exprs(&serial.header) || serial.body.iter().any(needs_a_run),
-            Item::Matmul(matmul) => {
-                is_open(&matmul.points()) || matmul.epilogue.iter().any(|it| in_exprs(&it.exprs))
-            }
-        }
+/// Whether a kernel checks something or uses an open dim.
+fn needs_a_run(kernel: &LoopKernel) -> bool {
+    let mut stmts = kernel.nests().into_iter().flat_map(|nest| &nest.stmts);
+    stmts.any(|it| matches!(it.sink, Sink::Check { .. }))
+        || kernel.items().any(|item| item.any_dim(&is_open))
 }
 
 fn is_open(dim: &Dim) -> bool {

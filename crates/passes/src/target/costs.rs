@@ -23,6 +23,10 @@ pub(crate) const ROUND_TRIP: u32 = 64;
 pub(crate) const LOAD_BYTE: u32 = 4;
 pub(crate) const STORE_BYTE: u32 = 8;
 
+/// A value with this many times the elements that it is made from is an *expansion*, such as
+/// attention's scores. It is better made a tile at a time, and made again, than stored.
+pub(crate) const EXPANSION: f64 = 8.0;
+
 /// The arithmetic for each element of the largest operand or result. Moving data counts as none.
 pub(crate) fn arithmetic(op: &Op) -> u32 {
     match op {

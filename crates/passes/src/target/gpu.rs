@@ -6,7 +6,8 @@ use gradfuse_ir::kernel::{
 };
 
 use super::{
-    Backend, FusionModel, LongRows, MachineModel, MatmulSupport, SizeLimits, TransposeTile,
+    Backend, FusionModel, LongRows, MachineModel, MatmulSupport, RepeatLimits, SizeLimits,
+    TransposeTile,
 };
 
 pub(crate) const WARP: u32 = 32;
@@ -136,6 +137,8 @@ pub(super) fn machine(gpu: Gpu) -> MachineModel {
             scans_on_one_thread: false,
         },
         matmul: MatmulSupport { depthwise: false, gemv: false, converts_lhs: true },
+        // A tile must fill the machine in a product with few columns.
+        repeats: RepeatLimits { tile_elements: 1 << 25, tile_rows: 2048, step_work: 32e3 },
         // The padding puts a column in different banks.
         transpose: TransposeTile { side: WARP.into(), padding: 1, deinterleaves: &[] },
         size_classes: SizeLimits {

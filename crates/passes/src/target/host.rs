@@ -3,7 +3,9 @@
 use gradfuse_ir::CpuLevel;
 use gradfuse_ir::plan::ALIGNMENT;
 
-use super::{Backend, FusionModel, MachineModel, MatmulSupport, SizeLimits, TransposeTile};
+use super::{
+    Backend, FusionModel, MachineModel, MatmulSupport, RepeatLimits, SizeLimits, TransposeTile,
+};
 
 /// A cache line. The runtime aligns buffers to it.
 pub(crate) const LINE_BYTES: i64 = ALIGNMENT as i64;
@@ -115,6 +117,7 @@ pub(super) fn machine(host: Host) -> MachineModel {
         },
         // The micro-kernel reads its left operand an element at a time, so work on that is slow.
         matmul: MatmulSupport { depthwise: true, gemv: true, converts_lhs: false },
+        repeats: RepeatLimits { tile_elements: 1 << 20, tile_rows: 256, step_work: 32e3 },
         transpose: TransposeTile { side: 32, padding: 0, deinterleaves: &[4, 4, 2] },
         size_classes: SizeLimits {
             // A bound on a scan's state gained nothing here.

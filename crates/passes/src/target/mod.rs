@@ -22,6 +22,7 @@ pub(crate) struct MachineModel {
     pub vector_lanes: i64,
     pub fusion: FusionModel,
     pub matmul: MatmulSupport,
+    pub repeats: RepeatLimits,
     pub transpose: TransposeTile,
     pub size_classes: SizeLimits,
     pub backend: Backend,
@@ -87,6 +88,17 @@ pub(crate) struct MatmulSupport {
     pub converts_lhs: bool,
 }
 
+/// When launches are repeated, for the tiles of a large value or for the steps of a scan.
+#[derive(Clone, Copy)]
+pub(crate) struct RepeatLimits {
+    /// The elements in a tile. A value with no more is stored whole.
+    pub tile_elements: i64,
+    /// A tile has at least this many rows, since each turn reads its products' weights again.
+    pub tile_rows: i64,
+    /// The fewest multiplications by shared weights that make a sample's step worth launches.
+    pub step_work: f64,
+}
+
 /// Where a target's size classes end. Each list rises, and has at most five limits.
 #[derive(Clone, Copy)]
 pub(crate) struct SizeLimits {
@@ -139,6 +151,11 @@ impl MachineModel {
         let (launch_bytes, cache_bytes, grain, tile) = (64.0, 1e3, 4, 96);
         let fusion =
             FusionModel { launch_bytes, cache_bytes, grain, tile, least_tile: tile, ..self.fusion };
-        Self { fusion, ..self }
+        let repeats = RepeatLimits { tile_elements: 48, tile_rows: 2, step_work: 4.0 };
+        match self.backend {
+            Backend::Host(_) => Self { fusion, repeats, ..self },
+            // Its tasks are small already.
+            Backend::Gpu(_) => Self { repeats, ..self },
+        }
     }
 }

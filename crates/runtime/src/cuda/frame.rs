@@ -23,7 +23,7 @@ pub(super) struct Frame {
 }
 
 impl Frame {
-    /// Clears the record of failures if there is one, and then has one command for each launch.
+    /// Clears the record of failures if there is one, and then has one command for each turn of each launch.
     pub fn commands(
         &self,
         plan: &Plan,
@@ -51,11 +51,12 @@ impl Frame {
             (address, Extent { bytes, is_stale })
         };
         let record = &layout.failure_record;
-        let clear = (!record.is_empty()).then(|| {
+        let mut commands = Vec::from_iter((!record.is_empty()).then(|| {
             let address = self.in_workspace(record.start);
-            Ok(Command::Fill { address, length: record.len(), byte: failures::UNTOUCHED })
-        });
-        let launches = plan.launches.iter().zip(&layout.launches).map(|(launch, sized)| {
+            Command::Fill { address, length: record.len(), byte: failures::UNTOUCHED }
+        }));
+        layout.walk(plan, |position, sized| {
+            let launch = &plan.launches[position];
             if sized.tasks > MAX_BLOCKS {
                 let message = format!("{} blocks are past the limit of {MAX_BLOCKS}", sized.tasks);
                 return Err(Error::Limit(message).context(&launch.label));
@@ -63,16 +64,17 @@ impl Frame {
             let pointers = launch.buffers.iter().map(|buffer| pointer(buffer.0 as usize));
             let (mut arguments, extents): (Vec<_>, _) = pointers.unzip();
             arguments.extend(sized.sizes.iter().map(|&size| size as u64));
-            Ok(Command::Launch {
+            commands.push(Command::Launch {
                 module,
                 kernel: launch.kernel,
                 blocks: sized.tasks as u32,
                 threads: launch.threads,
                 arguments,
                 extents,
-            })
-        });
-        clear.into_iter().chain(launches).collect()
+            });
+            Ok(())
+        })?;
+        Ok(commands)
     }
 
     pub fn in_workspace(&self, offset: usize) -> Address {

@@ -168,19 +168,22 @@ impl Program {
     /// `l2` holds for each launch.
     pub fn profile_from(&self, l2: L2, inputs: &Tensors) -> Result<Vec<LaunchProfile>> {
         let flush = Flush::new(&self.gpu, l2)?;
+        let mut positions = Vec::new();
+        self.layout(self.plan.signature.bind(inputs)?)?.walk(&self.plan, |position, _| {
+            positions.push(position);
+            Ok(())
+        })?;
         let (_, profiles) = self.execute(&self.upload_inputs(inputs)?, |commands, driver| {
-            let mut profiles = Vec::new();
-            for command in commands {
+            let (clearing, launches) = commands.split_at(commands.len() - positions.len());
+            start(clearing, None, driver)?;
+            let mut profiles = vec![LaunchProfile::default(); self.plan.launches.len()];
+            for (command, &position) in launches.iter().zip(&positions) {
                 flush.submit(driver)?;
                 driver.start_timer()?;
                 let traffic = driver.submit(command)?;
-                profiles.push(LaunchProfile {
-                    time: driver.stop_timer()?,
-                    traffic,
-                    ..LaunchProfile::default()
-                });
+                profiles[position].add_turn(driver.stop_timer()?, traffic);
             }
-            Ok(profiles.split_off(commands.len() - self.plan.launches.len()))
+            Ok(profiles)
         })?;
         Ok(profiles)
     }

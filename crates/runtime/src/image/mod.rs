@@ -14,10 +14,11 @@ use gradfuse_ir::{CpuLevel, Error, Result, Target, Tensor, Tensors, invalid};
 
 use crate::files::{AtomicFile, naming};
 use container::{Data, Sections};
+use stored::Absent;
 
 /// Rises with every change to the container, to a stored type, or to how kernels are called.
 /// Files of earlier versions must still load.
-const VERSION: u32 = 2;
+const VERSION: u32 = 3;
 
 // Saved kernels rely on these.
 const _: () = assert!(ALIGNMENT == 64 && WORKSPACE_MARGIN == 1024);
@@ -87,7 +88,8 @@ impl Image {
         let Sections { version, target, description, data } = container::read(file)?;
         match version {
             1 => stored::Program::parse_v1(&description)?.restore(target, outside, &data),
-            _ => stored::Program::parse(&description)?.restore(target, outside, &data),
+            2 => stored::Program::<_, Absent>::parse(&description)?.restore(target, outside, &data),
+            _ => <stored::Program>::parse(&description)?.restore(target, outside, &data),
         }
     }
 }

@@ -2,33 +2,45 @@
 //! does not change the format unnoticed. The order of fields and variants is part of the format.
 
 use std::collections::HashMap;
+use std::ops::Range;
 
 use bytes::Bytes;
-use gradfuse_ir::plan::{self, BufferId, PlannedCheck};
+use gradfuse_ir::plan::{self, BufferId, PlannedCheck, Turns};
 use gradfuse_ir::{DType, Identity, Requirement, Result, Signature, Target, Tensor, Type};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::container::{Data, Span};
 use super::dims::{DimId, DimReader, DimWriter, StoredDim};
 use super::{Compiled, Image, MachineCode, damaged};
 
-/// `W` is what a launch has for its work, which version 1 lacks.
+/// `W` is a launch's work, which is [`Absent`] in version 1. `R` is a plan's repeats, which are
+/// absent before version 3.
 #[derive(Serialize, Deserialize)]
-pub struct Program<W> {
+pub struct Program<W = Option<Work>, R = Vec<Repeat>> {
     dims: Vec<StoredDim>,
     /// They are numbered after those that are kept outside, of which a `.gfx` file has none.
     constants: Vec<Constant>,
     fixed_inputs: Vec<(String, Constant)>,
-    general: Variant<W>,
-    classes: Vec<Variant<W>>,
+    general: Variant<W, R>,
+    classes: Vec<Variant<W, R>>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Variant<W> {
+struct Variant<W = Option<Work>, R = Vec<Repeat>> {
     /// One object file for each kernel, or PTX modules, of which version 1 has one.
     code: Vec<Span>,
     setup: Option<Plan<W>>,
     run: Plan<W>,
+    repeats: R,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Repeat {
+    launches: Range<usize>,
+    counter: String,
+    count: DimId,
+    dims: Vec<(String, DimId)>,
 }
 
 #[derive(Deserialize)]
@@ -37,8 +49,8 @@ struct ProgramV1 {
     code: Vec<Span>,
     constants: Vec<Constant>,
     fixed_inputs: Vec<(String, Constant)>,
-    setup: Option<Plan<NoWork>>,
-    run: Plan<NoWork>,
+    setup: Option<Plan<Absent>>,
+    run: Plan<Absent>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -104,11 +116,17 @@ pub struct Work {
 
 /// It takes no bytes.
 #[derive(Deserialize)]
-pub struct NoWork;
+pub struct Absent;
 
-impl From<NoWork> for Option<Work> {
-    fn from(NoWork: NoWork) -> Self {
+impl From<Absent> for Option<Work> {
+    fn from(Absent: Absent) -> Self {
         None
+    }
+}
+
+impl From<Absent> for Vec<Repeat> {
+    fn from(Absent: Absent) -> Self {
+        Self::new()
     }
 }
 
@@ -119,7 +137,7 @@ struct Check {
     shape: Vec<DimId>,
 }
 
-impl Program<Option<Work>> {
+impl Program {
     pub fn of<'i>(image: &'i Image, outside: &[&Tensor], data: &mut Data<'i>) -> Self {
         let Image { general, classes, fixed_inputs } = image;
         let numbers = outside.iter().enumerate().map(|(at, it)| (it.identity(), at)).collect();
@@ -131,22 +149,24 @@ impl Program<Option<Work>> {
         let fixed = fixed_inputs.iter().map(|(name, it)| (name.clone(), Constant::of(it, data)));
         Self { dims: writer.dims.list, constants, fixed_inputs: fixed.collect(), general, classes }
     }
+}
 
+impl<R: DeserializeOwned> Program<Option<Work>, R> {
     pub fn parse(description: &[u8]) -> Result<Self> {
         postcard::from_bytes(description).map_err(|_| damaged())
     }
 }
 
-impl Program<NoWork> {
+impl Program<Absent, Absent> {
     pub fn parse_v1(description: &[u8]) -> Result<Self> {
         let ProgramV1 { dims, code, constants, fixed_inputs, setup, run } =
             postcard::from_bytes(description).map_err(|_| damaged())?;
-        let general = Variant { code, setup, run };
+        let general = Variant { code, setup, run, repeats: Absent };
         Ok(Self { dims, constants, fixed_inputs, general, classes: Vec::new() })
     }
 }
 
-impl<W: Into<Option<Work>>> Program<W> {
+impl<W: Into<Option<Work>>, R: Into<Vec<Repeat>>> Program<W, R> {
     pub fn restore(self, target: Target, outside: &[&Tensor], data: &Bytes) -> Result<Image> {
         let own = each(self.constants, |it| it.restore(data))?;
         let constants = outside.iter().map(|&it| it.clone()).chain(own).collect();
@@ -180,7 +200,7 @@ struct Writer<'i> {
 }
 
 impl<'i> Writer<'i> {
-    fn variant(&mut self, compiled: &'i Compiled, data: &mut Data<'i>) -> Variant<Option<Work>> {
+    fn variant(&mut self, compiled: &'i Compiled, data: &mut Data<'i>) -> Variant {
         let code = match &compiled.code {
             MachineCode::Objects { objects, .. } => objects.iter().map(|it| data.add(it)).collect(),
             MachineCode::Ptx { modules, .. } => {
@@ -188,11 +208,23 @@ impl<'i> Writer<'i> {
             }
         };
         let setup = compiled.plan.setup.as_ref().map(|it| self.plan(it));
-        Variant { code, setup, run: self.plan(&compiled.plan) }
+        let repeats = compiled.plan.repeats.iter().map(|it| self.repeat(it)).collect();
+        Variant { code, setup, run: self.plan(&compiled.plan), repeats }
+    }
+
+    fn repeat(&mut self, plan::Repeat { launches, turns }: &plan::Repeat) -> Repeat {
+        let Turns { counter, count, dims } = turns;
+        Repeat {
+            launches: launches.clone(),
+            counter: counter.to_string(),
+            count: self.dims.id(count),
+            dims: dims.iter().map(|(name, it)| (name.to_string(), self.dims.id(it))).collect(),
+        }
     }
 
     fn plan(&mut self, plan: &'i plan::Plan) -> Plan<Option<Work>> {
-        let plan::Plan { setup: _, signature, buffers, launches, checks, in_place } = plan;
+        let plan::Plan { setup: _, repeats: _, signature, buffers, launches, checks, in_place } =
+            plan;
         let Signature { inputs, outputs, requirements } = signature;
         let requirement = |Requirement { left, right, reason }: &Requirement| {
             (self.dims.id(left), self.dims.id(right), reason.clone())
@@ -265,7 +297,7 @@ impl Reader {
     #[deny(clippy::wildcard_enum_match_arm)]
     fn variant(
         &self,
-        variant: Variant<impl Into<Option<Work>>>,
+        variant: Variant<impl Into<Option<Work>>, impl Into<Vec<Repeat>>>,
         target: Target,
         data: &Bytes,
     ) -> Result<Compiled> {
@@ -279,7 +311,14 @@ impl Reader {
             _ => unreachable!("no code is stored for {target}"),
         };
         let setup = variant.setup.map(|setup| self.plan(setup)).transpose()?.map(Box::new);
-        Ok(Compiled { plan: plan::Plan { setup, ..self.plan(variant.run)? }, code })
+        let repeats = each(variant.repeats.into(), |it| self.repeat(it))?;
+        Ok(Compiled { plan: plan::Plan { setup, repeats, ..self.plan(variant.run)? }, code })
+    }
+
+    fn repeat(&self, Repeat { launches, counter, count, dims }: Repeat) -> Result<plan::Repeat> {
+        let dims = each(dims, |(name, value)| Ok((name.into(), self.dims.dim(value)?)))?;
+        let turns = Turns { counter: counter.into(), count: self.dims.dim(count)?, dims };
+        Ok(plan::Repeat { launches, turns })
     }
 
     fn plan(&self, plan: Plan<impl Into<Option<Work>>>) -> Result<plan::Plan> {
@@ -288,6 +327,7 @@ impl Reader {
         };
         Ok(plan::Plan {
             setup: None,
+            repeats: Vec::new(),
             signature: Signature {
                 inputs: each(plan.inputs, |it| self.port(it))?,
                 outputs: each(plan.outputs, |it| self.port(it))?,

@@ -68,6 +68,10 @@ impl<'a, W: Launches> Team<'a, W> {
         Self { threads, pool: OnceCell::new(), board: Arc::new(board) }
     }
 
+    pub fn work(&self) -> &W {
+        &self.board.work
+    }
+
     /// Returns when all `tasks` have ended.
     pub fn launch(&mut self, launch: usize, tasks: u64) {
         let board = &self.board;

@@ -4,6 +4,7 @@
 //! that is too large, is dropped. So no typing rule is repeated here.
 
 mod elementwise;
+mod expansions;
 mod indexing;
 mod layers;
 mod operands;
@@ -57,7 +58,8 @@ const GENERATORS: &[(usize, Generator)] = &[
     (5, layers::norm),
     (2, layers::ctc),
     (1, layers::rnnt_loss),
-    (3, scan::scan),
+    (4, expansions::expansion),
+    (4, scan::scan),
 ];
 
 const MOST_OUTPUTS: usize = 4;

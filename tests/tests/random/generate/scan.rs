@@ -25,6 +25,10 @@ pub fn scan(sketch: &mut Sketch) -> Option<Named> {
         options += &format!(", counts={}", sketch.counts(batch, &(steps + 1))?);
     }
 
+    let width = element.last().filter(|_| !state.is_empty() && sketch.one_in(2));
+    let weights =
+        width.and_then(|it| sketch.tensor(Type::new(x.dtype(), [it.clone(), it.clone()])));
+
     // The body is typed at the top level, with inputs in place of its parameters.
     let (outer, first) = (sketch.clone(), sketch.statements.len() + operands.len());
     let mut items = Vec::new();
@@ -37,7 +41,8 @@ pub fn scan(sketch: &mut Sketch) -> Option<Named> {
     let (carry, each) = sketch.values[sketch.values.len() - 2..].iter().cloned().collect_tuple()?;
     sketch.most_elements = (2 * sketch.most_elements / turns).max(1);
     let op = sketch.word("add mul max");
-    let mixed = sketch.assign(format!("{op}({carry}, {each})"))?;
+    let recurrent = weights.map_or(carry.to_string(), |it| format!("{carry} @ {it} * 0.1"));
+    let mixed = sketch.assign(format!("{op}({recurrent}, {each})"))?;
     for _ in 0..sketch.random.usize(..3) {
         let step = sketch.choose(super::GENERATORS).1;
         sketch.attempt(step);

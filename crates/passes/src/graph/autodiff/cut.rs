@@ -84,7 +84,7 @@ pub(super) fn arithmetic(graph: &Graph, id: NodeId, hints: &SizeHints) -> Cost {
 }
 
 /// The nodes of `inputs`, and all the nodes that depend on them.
-fn downstream(graph: &Graph, inputs: &[Value]) -> HashSet<NodeId> {
+pub(super) fn downstream(graph: &Graph, inputs: &[Value]) -> HashSet<NodeId> {
     let mut found: HashSet<_> = inputs.iter().map(|input| input.node).collect();
     for id in graph.node_ids() {
         if graph.operands(id).iter().any(|operand| found.contains(&operand.node)) {

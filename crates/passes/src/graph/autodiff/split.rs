@@ -5,11 +5,15 @@ use std::collections::{HashMap, HashSet};
 use gradfuse_ir::{Builder, DType, Dim, Graph, Op, OpKind, Result, SizeHints, Tracer, Type, Value};
 use itertools::{Itertools, chain};
 
-use super::cut::{Cut, NEVER, arithmetic};
+use super::cut::{Cut, NEVER, arithmetic, downstream};
 use super::names::Names;
 use super::{at_gradient_of, with_cotangents};
+use crate::graph::rematerialize::renew_expansions;
 use crate::target::costs::{Cost, LOAD_BYTE, STORE_BYTE};
 use crate::{prune, rewrite, widen};
+
+/// In elements. Memory of this size is not worth a product.
+const LARGEST_KEPT_EXPANSION: f64 = 1e6;
 
 /// Gives the forward and the backward graph.
 ///
@@ -19,6 +23,10 @@ use crate::{prune, rewrite, widen};
 pub fn split(graph: &Graph, of: &[&str], wrt: &[&str]) -> Result<(Graph, Graph)> {
     // The rewrites need to see what a saved value is, and a saved 16-bit float must not be rounded.
     let joint = prune(&rewrite(&prune(&widen(&with_cotangents(graph, of, wrt)?)?)?)?)?;
+    let cotangents = joint.inputs().skip(graph.inputs().len()).map(|(_, input)| input);
+    let backward = downstream(&joint, &cotangents.collect_vec());
+    let is_backward = joint.node_ids().map(|id| backward.contains(&id)).collect_vec();
+    let joint = renew_expansions(&joint, LARGEST_KEPT_EXPANSION, |_| is_backward.clone())?;
     let halves = Halves::of(graph, &joint);
     Ok((halves.forward()?, halves.backward()?))
 }
@@ -46,7 +54,9 @@ impl<'g> Halves<'g> {
         let cost_to_keep = |value| cost_to_keep(joint, value, &hints);
         let cut =
             Cut { graph: joint, cost_to_compute: &cost_to_compute, cost_to_keep: &cost_to_keep };
-        let kept = cut.kept(inputs, cotangents, &gradients.collect_vec());
+        let markers = joint.node_ids().filter(|&id| *joint.op(id) == Op::Cotangent);
+        let backward = chain(cotangents.to_vec(), markers.flat_map(|id| joint.results(id)));
+        let kept = cut.kept(inputs, &backward.collect_vec(), &gradients.collect_vec());
 
         let mut names = Names::of(joint);
         let axes = |value: &Value| &joint.ty(*value).shape;

@@ -4,18 +4,22 @@
 use std::collections::HashMap;
 
 use gradfuse_ir::{Atom, Bindings, Dim, Index};
-use itertools::{chain, izip};
+use itertools::{Itertools, chain, izip};
 
 use super::{Verdict, require};
 use crate::loop_ir::{
     Access, Context, ExprDag, Item, LoopKernel, LoopProgram, Printer, Role, Stmt, Tasks, points_of,
 };
 
-/// The size hints of the open dims, unless a run would refuse those.
+/// The size hints of the open dims, unless a run would refuse those. Repeats are at their last turn.
 pub(super) fn sample_sizes(program: &LoopProgram) -> Option<Bindings> {
     let (signature, hints) = (&program.signature, &program.context.hints);
     let inputs = program.context.buffers.iter().filter(|it| matches!(it.role, Role::Input(_)));
-    let sizes = hints.of_symbols(inputs.flat_map(|input| &input.shape));
+    let mut sizes = hints.of_symbols(inputs.flat_map(|input| &input.shape));
+    for turns in program.kernels.iter().filter_map(|kernel| kernel.turns.as_ref()).dedup() {
+        let last = turns.count.evaluate(&sizes).filter(|&count| count > 0)? - 1;
+        turns.bind(last, &mut sizes)?;
+    }
     let value = |dim: &Dim| dim.evaluate(&sizes);
     let mut lengths = program.context.buffers.iter().flat_map(|buffer| &buffer.shape);
     let is_run = signature

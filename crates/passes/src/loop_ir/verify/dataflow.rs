@@ -136,7 +136,10 @@ impl<'p> Dataflow<'p> {
     }
 
     fn is_given(&self, buffer: BufferId) -> bool {
-        matches!(self.role(buffer), Role::Input(_) | Role::Constant(_) | Role::Kept(_))
+        match self.role(buffer) {
+            Role::Previous(owner) => self.has_value(*owner),
+            role => matches!(role, Role::Input(_) | Role::Constant(_) | Role::Kept(_)),
+        }
     }
 
     fn role(&self, buffer: BufferId) -> &Role {

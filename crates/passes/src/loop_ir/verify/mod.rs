@@ -1,7 +1,8 @@
 //! The verifier of the loop IR. After every pass, all of this holds:
 //!
 //! - `structure.rs`: each index is bound where it is used; each access has its buffer's rank and
-//!   dtype; each expression follows its operands and has the type that they give.
+//!   dtype; each expression follows its operands and has the type that they give. A repeat's
+//!   kernels are consecutive, and no other uses its dims.
 //! - `dataflow.rs`: a buffer is written before it is read; inputs and constants are never written,
 //!   nor read once an output has taken their place; each output and each check has a statement;
 //!   scratch belongs to one kernel; a buffer with no memory is read only where it was just stored.
@@ -28,6 +29,7 @@ pub(crate) fn verify(program: &LoopProgram) -> Verdict {
     let sizes = bounds::sample_sizes(program);
     for (position, kernel) in program.kernels.iter().enumerate() {
         let verdict = structure::check(kernel, &program.context, &names)
+            .and_then(|()| structure::check_turns(program, position))
             .and_then(|()| dataflow.check(position, kernel, &names))
             .and_then(|()| dependences::check(kernel, &program.context, &names))
             .and_then(|()| bounds::check(kernel, &program.context, sizes.as_ref(), &names));

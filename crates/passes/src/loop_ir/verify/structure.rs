@@ -4,7 +4,9 @@ use gradfuse_ir::{Atom, DType, Dim, Index};
 use itertools::{Itertools, chain};
 
 use super::{Verdict, require};
-use crate::loop_ir::{Access, Context, Expr, ExprDag, Item, LoopKernel, Printer, Sink, Stmt};
+use crate::loop_ir::{
+    Access, Context, Expr, ExprDag, Item, LoopKernel, LoopProgram, Printer, Sink, Stmt,
+};
 
 pub(super) fn check(kernel: &LoopKernel, context: &Context, names: &Printer) -> Verdict {
     require!(!kernel.body.is_empty(), "it has no body");
@@ -16,6 +18,22 @@ pub(super) fn check(kernel: &LoopKernel, context: &Context, names: &Printer) -> 
     // A schedule may put the rows in any order.
     scope.bound.extend(kernel.rows.iter().map(|row| row.id));
     scope.items(&kernel.body)
+}
+
+pub(super) fn check_turns(program: &LoopProgram, position: usize) -> Verdict {
+    let (earlier, kernel) = (&program.kernels[..position], &program.kernels[position]);
+    let is_last = |turns: &Option<_>| earlier.last().is_some_and(|it| it.turns == *turns);
+    for turns in program.kernels.iter().map(|it| &it.turns).dedup() {
+        let Some(own) = turns else { continue };
+        if *turns == kernel.turns {
+            let is_first = || earlier.iter().all(|it| it.turns != *turns);
+            require!(is_last(turns) || is_first(), "another kernel lies within its repeat");
+        } else {
+            let uses = kernel.items().any(|item| item.any_dim(&|dim| own.vary(dim)));
+            require!(!uses, "it uses a dim of the repeat over {}", own.counter);
+        }
+    }
+    Ok(())
 }
 
 struct IndexScope<'a> {
