@@ -51,6 +51,9 @@ impl Plan {
 pub struct Repeat {
     pub launches: Range<usize>,
     pub turns: Turns,
+    /// The launches that need not run again while their sizes stay the same, such as the packing of
+    /// the keys that several tiles of queries share.
+    pub lasting: Vec<usize>,
 }
 
 /// The open dims that a [`Repeat`] adds to those of the signature.
@@ -59,6 +62,9 @@ pub struct Turns {
     /// It goes from 0 to below `count`.
     pub counter: Arc<str>,
     pub count: Dim,
+    /// So many consecutive turns make a *strand*, and run in order. Strands are independent, if each
+    /// has its own copy of the buffers that only the repeat uses.
+    pub strand: Dim,
     /// Each with its value, in terms of the counter and of those before it.
     pub dims: Vec<(Arc<str>, Dim)>,
 }

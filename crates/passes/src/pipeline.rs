@@ -9,6 +9,7 @@ use gradfuse_ir::{Graph, Result, Signature, invalid, text};
 use itertools::{Itertools, chain};
 
 use crate::graph::dims::assume_class;
+use crate::graph::hoist_invariants::hoist_from_scans;
 use crate::graph::rematerialize::rematerialize;
 use crate::graph::sink_products::sink_products;
 use crate::graph::sink_reductions::sink_reductions;
@@ -40,6 +41,7 @@ const GRAPH_PASSES: &[(&str, GraphPass)] = &[
     ("prune", |graph, _| prune(graph)),
     ("rewrite", |graph, _| rewrite(graph)),
     ("sink_reductions", |graph, job| sink_reductions(graph, &job.machine)),
+    ("hoist_from_scans", |graph, _| hoist_from_scans(graph)),
     ("sink_products", |graph, _| sink_products(graph)),
     ("prune_rewritten", |graph, _| prune(graph)),
     ("polyphase", |graph, _| polyphase::split_into_phases(graph)),

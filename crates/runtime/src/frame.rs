@@ -32,8 +32,9 @@ impl<'a> Frame<'a> {
     ) -> Result<Self> {
         let fresh = (0..layout.outputs.len()).filter(|position| !reused.contains_key(position));
         let lengths = fresh.clone().map(|position| layout.outputs[position].bytes);
-        let lengths: Vec<_> = lengths.chain([layout.workspace_bytes]).collect();
-        let mut buffers = pool.take(&lengths).map_err(|shortage| {
+        let lengths: Vec<_> = lengths.collect();
+        let buffers = pool.take_with_workspace(&lengths, layout.workspace_bytes);
+        let mut buffers = buffers.map_err(|shortage| {
             let output = fresh.clone().nth(shortage.largest);
             let name = output.map(|it| format!("output `{}`", plan.signature.outputs[it].0));
             shortage.error.context(name.as_deref().unwrap_or("the workspace"))

@@ -3,6 +3,8 @@
 //! A stray access kills the process, or leaves a mark that fails the run. An element that a kernel
 //! reads before it is written has all bits set, which for a float is NaN.
 
+use std::sync::Arc;
+
 use gradfuse_ir::plan::{ALIGNMENT, Plan, Storage, WORKSPACE_MARGIN};
 use gradfuse_ir::{Result, Tensor, Tensors, ensure, invalid};
 use memmap2::{MmapMut, MmapRaw};
@@ -41,7 +43,7 @@ impl GuardedProgram {
     fn execute(&self, plan: &Plan, inputs: &Tensors, end: GuardedEnd) -> Result<Vec<Tensor>> {
         let kept = plan.setup.as_ref().map(|setup| self.execute(setup, inputs, end));
         let kept = kept.transpose()?.unwrap_or_default();
-        let layout = Layout::new(plan, plan.signature.bind(inputs)?, 1)?;
+        let layout = Arc::new(Layout::new(plan, plan.signature.bind(inputs)?, 1)?);
         let all_guarded = plan.buffers.iter().zip(&layout.places).map(|(buffer, place)| {
             let guarded = |length, alignment, margin| {
                 GuardedBuffer::new(length, buffer.dtype.size(), alignment, margin, end)
@@ -64,12 +66,7 @@ impl GuardedProgram {
         let addresses: Vec<_> =
             all_guarded.iter_mut().map(|guarded| guarded.content().as_mut_ptr()).collect();
         let threads = Threads::new(1)?;
-        let mut launcher = Launcher::new(plan, &self.code, &addresses, &threads);
-        layout.walk(plan, |position, sizes| {
-            launcher.launch(position, sizes);
-            Ok(())
-        })?;
-        drop(launcher);
+        Launcher::new((plan, &layout), &self.code, &addresses, &threads, false).run()?;
 
         let mut outputs = vec![Vec::new(); layout.outputs.len()];
         for (number, (buffer, guarded)) in plan.buffers.iter().zip(&mut all_guarded).enumerate() {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use gradfuse_ir::plan::Plan;
 use gradfuse_ir::{CpuLevel, Result, Target, Tensor, Tensors, ensure};
@@ -43,7 +43,7 @@ impl Program {
         let code = Code::load(objects)?;
         set_up(&mut plan, &code, threads)
             .map_err(|error| error.context("preparing the weights"))?;
-        Ok(Self { plan, code, pool: Arc::default(), last_layout: LastLayout::default() })
+        Ok(Self { plan, code, pool: Pool::shared(), last_layout: LastLayout::default() })
     }
 
     pub fn plan(&self) -> &Plan {
@@ -64,7 +64,7 @@ impl Program {
         reused: BTreeMap<usize, Resident>,
         threads: &Threads,
     ) -> Result<Vec<Resident>> {
-        self.execute(inputs, reused, threads, |_, launch| launch())
+        Ok(self.execute(inputs, reused, threads, false)?.0)
     }
 
     pub(crate) fn copy(&self, tensor: &Tensor) -> Result<Resident> {
@@ -73,13 +73,7 @@ impl Program {
 
     /// Runs once, and returns the time that each launch took, in all its turns.
     pub fn profile(&self, inputs: &Tensors, threads: &Threads) -> Result<Vec<Duration>> {
-        let mut durations = vec![Duration::ZERO; self.plan.launches.len()];
-        self.execute(inputs, BTreeMap::new(), threads, |position, launch| {
-            let started = Instant::now();
-            launch();
-            durations[position] += started.elapsed();
-        })?;
-        Ok(durations)
+        Ok(self.execute(inputs, BTreeMap::new(), threads, true)?.1)
     }
 
     /// The memory that a run takes beside its inputs and outputs.
@@ -87,24 +81,20 @@ impl Program {
         Ok(self.layout(inputs, threads)?.workspace_bytes)
     }
 
-    /// `around` is given each launch to call, with its position.
+    /// Gives the outputs, and the times of the launches if it `is_timed`.
     fn execute(
         &self,
         inputs: &Tensors,
         reused: BTreeMap<usize, Resident>,
         threads: &Threads,
-        mut around: impl FnMut(usize, &mut dyn FnMut()),
-    ) -> Result<Vec<Resident>> {
+        is_timed: bool,
+    ) -> Result<(Vec<Resident>, Vec<Duration>)> {
         let layout = self.layout(inputs, threads)?;
         let mut frame = Frame::new(&self.plan, &layout, inputs, reused, &self.pool)?;
-        let mut launcher = Launcher::new(&self.plan, &self.code, &frame.addresses(), threads);
-        layout.walk(&self.plan, |position, sizes| {
-            around(position, &mut || launcher.launch(position, sizes));
-            Ok(())
-        })?;
-        drop(launcher);
+        let (sized, addresses) = ((&self.plan, &layout), frame.addresses());
+        let durations = Launcher::new(sized, &self.code, &addresses, threads, is_timed).run()?;
         failures::report(&self.plan.checks, frame.failures(), &layout.bindings)?;
-        Ok(frame.into_outputs())
+        Ok((frame.into_outputs(), durations))
     }
 
     fn layout(&self, inputs: &Tensors, threads: &Threads) -> Result<Arc<Layout>> {

@@ -41,11 +41,13 @@ mod pool;
 mod processor;
 mod profile;
 mod program;
+mod repeats;
 mod resident;
 mod setup;
 mod state;
 mod threads;
 mod variants;
+mod workspace;
 
 pub use cuda::{DeviceTensor, DeviceTensors, Traffic};
 pub use device::Device;

@@ -57,6 +57,8 @@ struct Pages {
     mapping: MmapMut,
     start: usize,
     capacity: usize,
+    /// Whether that is what they were last used for.
+    is_workspace: bool,
 }
 
 /// The buffers of a run did not fit.
@@ -67,10 +69,44 @@ pub struct Shortage {
 }
 
 impl Pool {
+    /// The one of all host programs, for as long as any is loaded.
+    pub fn shared() -> Arc<Self> {
+        static SHARED: Mutex<Weak<Pool>> = Mutex::new(Weak::new());
+        let mut shared = SHARED.lock().unwrap_or_else(PoisonError::into_inner);
+        let pool = shared.upgrade().unwrap_or_default();
+        *shared = Arc::downgrade(&pool);
+        pool
+    }
+
+    /// Like [`Self::take`], and then a workspace. That is only borrowed for the run, so the pages of
+    /// a larger one serve too. Programs that take turns, as a loss and its gradient do, then share one.
+    pub fn take_with_workspace(
+        self: &Arc<Self>,
+        outputs: &[usize],
+        workspace: usize,
+    ) -> Result<Vec<PooledBuffer>, Shortage> {
+        self.idle().expire();
+        let pages = self.idle().take_workspace(workspace);
+        let mut buffers = self.take_all(&[outputs, &[workspace]].concat(), pages)?;
+        let pages = buffers.last_mut().and_then(|workspace| workspace.pages.as_mut());
+        pages.expect("the workspace has pages").is_workspace = true;
+        Ok(buffers)
+    }
+
     /// Takes all buffers of a run at once: pages count as used only when they are touched, so buffers
     /// that fit one by one may not fit together.
     pub fn take(self: &Arc<Self>, lengths: &[usize]) -> Result<Vec<PooledBuffer>, Shortage> {
-        self.try_take(lengths).map_err(|reason| {
+        self.idle().expire();
+        self.take_all(lengths, None)
+    }
+
+    /// The `last` buffer may have its pages already.
+    fn take_all(
+        self: &Arc<Self>,
+        lengths: &[usize],
+        last: Option<Pages>,
+    ) -> Result<Vec<PooledBuffer>, Shortage> {
+        self.try_take(lengths, last).map_err(|reason| {
             let largest = (0..lengths.len()).max_by_key(|&it| lengths[it]).unwrap_or_default();
             let (bytes, total) = (lengths[largest], sum(lengths.iter().copied()));
             let message = format!("needs {bytes} bytes of memory, and the whole run {total}");
@@ -82,12 +118,19 @@ impl Pool {
         Ok(self.take(&[length]).map_err(|shortage| shortage.error)?.remove(0))
     }
 
-    fn try_take(self: &Arc<Self>, lengths: &[usize]) -> Result<Vec<PooledBuffer>, String> {
+    fn try_take(
+        self: &Arc<Self>,
+        lengths: &[usize],
+        mut last: Option<Pages>,
+    ) -> Result<Vec<PooledBuffer>, String> {
         let mut buffers: Vec<_> = {
             let mut idle = self.idle();
             let pool = || Arc::downgrade(self);
-            let buffer = |&length| PooledBuffer { pages: idle.take(length), length, pool: pool() };
-            lengths.iter().map(buffer).collect()
+            let buffer = |(at, &length)| {
+                let pages = last.take_if(|_| at + 1 == lengths.len()).or_else(|| idle.take(length));
+                PooledBuffer { pages, length, pool: pool() }
+            };
+            lengths.iter().enumerate().map(buffer).collect()
         };
         let missing = buffers.iter().filter(|buffer| buffer.pages.is_none());
         let is_short = missing.clone().next().is_some();
@@ -108,7 +151,7 @@ impl Pool {
         if is_short && std::mem::take(&mut idle.has_expired) {
             idle.regrets = (idle.regrets + 1).min(PATIENCE.end().ilog2());
         }
-        idle.end_run();
+        idle.runs += 1;
         drop(idle);
         Ok(buffers)
     }
@@ -135,21 +178,36 @@ impl Idle {
         let capacity = capacity_for(length);
         let (&key, _) = self.pages.range((capacity, 0)..=(2 * capacity, u64::MAX)).next()?;
         self.last_used.insert(key.0, self.runs);
-        self.remove(key).inspect(|pages| self.in_use += pages.capacity)
+        self.in_use += key.0;
+        self.remove(key).map(|pages| Pages { is_workspace: false, ..pages })
+    }
+
+    /// The smallest workspace that holds `length`. If none does, a smaller one makes way for it.
+    fn take_workspace(&mut self, length: usize) -> Option<Pages> {
+        let all = self.pages.iter().filter(|(_, pages)| pages.is_workspace).map(|(&key, _)| key);
+        let key = all.clone().find(|key| key.0 >= length).or(all.last())?;
+        let pages = self.remove(key).filter(|pages| pages.capacity >= length)?;
+        self.in_use += pages.capacity;
+        if pages.capacity <= 2 * capacity_for(length) {
+            self.last_used.insert(pages.capacity, self.runs);
+        }
+        Some(pages)
     }
 
     fn put(&mut self, pages: Pages) {
         self.clock += 1;
         self.bytes += pages.capacity;
         self.in_use -= pages.capacity;
-        self.last_used.insert(pages.capacity, self.runs);
+        let last_used = self.last_used.entry(pages.capacity).or_insert(self.runs);
+        if !pages.is_workspace {
+            *last_used = self.runs;
+        }
         self.pages.insert((pages.capacity, self.clock), pages);
         self.shrink_to(self.limit);
     }
 
     /// Unmaps the pages of the sizes that runs no longer need.
-    fn end_run(&mut self) {
-        self.runs += 1;
+    fn expire(&mut self) {
         let patience = (PATIENCE.start() << self.regrets).min(*PATIENCE.end());
         let is_stale = |_: &usize, run: &mut u64| *run + patience < self.runs;
         for (capacity, _) in self.last_used.extract_if(.., is_stale) {
@@ -178,14 +236,19 @@ impl Idle {
 impl Pages {
     fn map(capacity: usize) -> std::io::Result<Self> {
         if capacity < HUGE_PAGE {
-            return Ok(Self { mapping: MmapMut::map_anon(capacity)?, start: 0, capacity });
+            return Ok(Self {
+                mapping: MmapMut::map_anon(capacity)?,
+                start: 0,
+                capacity,
+                is_workspace: false,
+            });
         }
         let mapping = MmapMut::map_anon(capacity + HUGE_PAGE)?;
         let start = mapping.as_ptr().align_offset(HUGE_PAGE);
         // A system without huge pages refuses the hint, and loses only speed.
         #[cfg(target_os = "linux")]
         let _ = mapping.advise_range(memmap2::Advice::HugePage, start, capacity);
-        Ok(Self { mapping, start, capacity })
+        Ok(Self { mapping, start, capacity, is_workspace: false })
     }
 }
 
@@ -268,6 +331,18 @@ mod tests {
         };
         // The last time they were missed, and so are kept longer.
         assert_eq!([10, 20, 20].map(after_large_and), [101, 1, 101]);
+    }
+
+    #[test]
+    fn runs_share_the_largest_workspace_for_as_long_as_one_needs_it() {
+        let pool = Arc::<Pool>::default();
+        let idle_after = |workspaces: &[usize]| {
+            let run = |&pages: &usize| drop(pool.take_with_workspace(&[], pages * PAGE).ok());
+            workspaces.iter().for_each(run);
+            pool.idle().bytes / PAGE
+        };
+        assert_eq!(idle_after(&[10, 100].repeat(30)), 100);
+        assert_eq!(idle_after(&[10; 30]), 10);
     }
 
     #[test]

@@ -6,7 +6,8 @@ use gradfuse_ir::plan::Plan;
 use gradfuse_ir::{Bindings, Dim, Result};
 
 use crate::Traffic;
-use crate::layout::{count, for_each_turn, greatest};
+use crate::layout::count;
+use crate::repeats::{for_each_turn, greatest};
 
 /// What one launch did, and what it took. For one that is repeated, that is over all its turns.
 #[derive(Clone, Copy, Debug, Default)]
@@ -16,7 +17,8 @@ pub struct LaunchProfile {
     pub time: Option<Duration>,
     /// Only on the simulator.
     pub traffic: Option<Traffic>,
-    /// The parts that can run at once. On a GPU they are blocks.
+    /// The parts that can run at once. On a GPU they are blocks. The independent tiles of a
+    /// repeat count too, if they are more.
     pub tasks: u64,
     /// `None` for a program that was saved in version 1 of the format.
     pub work: Option<LaunchWork>,
@@ -45,7 +47,9 @@ impl LaunchProfile {
         let work = launch.work.as_ref().and_then(|work| {
             Some(LaunchWork { flops: total(&work.flops)?, bytes: total(&work.bytes)? })
         });
-        Ok(Self { tasks: greatest(plan, position, &launch.tasks, run)?, work, ..self })
+        let turns = plan.repeat_of(position).map(|repeat| &repeat.turns);
+        let strands = turns.map_or(Ok(1), |it| count(&it.count.floor_div(&it.strand), run))?;
+        Ok(Self { tasks: greatest(plan, position, &launch.tasks, run)?.max(strands), work, ..self })
     }
 
     pub(crate) fn add_turn(&mut self, time: Option<Duration>, traffic: Option<Traffic>) {

@@ -69,16 +69,14 @@ pub fn set_up(plan: &mut Plan, code: &Code, threads: &Threads) -> Result<()> {
     let (mut block, mut workspace) = (blocks.remove(1), blocks.remove(0));
     fault_in(block.as_mut(), threads);
     let addresses = addresses(&setup, &layout, &kept, block.as_mut(), workspace.as_mut());
-    let mut launcher = Launcher::new(&setup, code, &addresses, threads);
+    let mut launcher = Launcher::new((&setup, &layout), code, &addresses, threads, false);
     let mut spent = Spent::default();
-    layout.walk(&setup, |position, sizes| {
-        launcher.launch(position, sizes);
+    for (position, launch) in setup.launches.iter().enumerate() {
+        launcher.launch_all(position..position + 1)?;
         // Even if a later launch reads one too: mapping it again is cheap, and rare.
-        let buffers = setup.launches[position].buffers.iter();
-        let buffers = buffers.map(|buffer| &setup.buffers[buffer.0 as usize]);
+        let buffers = launch.buffers.iter().map(|buffer| &setup.buffers[buffer.0 as usize]);
         buffers.filter_map(constant_bytes).for_each(|bytes| spent.add(bytes));
-        Ok(())
-    })?;
+    }
     drop(launcher);
 
     for (buffer, place) in plan.buffers.iter().zip(&places) {

@@ -3,6 +3,7 @@
 from ._align import forced_align
 from ._ctc import CTCLoss, ctc_loss
 from ._function import Function, function
+from ._heads import joiner_rnnt_loss, linear_ctc_loss
 from ._norm_modules import (
     BatchNorm1d,
     BatchNorm2d,
@@ -36,7 +37,9 @@ __all__ = [
     "function",
     "group_norm",
     "instance_norm",
+    "joiner_rnnt_loss",
     "layer_norm",
+    "linear_ctc_loss",
     "rms_norm",
     "rnnt_loss",
 ]

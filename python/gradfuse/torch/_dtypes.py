@@ -23,7 +23,8 @@ def apply_following(graph: Graph, tensors: Sequence[Tensor]) -> list[Tensor]:
     for declared in _PROMOTED:
         wide = torch.promote_types(declared, given.get(declared, declared))
         if wide != declared:
-            graph = graph.derived(Step(f"{declared} to {wide}".replace("torch.", "")))
+            dtypes = tuple(str(it).removeprefix("torch.") for it in (declared, wide))
+            graph = graph.derived(Step("promoted", dtypes=dtypes))
     tensors = [
         tensor.to(port.dtype) if _holds(port.dtype, tensor.dtype) else tensor
         for tensor, port in zip(tensors, graph.inputs)

@@ -24,12 +24,13 @@ _files: weakref.WeakValueDictionary[str, Graph] = weakref.WeakValueDictionary()
 class Step(NamedTuple):
     """`forward`, `backward` or `pullback`, with the positions of outputs and of inputs.
 
-    Or else a promotion, such as `float32 to float64`.
+    Or else `promoted`, with the dtype that gives way and the one that takes its place.
     """
 
     kind: str
     of: tuple[int, ...] = ()
     wrt: tuple[int, ...] = ()
+    dtypes: tuple[str, ...] = ()
 
 
 class Graph:
@@ -66,8 +67,8 @@ class Graph:
         of, wrt = _names(self.outputs, step.of), _names(self.inputs, step.wrt)
         if step.kind == "pullback":
             models = {"pullback": self.model.pullback(of, wrt)}
-        elif " to " in step.kind:
-            models = {step.kind: self.model.promoted(*step.kind.split(" to "))}
+        elif step.kind == "promoted":
+            models = {"promoted": self.model.promoted(*step.dtypes)}
         else:
             models = dict(zip(["forward", "backward"], self.model.split(of, wrt)))
         for kind, model in models.items():
@@ -107,7 +108,7 @@ def lineage(key: str) -> list[Graph]:
 @functools.lru_cache(maxsize=1024)
 def _split(key: str) -> tuple[str, list[Step]]:
     root, *steps = key.split(_SEPARATOR)
-    return root, [Step(kind, tuple(of), tuple(wrt)) for kind, of, wrt in map(json.loads, steps)]
+    return root, [Step(kind, *map(tuple, lists)) for kind, *lists in map(json.loads, steps)]
 
 
 @functools.cache

@@ -14,10 +14,14 @@ from torch import Tensor
 from torch.onnx import is_in_onnx_export
 
 from .._errors import InvalidError
-from ._op import define
+from ._eager import is_plain
+from ._op import apply, apply_plainly, define
 from ._text import Call, open_dims
 
 Maybe = Optional[Tensor]
+
+_MOST_KEYS = 1024
+_keys: dict[tuple[object, ...], str] = {}
 
 
 def layer_norm(
@@ -28,6 +32,8 @@ def layer_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """`torch.nn.functional.layer_norm`."""
+    if is_plain(input, weight, bias):
+        return _eagerly("layer_norm", input, normalized_shape, weight, bias, eps)
     compute = torch.layer_norm if is_in_onnx_export() else _layer_norm_op
     return compute(input, normalized_shape, weight, bias, eps)
 
@@ -36,6 +42,8 @@ def rms_norm(
     input: Tensor, normalized_shape: Sequence[int], weight: Maybe = None, eps: float | None = None
 ) -> Tensor:
     """`torch.nn.functional.rms_norm`."""
+    if is_plain(input, weight):
+        return _eagerly("rms_norm", input, normalized_shape, weight, None, _rms_eps(input, eps))
     compute = torch.rms_norm if is_in_onnx_export() else _rms_norm_op
     return compute(input, list(normalized_shape), weight, eps)
 
@@ -105,9 +113,34 @@ def _update(running: Maybe, batch: Tensor, momentum: float) -> None:
         running.detach().lerp_(batch.to(running.dtype), momentum)
 
 
+def _eagerly(
+    op: str, x: Tensor, shape: Sequence[int], weight: Maybe, bias: Maybe, eps: float
+) -> Tensor:
+    """`_over_last_axes`, without writing the graph again for a call like an earlier one."""
+    tensors = [it for it in (x, weight, bias) if it is not None]
+    types = [(it.dtype, it.dim()) for it in tensors]
+    like = (op, x.shape[-len(shape) :], *shape, eps, weight is None, *types)
+    key = _keys.get(like)
+    if key is not None:
+        return apply_plainly(key, tensors)[0]
+    key = _key_over_last_axes(op, x, shape, weight, bias, eps)
+    output = apply(key, tensors)[0]
+    if len(_keys) >= _MOST_KEYS:
+        _keys.clear()
+    _keys[like] = key
+    return output
+
+
 def _over_last_axes(
     op: str, x: Tensor, shape: Sequence[int], weight: Maybe, bias: Maybe, eps: float
 ) -> Tensor:
+    tensors = [it for it in (x, weight, bias) if it is not None]
+    return apply(_key_over_last_axes(op, x, shape, weight, bias, eps), tensors)[0]
+
+
+def _key_over_last_axes(
+    op: str, x: Tensor, shape: Sequence[int], weight: Maybe, bias: Maybe, eps: float
+) -> str:
     axis = x.dim() - len(shape)
     if not shape or axis < 0 or list(x.shape[axis:]) != list(shape):
         raise InvalidError(f"expected an input that ends in {list(shape)}, got {list(x.shape)}")
@@ -121,7 +154,7 @@ def _over_last_axes(
         call.input("weight", weight, dims[axis:]),
         call.input("bias", bias, dims[axis:]),
     ]
-    return call.apply("result", op, *operands, axis=axis, epsilon=eps)[0]
+    return call.key("result", op, *operands, axis=axis, epsilon=float(eps))
 
 
 def _over_channels(
@@ -148,8 +181,11 @@ def _layer_norm(x: Tensor, shape: list[int], weight: Maybe, bias: Maybe, eps: fl
 
 
 def _rms_norm(x: Tensor, shape: list[int], weight: Maybe, eps: float | None) -> Tensor:
-    default = torch.finfo(torch.promote_types(x.dtype, torch.float32)).eps
-    return _over_last_axes("rms_norm", x, shape, weight, None, default if eps is None else eps)
+    return _over_last_axes("rms_norm", x, shape, weight, None, _rms_eps(x, eps))
+
+
+def _rms_eps(x: Tensor, eps: float | None) -> float:
+    return torch.finfo(torch.promote_types(x.dtype, torch.float32)).eps if eps is None else eps
 
 
 def _group_norm(x: Tensor, groups: int, weight: Maybe, bias: Maybe, eps: float) -> Tensor:

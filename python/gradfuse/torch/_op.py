@@ -16,6 +16,7 @@ from torch.autograd import forward_ad
 
 from .._errors import UnsupportedError
 from . import _devices, _signature
+from ._eager import is_plain
 from ._graph import Graph, Step, lineage
 
 _library = torch.library.Library("gradfuse", "FRAGMENT")
@@ -56,6 +57,14 @@ def apply(key: str, tensors: Sequence[Tensor], constant: int = 0) -> list[Tensor
     return _run(graphs, tensors)[: len(outputs)]
 
 
+def apply_plainly(key: str, tensors: list[Tensor]) -> list[Tensor]:
+    """`apply` for tensors that `is_plain` has passed."""
+    has_gradient = torch.is_grad_enabled() and any([tensor.requires_grad for tensor in tensors])
+    if has_gradient or forward_ad._current_level >= 0:
+        return apply(key, tensors)
+    return _kernel(key, tensors)
+
+
 def _run(graphs: list[Graph], tensors: Sequence[Tensor]) -> list[Tensor]:
     """Runs the last of a lineage."""
     if forward_ad._current_level >= 0 and any(map(_has_tangent, tensors)):
@@ -70,6 +79,8 @@ def _has_tangent(tensor: Tensor) -> bool:
 
 
 def _run_unrecorded(graph: Graph, tensors: Sequence[Tensor]) -> list[Tensor]:
+    if is_plain(*tensors):
+        return _kernel(graph.key, list(tensors))
     op = torch.ops.gradfuse.run if graph.has_checks else torch.ops.gradfuse.launch
     with torch._C._AutoDispatchBelowAutograd():
         outputs: list[Tensor] = op.default(graph.key, tensors)
@@ -100,7 +111,7 @@ class _Recorded(torch.autograd.Function):
         if not wrt:
             return (None,) * (1 + len(needs))
         # The saved values have no history, so a second derivative starts again from the inputs.
-        if ctx.ran.step == ("forward", of, wrt) and not torch.is_grad_enabled():
+        if ctx.ran.step == Step("forward", of, wrt) and not torch.is_grad_enabled():
             graph = whole.derived(Step("backward", of, wrt))
             ports = whole.inputs + ctx.ran.outputs[len(whole.outputs) :]
             by_name = {port.name: tensor for port, tensor in zip(ports, tensors)}

@@ -42,9 +42,12 @@ class Call:
     def apply(
         self, results: str, op: str, *operands: str, constant: int = 0, **attributes: object
     ) -> list[torch.Tensor]:
+        return apply(self.key(results, op, *operands, **attributes), self._tensors, constant)
+
+    def key(self, results: str, op: str, *operands: str, **attributes: object) -> str:
         settings = [f"{name}={_literal(value)}" for name, value in attributes.items()]
         lines = [f"{results} = {op}({', '.join([*operands, *settings])})", f"output {results}"]
-        return apply(text_key("\n".join(self._lines + lines)), self._tensors, constant)
+        return text_key("\n".join(self._lines + lines))
 
 
 def open_dims(count: int) -> list[object]:

@@ -214,6 +214,7 @@ impl<'a> Emitter<'a, '_> {
             Expression::Unary(op, x) => get(x)?.unary(op),
             Expression::Binary(op, x, y) => get(x)?.binary(op, get(y)?),
             Expression::Quotient(x, y) => get(x)?.instruction(InstructionOpcode::UDiv, get(y)?),
+            Expression::UnitLog1p(x) => crate::math::unit_log1p(get(x)?),
             Expression::RoughDiv(x, y) => crate::math::rough_quotient(get(x)?, get(y)?),
             Expression::MulAdd(x, y, z) => get(x)?.mul_add(get(y)?, get(z)?),
             Expression::Compare(comparison, x, y) => get(x)?.compare(comparison, get(y)?),

@@ -19,6 +19,18 @@ const SINGLE: &[f64] = &[
     0.08734778,
 ];
 
+/// The same for `f` from 0 to 1: 5.7e-8.
+const UNIT: &[f64] = &[
+    -0.49999648,
+    0.33321324,
+    -0.24857163,
+    0.19153655,
+    -0.137538,
+    0.07920451,
+    -0.030065773,
+    0.005364819,
+];
+
 /// `(2 atanh(s) - 2s) / s³` as a polynomial in `s²`, which is at most 0.0295: 1.2e-18.
 const DOUBLE: &[f64] = &[
     0.6666666666666734,
@@ -52,6 +64,11 @@ pub fn log1p(x: Value) -> Value {
     let lost = if nvptx::applies_to(x) { rest * nvptx::rough_reciprocal(sum) } else { rest / sum };
     let result = log(sum) + lost.unless(lost.is_nan(), 0.0);
     result.unless(sum.compare(Comparison::Eq, 1.0), x)
+}
+
+/// For an f32 from 0 to 1, which needs no reduction of its range.
+pub fn unit_log1p(x: Value) -> Value {
+    (x * x).mul_add(polynomial(x, UNIT), x)
 }
 
 /// Writes `x` as `2^exponent * fraction`, with the fraction between √½ and √2.

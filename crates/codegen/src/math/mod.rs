@@ -19,7 +19,7 @@ use gradfuse_ir::{Comparison, DType};
 
 pub use exp::{exp, sigmoid};
 pub use fmod::fmod;
-pub use log::{log, log1p};
+pub use log::{log, log1p, unit_log1p};
 pub use odd::{erf, tanh};
 pub use pow::pow;
 pub use sine::{cos, sin};

@@ -63,9 +63,10 @@ pub(super) fn logsumexp<'b>(x: Tracer<'b>, axes: &[usize]) -> Tracer<'b> {
 /// `log(exp(a) + exp(b))` with one exponential.
 fn logaddexp<'b>(a: Tracer<'b>, b: Tracer<'b>) -> Tracer<'b> {
     let (low, high) = sorted(a, b);
-    let gap = low - high.unless(high.abs().eq(f64::INFINITY), 0.0);
-    // This select changes no value. It keeps the gradient at 0 where both operands are -inf.
-    high.unless(high.eq(f64::NEG_INFINITY), f64::NEG_INFINITY) + gap.exp().log1p()
+    // Equal infinities have no gap. Their gradient is 0.
+    let is_settled = high.eq(f64::NEG_INFINITY) | low.eq(f64::INFINITY);
+    let gap = (low - high).unless(is_settled, 0.0);
+    (high + gap.exp().log1p()).unless(is_settled, high.stop_gradient())
 }
 
 /// The lesser and the greater. A smooth function that is the same for both orders keeps every

@@ -237,6 +237,7 @@ impl Printer<'_> {
             Expression::Thread => "thread".into(),
             Expression::Read(variable) => format!("v{}", variable.0),
             Expression::Unary(op, _) => format!("{op}({listed})"),
+            Expression::UnitLog1p(_) => format!("unit_log1p({listed})"),
             Expression::RoughDiv(..) => format!("rough_div({listed})"),
             Expression::WarpExtremum(op, _) => format!("warp_{op}({listed})"),
             Expression::PredicatedLoad(from) => self.predicated(*from),

@@ -177,6 +177,8 @@ pub enum Expression {
     Quotient(Register, Register),
     /// The quotient of floats. Where a correctly rounded one takes a branch, it is within 2 ulp.
     RoughDiv(Register, Register),
+    /// `log(1 + x)` for an f32 that is known to lie from 0 to 1, or to be NaN.
+    UnitLog1p(Register),
     /// `a * b + c`, rounded once where the target can. Nothing else is ever contracted.
     MulAdd(Register, Register, Register),
     Compare(Comparison, Register, Register),
@@ -250,6 +252,7 @@ impl Expression {
         match self {
             Constant(_) | Lanes(_) | Size(_) | Task | Worker | Thread | Read(_) => Vec::new(),
             Unary(_, a)
+            | UnitLog1p(a)
             | Cast(a)
             | Splat(a)
             | Fold(_, a)

@@ -51,9 +51,11 @@ impl Plan {
                 1 => String::new(),
                 threads => format!(" threads={threads}"),
             };
+            let lasts = repeat.is_some_and(|it| it.lasting.contains(&position));
+            let lasts = if lasts { " lasting" } else { "" };
             let label = Text(&launch.label);
             listing.unbroken(&format!(
-                "{prefix}launch {position}: kernel_{kernel} tasks={tasks}{threads} {label}"
+                "{prefix}launch {position}: kernel_{kernel} tasks={tasks}{threads}{lasts} {label}"
             ));
             listing.line(&format!("  ({arguments})"));
             if repeat.is_some_and(|it| it.launches.end == position + 1) {
@@ -72,6 +74,10 @@ impl Turns {
     pub fn open(&self, listing: &mut Listing) {
         let count = listing.dim(&self.count);
         listing.open(&format!("repeat {} < {count}", Name(&self.counter)));
+        if self.strand != self.count {
+            let strand = listing.dim(&self.strand);
+            listing.line(&format!("in strands of {strand}"));
+        }
         for (name, value) in &self.dims {
             let value = listing.dim(value);
             listing.line(&format!("{} = {value}", Name(name)));

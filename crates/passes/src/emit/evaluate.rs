@@ -1,6 +1,6 @@
 //! Turns the expressions of a nest into code. A target decides how loads are made.
 
-use gradfuse_ir::kernel::{Register, Statement};
+use gradfuse_ir::kernel::{Expression, Register, Statement};
 use gradfuse_ir::{BinaryOp, DType, Dim, UnaryOp};
 
 use super::{KernelBuilder, VectorIteration};
@@ -55,6 +55,9 @@ pub(crate) fn evaluate(
             }
             Expr::Unary(op, a) => code.unary(op, values[a.0]),
             Expr::Binary(op, a, b) => code.binary(op, values[a.0], values[b.0]),
+            Expr::UnitLog1p(a) => {
+                code.pure(Expression::UnitLog1p(values[a.0]), code.ty(values[a.0]))
+            }
             Expr::RoughDiv(a, b) => code.rough_div(values[a.0], values[b.0]),
             Expr::MulAdd(a, b, c) => code.mul_add(values[a.0], values[b.0], values[c.0]),
             Expr::Compare(op, a, b) => code.compare(op, values[a.0], values[b.0]),

@@ -24,10 +24,12 @@ pub(super) fn tasks_for(
     model: &FusionModel,
 ) -> Tasks {
     let rows = kernel.partition().row_count(&kernel.body[0]);
+    // A step of a scan has few points, but its many statements each wait for memory.
+    let items = if kernel.turns.is_some() { kernel.body.len() } else { 1 };
     let points = largest_points(kernel, context);
     let grain =
         model.grain.max(points_for_runs(kernel, &points, &rows, context, model).unwrap_or(0));
-    share(&rows, &points, partials, context, &FusionModel { grain, ..*model })
+    share(&rows, &(points * items), partials, context, &FusionModel { grain, ..*model })
 }
 
 /// A row may lie in several short pieces, which share their ends with those of the next row. Gives

@@ -10,6 +10,7 @@ pub(crate) mod exact;
 pub(crate) mod expansions;
 pub(crate) mod finite_filters;
 mod flow;
+pub(crate) mod hoist_invariants;
 pub(crate) mod layouts;
 pub(crate) mod parameters;
 pub(crate) mod polyphase;

@@ -25,6 +25,8 @@ pub(crate) enum Expr {
     Binary(BinaryOp, ExprId, ExprId),
     /// A quotient of floats that need not be correctly rounded.
     RoughDiv(ExprId, ExprId),
+    /// `log(1 + x)` for an f32 from 0 to 1.
+    UnitLog1p(ExprId),
     MulAdd(ExprId, ExprId, ExprId),
     Compare(Comparison, ExprId, ExprId),
     Select(ExprId, ExprId, ExprId),
@@ -41,6 +43,7 @@ macro_rules! no_dims {
             | Expr::Unary(..)
             | Expr::Binary(..)
             | Expr::RoughDiv(..)
+            | Expr::UnitLog1p(_)
             | Expr::MulAdd(..)
             | Expr::Compare(..)
             | Expr::Select(..)
@@ -61,7 +64,11 @@ impl Expr {
     pub fn operands(&self) -> Vec<ExprId> {
         match *self {
             Self::Constant(_) | Self::Position(_) | Self::Holds(_) | Self::Load(_) => Vec::new(),
-            Self::Bind(_, a) | Self::Unary(_, a) | Self::Cast(a) | Self::Widen(a) => vec![a],
+            Self::Bind(_, a)
+            | Self::Unary(_, a)
+            | Self::UnitLog1p(a)
+            | Self::Cast(a)
+            | Self::Widen(a) => vec![a],
             Self::Binary(_, a, b) | Self::RoughDiv(a, b) | Self::Compare(_, a, b) => vec![a, b],
             Self::MulAdd(a, b, c) | Self::Select(a, b, c) => vec![a, b, c],
         }
@@ -95,6 +102,7 @@ impl Expr {
             Self::Unary(op, a) => Self::Unary(*op, new(a)),
             Self::Binary(op, a, b) => Self::Binary(*op, new(a), new(b)),
             Self::RoughDiv(a, b) => Self::RoughDiv(new(a), new(b)),
+            Self::UnitLog1p(a) => Self::UnitLog1p(new(a)),
             Self::MulAdd(a, b, c) => Self::MulAdd(new(a), new(b), new(c)),
             Self::Compare(op, a, b) => Self::Compare(*op, new(a), new(b)),
             Self::Select(a, b, c) => Self::Select(new(a), new(b), new(c)),
@@ -195,6 +203,7 @@ impl ExprDag {
             Expr::Unary(op, _) => costs::unary(*op),
             Expr::Binary(op, ..) => costs::binary(*op),
             Expr::RoughDiv(..) => costs::binary(BinaryOp::Div),
+            Expr::UnitLog1p(_) => costs::unary(UnaryOp::Log1p),
             _ => 1,
         };
         self.exprs.iter().map(cost).sum()

@@ -332,6 +332,7 @@ impl<'p> Printer<'p> {
                     None => (format!("{op}({listed})"), false),
                 },
                 Expr::Compare(op, a, b) => (infix(a, comparison_symbol(*op), b), true),
+                Expr::UnitLog1p(_) => (format!("unit_log1p({listed})"), false),
                 Expr::RoughDiv(..) => (format!("rough_div({listed})"), false),
                 Expr::MulAdd(..) => (format!("fma({listed})"), false),
                 Expr::Select(..) => (format!("select({listed})"), false),

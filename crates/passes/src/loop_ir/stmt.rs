@@ -2,6 +2,7 @@
 
 use gradfuse_ir::plan::BufferId;
 use gradfuse_ir::{DType, Dim, Index, ReduceOp, Scalar};
+use itertools::Itertools;
 
 use super::{Context, Expr, ExprDag, ExprId, Provenance, ids_in, joins, substituted};
 
@@ -71,6 +72,13 @@ impl Access {
 
     pub fn dims(&self) -> impl Iterator<Item = &Dim> {
         self.index.iter().chain(&self.guards)
+    }
+
+    /// It is equal for accesses that read the same elements at the same points of their `loops`.
+    pub fn up_to_names(&self, loops: &[Index]) -> (BufferId, Vec<Dim>, Vec<Index>) {
+        let numbered = (0..).zip(loops).map(|(id, own)| Index { id, ..own.clone() }).collect_vec();
+        let names = loops.iter().cloned().zip(numbered.iter().map(Dim::from)).collect_vec();
+        (self.buffer, self.dims().map(|dim| substituted(dim, &names)).collect(), numbered)
     }
 
     pub fn index_ids(&self) -> Vec<u32> {

@@ -10,6 +10,7 @@ use gradfuse_ir::{
 };
 use itertools::{Itertools, izip};
 
+use super::ranges::fraction_under_log;
 use crate::graph::exact::Exact;
 use crate::loop_ir::{Access, Context, Expr, ExprDag, ExprId, Provenance, Sink, Stmt, reshaped};
 
@@ -179,6 +180,9 @@ impl<'c> Inliner<'c> {
             Op::Scalar(value, dtype) => return self.constant(*value, *dtype),
             Op::Dim(dim, _) => Expr::Position(dim.clone()),
             Op::Iota(..) => Expr::Position(at.index[0].clone()),
+            Op::Unary(_) if let Some(fraction) = fraction_under_log(graph, node) => {
+                Expr::UnitLog1p(self.broadcast(scope, fraction, at))
+            }
             Op::Unary(op) => Expr::Unary(*op, operand(0)),
             // A step of a scan has no other work to hide the branch of an exact division.
             Op::Binary(BinaryOp::Div)

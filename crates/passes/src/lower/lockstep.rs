@@ -95,7 +95,8 @@ impl Lowering<'_> {
         let (counter, turn) = self.context.symbol("turn", &scan.steps);
         let (name, time) = self.context.symbol("time", &scan.steps);
         let value = if scan.reverse { &scan.steps - &turn - 1 } else { turn.clone() };
-        let turns = Turns { counter, count: scan.steps.clone(), dims: vec![(name, value)] };
+        let (count, strand) = (scan.steps.clone(), scan.steps.clone());
+        let turns = Turns { counter, count, strand, dims: vec![(name, value)] };
         let step = Step::of(graph, node, scan, &time).expect("each op of the body can be batched");
         let inputs = step.graph.inputs().map(|(_, input)| input).collect_vec();
 

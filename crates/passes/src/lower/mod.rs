@@ -14,6 +14,7 @@ mod lockstep;
 mod materialize;
 mod matmul;
 mod nests;
+mod ranges;
 mod scan;
 mod taps;
 

@@ -15,7 +15,6 @@ use itertools::Itertools;
 
 use crate::loop_ir::{
     Access, Context, Item, LoopProgram, Nest, Role, Sink, Stmt, joins, points_of, position_in,
-    substituted,
 };
 use crate::target::MachineModel;
 
@@ -24,7 +23,7 @@ const LEAST_REUSE: f64 = 16.0;
 
 /// The copies that exist, by the element that each holds at its loops, numbered from 0. Nests that
 /// read the same copy can still share their work.
-type Copies = HashMap<(BufferId, Dim, Vec<Index>), BufferId>;
+type Copies = HashMap<(BufferId, Vec<Dim>, Vec<Index>), BufferId>;
 
 /// Leaves the nests of scans, where a copy would have to be made for each sample and step.
 pub(crate) fn lengthen_loops(program: &mut LoopProgram, machine: &MachineModel) {
@@ -65,7 +64,7 @@ fn lengthened(
     };
     for load in stmt.exprs.loads_mut() {
         let Some((loops, shape, index)) = layout(load, context) else { continue };
-        let copy = *copies.entry(key(load, &loops, context)).or_insert_with(|| {
+        let copy = *copies.entry(load.up_to_names(&loops)).or_insert_with(|| {
             let copy =
                 context.add_buffer(context.buffer(load.buffer).dtype, shape, Role::Temporary);
             let sink = Sink::Store(Access::new(copy, index.clone()));
@@ -122,10 +121,4 @@ fn collapsible_from(nest: &Nest, longest_short: f64, context: &Context) -> Optio
 
 fn is_linear(dim: &Dim, loops: &[Index]) -> bool {
     loops.iter().tuple_windows().all(|(outer, inner)| joins(dim, outer, inner))
-}
-
-fn key(access: &Access, loops: &[Index], context: &Context) -> (BufferId, Dim, Vec<Index>) {
-    let numbered = (0..).zip(loops).map(|(id, own)| Index { id, ..own.clone() }).collect_vec();
-    let names = loops.iter().cloned().zip(numbered.iter().map(Dim::from)).collect_vec();
-    (access.buffer, substituted(&context.offset(access), &names), numbered)
 }

@@ -3,6 +3,7 @@
 mod aliases;
 mod work;
 
+use std::collections::HashSet;
 use std::fmt;
 
 use gradfuse_ir::kernel::Kernel;
@@ -14,7 +15,7 @@ pub(crate) use aliases::alias_outputs;
 pub(crate) use work::count_work;
 
 use crate::emit::{Emitted, scratch_stride};
-use crate::loop_ir::{self, LoopProgram, Role};
+use crate::loop_ir::{self, Footprint, LoopKernel, LoopProgram, Role};
 use crate::schedule::{Schedule, ScheduledProgram};
 
 /// A program before its kernels become machine code.
@@ -44,6 +45,7 @@ fn plan_of(
     // The first and the last launch of each buffer that has any.
     let mut live_ranges: IndexMap<BufferId, (usize, usize)> = IndexMap::new();
     let (mut launches, mut repeats) = (Vec::new(), Vec::<Repeat>::new());
+    let mut lasting = HashSet::new();
     for (source, schedule) in izip!(&program.kernels, schedules) {
         let (label, first) = (source.label(), launches.len());
         for Emitted { mut kernel, buffers, sizes, tasks, work } in schedule.emit(source, context) {
@@ -68,14 +70,20 @@ fn plan_of(
         match (source.turns.as_deref(), repeats.last_mut()) {
             (Some(turns), Some(last)) if last.turns == *turns => last.launches.end = launches.len(),
             (Some(turns), _) => {
-                repeats.push(Repeat { launches: first..launches.len(), turns: turns.clone() });
+                let (launches, turns) = (first..launches.len(), turns.clone());
+                repeats.push(Repeat { launches, turns, lasting: Vec::new() });
             }
-            (None, _) => {}
+            (None, _) => continue,
+        }
+        if let Some(repeat) = repeats.last_mut().filter(|_| is_lasting(source, &program)) {
+            repeat.lasting.extend(first..launches.len());
+            lasting.extend(source.written());
         }
     }
-    let buffers = live_ranges.into_iter();
-    let buffers =
-        buffers.map(|(id, live)| planned(context.buffer(id), in_all_turns(live, &repeats)));
+    let buffers = live_ranges.into_iter().map(|(id, live)| {
+        let is_kept = lasting.contains(&id) && context.buffer(id).role == Role::Temporary;
+        planned(context.buffer(id), in_all_turns(live, is_kept, &repeats))
+    });
     let positions = |&(input, output): &(BufferId, BufferId)| match [input, output]
         .map(|it| &context.buffer(it).role)
     {
@@ -94,10 +102,30 @@ fn plan_of(
     }
 }
 
-/// A buffer that enters or leaves a repeat must last from one turn to the next.
-fn in_all_turns((first, last): (usize, usize), repeats: &[Repeat]) -> (usize, usize) {
+/// Whether a repeated kernel only packs what no turn changes.
+fn is_lasting(kernel: &LoopKernel, LoopProgram { kernels, context, .. }: &LoopProgram) -> bool {
+    let Footprint { reads, writes } = Footprint::of(kernel.items());
+    let is_packed = |&id: &BufferId| {
+        let buffer = context.buffer(id);
+        buffer.encoding.is_some() || matches!(buffer.role, Role::Scratch | Role::Forwarded)
+    };
+    let sources = reads.difference(&writes).map(|&id| context.owner(id)).collect();
+    let mut repeated = kernels.iter().filter(|it| it.turns == kernel.turns);
+    writes.iter().all(is_packed) && repeated.all(|it| it.written().is_disjoint(&sources))
+}
+
+/// A buffer that enters or leaves a repeat must last from one turn to the next, as must one that
+/// `is_kept` for later turns.
+fn in_all_turns(
+    (first, last): (usize, usize),
+    is_kept: bool,
+    repeats: &[Repeat],
+) -> (usize, usize) {
     let crossed = repeats.iter().map(|repeat| &repeat.launches);
-    let crossed = crossed.filter(|it| it.contains(&first) != it.contains(&last));
+    let crossed = crossed.filter(|it| match (it.contains(&first), it.contains(&last)) {
+        (true, true) => is_kept,
+        (begins, ends) => begins || ends,
+    });
     crossed.fold((first, last), |(first, last), it| (first.min(it.start), last.max(it.end - 1)))
 }
 

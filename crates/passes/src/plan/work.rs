@@ -84,7 +84,7 @@ impl Tally {
                     _ = self.elements.insert((load.clone(), false), points(loops, &own))
                 }
                 _ if numbers.last() != Some(&next) || !dtype.is_float() => {}
-                Expr::Unary(..) | Expr::Binary(..) | Expr::RoughDiv(..) => {
+                Expr::Unary(..) | Expr::Binary(..) | Expr::RoughDiv(..) | Expr::UnitLog1p(_) => {
                     self.count(1, points(loops, &own))
                 }
                 Expr::MulAdd(..) => self.count(2, points(loops, &own)),

@@ -14,6 +14,8 @@ pub(super) struct TiledAxis {
     pub loops: Vec<Index>,
     /// The axis that it is of each of the [`tile_buffers`]. One that is summed along it has none.
     pub in_buffers: BTreeMap<BufferId, usize>,
+    /// Whether some result is summed along it.
+    pub is_summed: bool,
 }
 
 impl TiledAxis {
@@ -69,7 +71,11 @@ impl TiledAxis {
             }
         }
         let loops = loops.into_iter().flatten().cloned().collect_vec();
-        loops.iter().map(|index| &index.extent).all_equal().then_some(Self { loops, in_buffers })
+        let is_summed = buffers.iter().any(|it| !in_buffers.contains_key(it))
+            || izip!(items, &loops)
+                .any(|(item, it)| matches!(item, Item::Matmul(m) if m.k.contains(it)));
+        let is_one_axis = loops.iter().map(|index| &index.extent).all_equal();
+        is_one_axis.then_some(Self { loops, in_buffers, is_summed })
     }
 }
 

@@ -43,7 +43,7 @@ pub(super) fn tiled(
     let (largest, buffers) = (largest(&passed_on(&items), program)?, tile_buffers(&items));
     let items = items.into_iter().cloned().collect_vec();
     let context = &mut program.context;
-    let (turns, cuts) = turns_over(tile_sizes(axes, largest, context, limits), context)?;
+    let (turns, cuts) = turns_over(tile_sizes(axes, largest, context, limits), limits, context)?;
 
     let (before, repeated, after) = Default::default();
     let mut tiling = Tiling { cuts, context, before, repeated, after };
@@ -78,9 +78,10 @@ fn tile_sizes<'a>(
 ) -> Vec<(&'a TiledAxis, Dim)> {
     let shape = context.buffer(largest).shape.iter().enumerate();
     let whole = shape.filter(|(at, _)| axes.iter().all(|axis| axis.in_buffers[&largest] != *at));
-    let row: Dim = whole.map(|(_, length)| length).product();
+    let whole = whole.map(|(_, length)| length.clone()).collect_vec();
+    let least = context.longest(whole.iter().cloned()) * limits.tile_rows;
     let mut room =
-        Dim::from(limits.tile_elements).floor_div(row.greatest(1)).greatest(limits.tile_rows);
+        least.greatest(limits.tile_elements).floor_div(whole.iter().product::<Dim>().greatest(1));
     let mut sizes = Vec::new();
     for axis in axes.iter().rev() {
         let (length, most) = (axis.length(), room.greatest(1));
@@ -92,12 +93,18 @@ fn tile_sizes<'a>(
     sizes
 }
 
+/// The turns that add to the same sums are consecutive, and make a strand.
 fn turns_over<'a>(
-    sizes: Vec<(&'a TiledAxis, Dim)>,
+    mut sizes: Vec<(&'a TiledAxis, Dim)>,
+    limits: &RepeatLimits,
     context: &mut Context,
 ) -> Option<(Turns, Vec<Cut<'a>>)> {
+    sizes.sort_by_key(|(axis, _)| axis.is_summed);
     let counts = sizes.iter().map(|(axis, size)| axis.length().ceil_div(size)).collect_vec();
     let count = counts.iter().cloned().reduce(|a, b| a * b)?;
+    let in_order =
+        izip!(&sizes, &counts).filter(|((axis, _), _)| axis.is_summed || !limits.has_strands);
+    let strand = in_order.map(|(_, count)| count).product();
     let (counter, turn) = context.symbol("turn", &count);
     let (mut dims, mut cuts) = (Vec::new(), Vec::new());
     for ((axis, size), number) in izip!(sizes, point_at(turn, &counts)) {
@@ -111,7 +118,7 @@ fn turns_over<'a>(
         }
         cuts.push(Cut { axis, start, length });
     }
-    Some((Turns { counter, count, dims }, cuts))
+    Some((Turns { counter, count, strand, dims }, cuts))
 }
 
 impl Tiling<'_> {

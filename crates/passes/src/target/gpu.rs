@@ -138,7 +138,12 @@ pub(super) fn machine(gpu: Gpu) -> MachineModel {
         },
         matmul: MatmulSupport { depthwise: false, gemv: false, converts_lhs: true },
         // A tile must fill the machine in a product with few columns.
-        repeats: RepeatLimits { tile_elements: 1 << 25, tile_rows: 2048, step_work: 32e3 },
+        repeats: RepeatLimits {
+            tile_elements: 1 << 25,
+            tile_rows: 2048,
+            has_strands: false,
+            step_work: 32e3,
+        },
         // The padding puts a column in different banks.
         transpose: TransposeTile { side: WARP.into(), padding: 1, deinterleaves: &[] },
         size_classes: SizeLimits {

@@ -117,7 +117,12 @@ pub(super) fn machine(host: Host) -> MachineModel {
         },
         // The micro-kernel reads its left operand an element at a time, so work on that is slow.
         matmul: MatmulSupport { depthwise: true, gemv: true, converts_lhs: false },
-        repeats: RepeatLimits { tile_elements: 1 << 20, tile_rows: 256, step_work: 32e3 },
+        repeats: RepeatLimits {
+            tile_elements: 1 << 19,
+            tile_rows: 128,
+            has_strands: true,
+            step_work: 32e3,
+        },
         transpose: TransposeTile { side: 32, padding: 0, deinterleaves: &[4, 4, 2] },
         size_classes: SizeLimits {
             // A bound on a scan's state gained nothing here.

@@ -95,6 +95,8 @@ pub(crate) struct RepeatLimits {
     pub tile_elements: i64,
     /// A tile has at least this many rows, since each turn reads its products' weights again.
     pub tile_rows: i64,
+    /// Whether a worker can run whole tiles by itself.
+    pub has_strands: bool,
     /// The fewest multiplications by shared weights that make a sample's step worth launches.
     pub step_work: f64,
 }
@@ -151,7 +153,8 @@ impl MachineModel {
         let (launch_bytes, cache_bytes, grain, tile) = (64.0, 1e3, 4, 96);
         let fusion =
             FusionModel { launch_bytes, cache_bytes, grain, tile, least_tile: tile, ..self.fusion };
-        let repeats = RepeatLimits { tile_elements: 48, tile_rows: 2, step_work: 4.0 };
+        let repeats =
+            RepeatLimits { tile_elements: 48, tile_rows: 2, step_work: 4.0, ..self.repeats };
         match self.backend {
             Backend::Host(_) => Self { fusion, repeats, ..self },
             // Its tasks are small already.

@@ -169,7 +169,8 @@ impl Program {
     pub fn profile_from(&self, l2: L2, inputs: &Tensors) -> Result<Vec<LaunchProfile>> {
         let flush = Flush::new(&self.gpu, l2)?;
         let mut positions = Vec::new();
-        self.layout(self.plan.signature.bind(inputs)?)?.walk(&self.plan, |position, _| {
+        let layout = self.layout(self.plan.signature.bind(inputs)?)?;
+        layout.walk(&self.plan, 0..self.plan.launches.len(), |position, _| {
             positions.push(position);
             Ok(())
         })?;

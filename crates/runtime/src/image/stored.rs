@@ -40,6 +40,8 @@ pub struct Repeat {
     launches: Range<usize>,
     counter: String,
     count: DimId,
+    strand: DimId,
+    lasting: Vec<usize>,
     dims: Vec<(String, DimId)>,
 }
 
@@ -212,12 +214,14 @@ impl<'i> Writer<'i> {
         Variant { code, setup, run: self.plan(&compiled.plan), repeats }
     }
 
-    fn repeat(&mut self, plan::Repeat { launches, turns }: &plan::Repeat) -> Repeat {
-        let Turns { counter, count, dims } = turns;
+    fn repeat(&mut self, plan::Repeat { launches, turns, lasting }: &plan::Repeat) -> Repeat {
+        let Turns { counter, count, strand, dims } = turns;
         Repeat {
             launches: launches.clone(),
             counter: counter.to_string(),
             count: self.dims.id(count),
+            strand: self.dims.id(strand),
+            lasting: lasting.clone(),
             dims: dims.iter().map(|(name, it)| (name.to_string(), self.dims.id(it))).collect(),
         }
     }
@@ -315,10 +319,12 @@ impl Reader {
         Ok(Compiled { plan: plan::Plan { setup, repeats, ..self.plan(variant.run)? }, code })
     }
 
-    fn repeat(&self, Repeat { launches, counter, count, dims }: Repeat) -> Result<plan::Repeat> {
+    fn repeat(&self, repeat: Repeat) -> Result<plan::Repeat> {
+        let Repeat { launches, counter, count, strand, lasting, dims } = repeat;
+        let (count, strand) = (self.dims.dim(count)?, self.dims.dim(strand)?);
         let dims = each(dims, |(name, value)| Ok((name.into(), self.dims.dim(value)?)))?;
-        let turns = Turns { counter: counter.into(), count: self.dims.dim(count)?, dims };
-        Ok(plan::Repeat { launches, turns })
+        let turns = Turns { counter: counter.into(), count, strand, dims };
+        Ok(plan::Repeat { launches, turns, lasting })
     }
 
     fn plan(&self, plan: Plan<impl Into<Option<Work>>>) -> Result<plan::Plan> {

@@ -2,6 +2,7 @@
 //! again. Composite ops have no rules: their gradients follow from their definitions.
 
 mod cut;
+mod early;
 mod names;
 mod norms;
 mod residuals;

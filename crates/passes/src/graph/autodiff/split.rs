@@ -7,7 +7,7 @@ use itertools::{Itertools, chain};
 
 use super::cut::{Cut, NEVER, arithmetic, downstream};
 use super::names::Names;
-use super::{at_gradient_of, with_cotangents};
+use super::{at_gradient_of, early, with_cotangents};
 use crate::graph::rematerialize::renew_expansions;
 use crate::target::costs::{Cost, LOAD_BYTE, STORE_BYTE};
 use crate::{prune, rewrite, widen};
@@ -22,12 +22,17 @@ const LARGEST_KEPT_EXPANSION: f64 = 1e6;
 /// for each of `of`. It gives the gradient of each of `wrt`. Only the first has checks.
 pub fn split(graph: &Graph, of: &[&str], wrt: &[&str]) -> Result<(Graph, Graph)> {
     // The rewrites need to see what a saved value is, and a saved 16-bit float must not be rounded.
-    let joint = prune(&rewrite(&prune(&widen(&with_cotangents(graph, of, wrt)?)?)?)?)?;
+    let written = with_cotangents(graph, of, wrt)?;
+    let joint = prune(&rewrite(&prune(&widen(&written)?)?)?)?;
     let cotangents = joint.inputs().skip(graph.inputs().len()).map(|(_, input)| input);
     let backward = downstream(&joint, &cotangents.collect_vec());
     let is_backward = joint.node_ids().map(|id| backward.contains(&id)).collect_vec();
     let joint = renew_expansions(&joint, LARGEST_KEPT_EXPANSION, |_| is_backward.clone())?;
     let halves = Halves::of(graph, &joint);
+    let saved = halves.saved.iter().map(|(_, value)| joint.ty(*value));
+    if early::pays(graph, &written, saved) {
+        return early::split(graph, &written);
+    }
     Ok((halves.forward()?, halves.backward()?))
 }
 
@@ -37,7 +42,6 @@ struct Halves<'g> {
     joint: &'g Graph,
     read_inputs: HashSet<Value>,
     saved: Vec<(String, Value)>,
-    /// Empty tensors, which carry the open dims that the backward graph would not know.
     witnesses: Vec<(String, Type)>,
 }
 
@@ -59,14 +63,8 @@ impl<'g> Halves<'g> {
         let kept = cut.kept(inputs, &backward.collect_vec(), &gradients.collect_vec());
 
         let mut names = Names::of(joint);
-        let axes = |value: &Value| &joint.ty(*value).shape;
-        let known: HashSet<_> = chain!(&kept, cotangents).flat_map(axes).collect();
-        let is_unknown = |dim: &&Dim| dim.as_symbol().is_some() && !known.contains(dim);
-        let witness = |dim: &Dim| {
-            (names.fresh(format!("saved_{dim}")), Type::new(DType::F32, [0.into(), dim.clone()]))
-        };
-        let witnesses =
-            inputs.iter().flat_map(axes).filter(is_unknown).unique().map(witness).collect();
+        let known = chain!(&kept, cotangents).map(|&value| joint.ty(value));
+        let witnesses = witnesses(model, known, &mut names);
         let (read_inputs, saved): (Vec<_>, Vec<_>) =
             kept.into_iter().partition(|value| matches!(joint.op(value.node), Op::Input { .. }));
         let named = |(number, value)| (names.fresh(format!("saved_{number}")), value);
@@ -129,6 +127,21 @@ impl<'g> Halves<'g> {
         }
         Ok(builder)
     }
+}
+
+/// Empty tensors for the open dims of `model` that none of the `known` types has as an axis.
+pub(super) fn witnesses<'t>(
+    model: &Graph,
+    known: impl Iterator<Item = &'t Type>,
+    names: &mut Names,
+) -> Vec<(String, Type)> {
+    let known: HashSet<_> = known.flat_map(|ty| &ty.shape).collect();
+    let lengths = model.inputs().flat_map(|(_, input)| &model.ty(input).shape);
+    let unknown = lengths.filter(|dim| dim.as_symbol().is_some() && !known.contains(dim)).unique();
+    let witness = |dim: &Dim| {
+        (names.fresh(format!("saved_{dim}")), Type::new(DType::F32, [0.into(), dim.clone()]))
+    };
+    unknown.map(witness).collect()
 }
 
 fn is_too_costly_to_repeat(op: &Op) -> bool {

@@ -28,9 +28,13 @@ use crate::target::Host;
 /// part of a panel that has to stay in cache.
 const MAX_KC: i64 = 1280;
 
-/// The bounds of MC, in tiles. With fewer, a task would end before the next panels have arrived.
-const LEAST_TILES: i64 = 9;
+/// MC in tiles. With fewer than enough, a task ends before the next panels have arrived.
+const LEAST_TILES: i64 = 4;
+const ENOUGH_TILES: i64 = 9;
 const MOST_TILES: i64 = 48;
+
+/// The fewest multiplications that are worth a task.
+const TASK_WORK: i64 = 600_000;
 
 /// The bound of NC where K has several blocks, between which the sums wait on the stack.
 const WAITING_COLUMNS: i64 = 128;
@@ -38,7 +42,12 @@ const WAITING_COLUMNS: i64 = 128;
 /// Tiles run on from one line of an image to the next if lines are shorter than this.
 const SHORT_LINE: i64 = 64;
 
-pub(super) fn choose(mut matmul: Matmul, context: &mut Context, host: &Host) -> Gemm {
+pub(super) fn choose(
+    mut matmul: Matmul,
+    most_tasks: i64,
+    context: &mut Context,
+    host: &Host,
+) -> Gemm {
     let mut tile = micro_tile(&matmul, host);
     matmul.collapse(|matmul| &mut matmul.k, context);
     if collapse_short_lines(&mut matmul, context) {
@@ -61,14 +70,19 @@ pub(super) fn choose(mut matmul: Matmul, context: &mut Context, host: &Host) -> 
     let cached = Dim::from(host.l2_bytes / 2).floor_div(panel_bytes.greatest(1)).greatest(1);
     let most_waiting = WAITING_COLUMNS / tile.nr();
     let cached = if has_k_blocks { cached.least(most_waiting) } else { cached };
-    let nc = Tiling::even(panels.count(), cached, context);
-
-    // MC: M is divided until each core has two tasks.
+    // N is divided further where M is too short for the tasks that are wanted, and then M is.
     let batch = [&matmul.batch[..], &matmul.n].concat();
-    let other_tasks = points_of(&batch) * nc.count();
     let all_tiles = points_of(&matmul.m) * tiles.count();
-    let parts = Dim::from(2 * host.cores).ceil_div(other_tasks.greatest(1)).greatest(1);
-    let share = all_tiles.ceil_div(parts).least(MOST_TILES).greatest(LEAST_TILES);
+    let wanted = (points_of(&batch) * &all_tiles * panels.count() * &inner.points * &outer.points)
+        .floor_div(TASK_WORK / (tile.mr * tile.nr()))
+        .least(most_tasks)
+        .ceil_div(points_of(&batch).greatest(1));
+    let each = |points: &Dim, others: &Dim| {
+        points.floor_div(wanted.ceil_div(others.greatest(1)).greatest(1))
+    };
+    let share = each(panels.count(), &all_tiles.floor_div(ENOUGH_TILES));
+    let nc = Tiling::even(panels.count(), cached.least(share).greatest(1), context);
+    let share = each(&all_tiles, nc.count()).least(MOST_TILES).greatest(LEAST_TILES);
     let mc = Tiling::even(&all_tiles, share, context);
 
     let epilogue = epilogue::take(&mut matmul, [(&m, &tiles), (&n, &panels)], context);

@@ -35,7 +35,12 @@ pub(crate) fn choose(
         MatmulForm::Gemm if context.buffer(matmul.rhs.buffer).encoding == Some(WINOGRAD) => {
             Schedule::Winograd(winograd::choose(matmul, context, host).into())
         }
-        MatmulForm::Gemm => Schedule::Gemm(gemm::choose(matmul, context, host).into()),
+        MatmulForm::Gemm => {
+            // A worker is likely to run a strand's tasks alone, which is quicker if they are few.
+            let has_strands = kernel.turns.as_ref().is_some_and(|it| it.strand != it.count);
+            let most_tasks = if has_strands { host.cores } else { machine.fusion.max_tasks };
+            Schedule::Gemm(gemm::choose(matmul, most_tasks, context, host).into())
+        }
         MatmulForm::Depthwise => {
             Schedule::Depthwise(depthwise::choose(matmul, context, machine, host).into())
         }

@@ -9,6 +9,10 @@
 mod panels;
 mod winograd;
 
+use std::collections::HashMap;
+
+use gradfuse_ir::plan::BufferId;
+use gradfuse_ir::{DType, Dim, Index};
 use itertools::chain;
 use num_integer::Integer;
 
@@ -29,8 +33,14 @@ pub(super) const PANELS: Encoding = Encoding("panels");
 const LEAST_ROWS: f64 = 64.0;
 const LEAST_COLUMNS: f64 = 256.0;
 
+/// With so many rows, a copy pays for the hardware's prefetching and for ours, which need panels.
+const MANY_ROWS: f64 = 96.0;
+
 /// Fewer columns would leave much of a tile idle.
 const NARROW: i64 = 48;
+
+/// The packed buffers, by what each holds. A layer's gradients may share one.
+type Copies = HashMap<(BufferId, Vec<Dim>, Vec<Index>, DType), BufferId>;
 
 /// Packing lines up columns that lie apart, such as the few channels of each phase of a transposed
 /// convolution. Their loops are collapsed first, so that they can fill a tile together.
@@ -48,10 +58,12 @@ pub(crate) fn collapse_columns(program: &mut LoopProgram, _: &Host) {
 }
 
 pub(crate) fn pack_operands(program: &mut LoopProgram, host: &Host) {
+    let copies = &mut Copies::new();
     before_matmuls(program, |matmul, context| {
         let nr = micro_tile(matmul, host).nr();
-        let rhs = (!is_usable(matmul, nr, context, host)).then(|| pack(matmul, nr, context));
-        chain(rhs, pack_lhs(matmul, context, host))
+        let rhs =
+            (!is_usable(matmul, nr, context, host)).then(|| pack(matmul, nr, copies, context));
+        chain(rhs.flatten(), pack_lhs(matmul, copies, context, host))
     });
 }
 
@@ -84,11 +96,14 @@ fn is_usable(matmul: &Matmul, nr: i64, context: &Context, host: &Host) -> bool {
     let stays_inside = buffer.role == Role::Temporary || lane.extent.modulo(nr).is(0);
     let may_conflict = may_conflict(matmul, rhs, context, host)
         && context.hint(&points_of(&matmul.m)) >= LEAST_ROWS;
+    let panel_bytes = context.hint(&points_of(&matmul.k)) * LINE_BYTES as f64;
+    let is_worth_a_copy = context.hint(&points_of(&matmul.m)) >= MANY_ROWS
+        && panel_bytes > host.l1_bytes as f64 / 4.0;
     is_consecutive
         && stays_inside
         && rhs.guards.is_empty()
         && buffer.dtype == matmul.dtype
-        && !(may_conflict || matmul.rhs_is_constant)
+        && !(may_conflict || is_worth_a_copy || matmul.rhs_is_constant)
 }
 
 /// Whether the cache lines that a tile reads of an operand, one for each k, push each other out.
@@ -105,7 +120,12 @@ fn may_conflict(matmul: &Matmul, operand: &Access, context: &Context, host: &Hos
 }
 
 /// A transposed left operand, as in a weight's gradient, is read across its rows as the right one is.
-fn pack_lhs(matmul: &mut Matmul, context: &mut Context, host: &Host) -> Option<Item> {
+fn pack_lhs(
+    matmul: &mut Matmul,
+    copies: &mut Copies,
+    context: &mut Context,
+    host: &Host,
+) -> Option<Item> {
     let [m] = &matmul.m[..] else { return None };
     let pays = matmul.form == MatmulForm::Gemm
         && context.offset(&matmul.lhs).stride_along(m)?.is(1)
@@ -116,15 +136,22 @@ fn pack_lhs(matmul: &mut Matmul, context: &mut Context, host: &Host) -> Option<I
         std::mem::swap(&mut matmul.lhs, &mut matmul.rhs);
         std::mem::swap(&mut matmul.m, &mut matmul.n);
     };
-    pays.then(|| {
+    let packing = pays.then(|| {
         swap(matmul);
-        let packing = pack(matmul, LINE_BYTES / matmul.dtype.size() as i64, context);
+        let packing = pack(matmul, LINE_BYTES / matmul.dtype.size() as i64, copies, context);
         swap(matmul);
         packing
-    })
+    });
+    packing.flatten()
 }
 
-fn pack(matmul: &mut Matmul, width: i64, context: &mut Context) -> Item {
+/// `None` if the same copy exists already.
+fn pack(
+    matmul: &mut Matmul,
+    width: i64,
+    copies: &mut Copies,
+    context: &mut Context,
+) -> Option<Item> {
     // Weights stay in 16 bits if that is how they came.
     let stored = context.buffer(matmul.rhs.buffer).dtype;
     let dtype = if matmul.rhs_is_constant { stored } else { matmul.dtype };
@@ -133,6 +160,12 @@ fn pack(matmul: &mut Matmul, width: i64, context: &mut Context) -> Item {
     from.substitute(&[(panels.column.clone(), panels.position.clone())]);
     let room = &panels.column.extent - &panels.position - 1;
     from.guards.extend(Some(room).filter(|room| !room.is_nonnegative()));
+    let (source, dims, loops) = from.up_to_names(&panels.loops);
+    matmul.rhs.buffer =
+        *copies.entry((source, dims, loops, dtype)).or_insert(panels.element.buffer);
+    if matmul.rhs.buffer != panels.element.buffer {
+        return None;
+    }
     // A source whose rows are consecutive is read a whole row at a time.
     let mut loops = panels.loops;
     if context.offset(&from).stride_along(&loops[loops.len() - 1]).is_some_and(|it| it.is(1)) {
@@ -143,5 +176,5 @@ fn pack(matmul: &mut Matmul, width: i64, context: &mut Context) -> Item {
     let mut stmt = Stmt::copy(from, Sink::Store(panels.element), &panels.provenance, context);
     stmt.cast(dtype);
     stmt.zero_unless(guards);
-    Item::single(loops, stmt)
+    Some(Item::single(loops, stmt))
 }

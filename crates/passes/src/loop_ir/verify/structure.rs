@@ -119,9 +119,11 @@ impl IndexScope<'_> {
                 Expr::Holds(dim) => self.dim(dim).map(|()| dtype == DType::Bool)?,
                 Expr::Load(access) => self.typed_access(access, dtype).map(|()| true)?,
                 Expr::Bind(index, _) => self.bind([index]).map(|()| !given[0].is_float())?,
-                Expr::Unary(..) | Expr::Binary(..) | Expr::RoughDiv(..) | Expr::MulAdd(..) => {
-                    given.iter().all(|&own| own == dtype)
-                }
+                Expr::Unary(..)
+                | Expr::Binary(..)
+                | Expr::RoughDiv(..)
+                | Expr::UnitLog1p(_)
+                | Expr::MulAdd(..) => given.iter().all(|&own| own == dtype),
                 Expr::Compare(..) => given[0] == given[1] && dtype == DType::Bool,
                 Expr::Select(..) => given == [DType::Bool, dtype, dtype],
                 Expr::Widen(_) => (given[0], dtype) == (DType::F32, DType::F64),
