@@ -123,7 +123,7 @@ def test_inductor_finds_the_backward_pass_in_a_later_process(python):
         import gradfuse.torch as gf
 
         def loss(x, weight, labels, frames, lengths):
-            logits = gf.layer_norm(x, [5], weight)
+            logits = gradfuse.torch.layer_norm(x, [5], weight)
             return gf.ctc_loss(logits.transpose(0, 1), labels, frames, lengths, normalize=True)
 
         x, weight = torch.randn(3, 9, 5, requires_grad=True), torch.rand(5, requires_grad=True)
@@ -133,3 +133,20 @@ def test_inductor_finds_the_backward_pass_in_a_later_process(python):
         print(torch._dynamo.utils.counters["aot_autograd"]["autograd_cache_hit"])
     """
     assert [python(script), python(script)] == ["0\n", "1\n"]
+
+
+def test_a_mode_sees_a_call_like_one_that_bypassed_the_dispatcher():
+    seen = []
+
+    class Watcher(TorchDispatchMode):
+        def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+            seen.append(str(op))
+            return op(*args, **(kwargs or {}))
+
+    x = torch.randn(3, 8)
+    plain = [gradfuse.torch.layer_norm(x, [8]) for _ in range(2)]
+    with Watcher():
+        watched = gradfuse.torch.layer_norm(x, [8])
+    assert any("gradfuse" in name for name in seen)
+    assert all(torch.equal(it, watched) for it in plain)
+    assert_close(gradfuse.torch.layer_norm(torch._neg_view(x), [8]), -watched)

@@ -9,11 +9,11 @@ use gradfuse_ir::{Graph, Result, Signature, invalid, text};
 use itertools::{Itertools, chain};
 
 use crate::graph::dims::assume_class;
-use crate::graph::hoist_invariants::hoist_from_scans;
 use crate::graph::rematerialize::rematerialize;
+use crate::graph::scan_invariants::hoist_from_scans;
 use crate::graph::sink_products::sink_products;
 use crate::graph::sink_reductions::sink_reductions;
-use crate::graph::{finite_filters, layouts, polyphase, separable};
+use crate::graph::{finite_filters, layouts, polyphase, separable, trim_taps};
 use crate::loop_ir::{self, LoopProgram};
 use crate::plan::{self, Lowered};
 use crate::schedule::ScheduledProgram;
@@ -45,6 +45,7 @@ const GRAPH_PASSES: &[(&str, GraphPass)] = &[
     ("sink_products", |graph, _| sink_products(graph)),
     ("prune_rewritten", |graph, _| prune(graph)),
     ("polyphase", |graph, _| polyphase::split_into_phases(graph)),
+    ("trim_taps", |graph, _| trim_taps::trim_taps(graph)),
     ("separable", |graph, _| separable::separate_windows(graph)),
     ("layouts", |graph, job| layouts::choose_layouts(graph, &job.machine)),
     ("rematerialize", |graph, job| rematerialize(graph, &job.machine)),
@@ -78,6 +79,7 @@ const LOOP_PASSES: &[(&str, LoopPass)] = &[
     ("count_work", Run(plan::count_work)),
     ("hoist_rows", Both(fuse::hoist_rows)),
     ("shrink_buffers", Both(fuse::shrink_buffers)),
+    ("pad_carries", OnHost(host::pad_carries)),
     ("flatten", Both(fuse::flatten)),
     ("tile_rows", Both(fuse::tile_rows)),
     ("accumulate", Both(fuse::accumulate_in_memory)),

@@ -19,7 +19,6 @@ static NOTHING: u64 = 0;
 
 /// Starts the launches of one run.
 pub struct Launcher<'a> {
-    plan: &'a Plan,
     team: Team<'a, Calls>,
     workers: usize,
 }
@@ -44,7 +43,7 @@ struct Calls {
 impl<'a> Launcher<'a> {
     /// `addresses` are those of the plan's buffers. They and `code` must outlast the launches.
     pub fn new(
-        (plan, layout): (&'a Plan, &Arc<Layout>),
+        (plan, layout): (&Plan, &Arc<Layout>),
         code: &Code,
         addresses: &[*mut u8],
         threads: &'a Threads,
@@ -71,13 +70,13 @@ impl<'a> Launcher<'a> {
             has_few_tasks: false.into(),
             nanoseconds: plan.launches.iter().filter(|_| is_timed).map(|_| 0.into()).collect(),
         };
-        Self { plan, team: Team::new(threads, calls), workers: threads.count() }
+        Self { team: Team::new(threads, calls), workers: threads.count() }
     }
 
     /// Gives the time of each launch in all its turns, if they are timed.
     pub fn run(mut self) -> Result<Vec<Duration>> {
         let (layout, count, mut next) =
-            (self.team.work().layout.clone(), self.plan.launches.len(), 0);
+            (self.team.work().layout.clone(), self.team.work().entries.len(), 0);
         for (number, strands) in layout.strands.iter().enumerate() {
             self.launch_all(next..strands.launches.start)?;
             self.post(count + number, strands.count);
@@ -96,7 +95,7 @@ impl<'a> Launcher<'a> {
     /// All workers share each of these launches.
     pub fn launch_all(&mut self, launches: Range<usize>) -> Result<()> {
         let layout = self.team.work().layout.clone();
-        layout.walk(self.plan, launches, |position, LaunchSizes { sizes, tasks }| {
+        layout.walk(launches, |position, LaunchSizes { sizes, tasks }| {
             let calls = self.team.work();
             calls.sizes.iter().zip(sizes).for_each(|(argument, &it)| argument.store(it, Relaxed));
             let started = calls.start_timer();
@@ -117,7 +116,7 @@ impl Calls {
         (!self.nanoseconds.is_empty()).then(Instant::now)
     }
 
-    /// So many `workers` spend such time side by side.
+    /// The time is divided among the `workers` that run their strands at once.
     fn stop_timer(&self, started: Option<Instant>, launch: usize, workers: usize) {
         if let Some(started) = started {
             let share = started.elapsed().as_nanos() as u64 / workers as u64;

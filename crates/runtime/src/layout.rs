@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use gradfuse_ir::plan::{Launch, Plan, Storage};
 use gradfuse_ir::{Bindings, Dim, Error, Result, Type, concrete_shape};
 
-use crate::repeats::{self, Strands};
+use crate::repeats::{RepeatSizes, Strands};
 use crate::workspace::Workspace;
 
 /// More than any address space, yet small enough to round up and to add margins to.
@@ -21,10 +21,11 @@ pub struct Layout {
     pub workspace_bytes: usize,
     /// Empty if there are no checks.
     pub failure_record: Range<usize>,
-    /// The repeats whose strands are dealt to the workers, in order.
+    /// The repeats in which each worker takes whole strands, in order.
     pub strands: Vec<Strands>,
     /// Those of a repeated launch are worked out in each turn.
     launches: Vec<LaunchSizes>,
+    repeats: Vec<RepeatSizes>,
 }
 
 /// Saves working out the sizes when they are those of the last run.
@@ -54,9 +55,11 @@ impl Layout {
             if is_repeated { Ok(LaunchSizes::default()) } else { launch_sizes(launch, &bindings) }
         });
         let launches = launches.collect::<Result<_>>()?;
-        let mut workspace = Workspace::default();
-        workspace.lay_out(plan, &bindings, workers).map_err(|it| it.context("the workspace"))?;
-        let Workspace { places, bytes: workspace_bytes, strands } = workspace;
+        let repeats = plan.repeats.iter().map(|repeat| RepeatSizes::new(plan, repeat, &bindings));
+        let repeats: Vec<_> = repeats.collect::<Result<_>>()?;
+        let workspace = Workspace::of(plan, &repeats, &bindings, workers);
+        let Workspace { places, bytes: workspace_bytes, strands } =
+            workspace.map_err(|error| error.context("the workspace"))?;
 
         let record = plan.buffers.iter().position(|it| matches!(it.storage, Storage::Failures));
         let failure_record = record.map_or(0..0, |position| places[position].clone());
@@ -69,23 +72,25 @@ impl Layout {
             failure_record,
             strands,
             launches,
+            repeats,
         })
     }
 
     /// Visits each turn of these launches in order, by their positions in the plan.
     pub fn walk(
         &self,
-        plan: &Plan,
         launches: Range<usize>,
         mut visit: impl FnMut(usize, &LaunchSizes) -> Result<()>,
     ) -> Result<()> {
         let mut next = launches.start;
-        for repeat in plan.repeats.iter().filter(|it| launches.contains(&it.launches.start)) {
+        for repeat in self.repeats.iter().filter(|it| launches.contains(&it.launches.start)) {
             (next..repeat.launches.start).try_for_each(|it| visit(it, &self.launches[it]))?;
             next = repeat.launches.end;
-            repeats::walk(plan, repeat, &self.bindings, |position, sizes, is_needed| {
-                if is_needed { visit(position, sizes) } else { Ok(()) }
-            })?;
+            repeat.walk(
+                |position, sizes, is_needed| {
+                    if is_needed { visit(position, sizes) } else { Ok(()) }
+                },
+            )?;
         }
         (next..launches.end).try_for_each(|it| visit(it, &self.launches[it]))
     }

@@ -57,7 +57,7 @@ struct Pages {
     mapping: MmapMut,
     start: usize,
     capacity: usize,
-    /// Whether that is what they were last used for.
+    /// Whether they last served as a workspace, and not as an output.
     is_workspace: bool,
 }
 
@@ -184,8 +184,9 @@ impl Idle {
 
     /// The smallest workspace that holds `length`. If none does, a smaller one makes way for it.
     fn take_workspace(&mut self, length: usize) -> Option<Pages> {
-        let all = self.pages.iter().filter(|(_, pages)| pages.is_workspace).map(|(&key, _)| key);
-        let key = all.clone().find(|key| key.0 >= length).or(all.last())?;
+        let mut all =
+            self.pages.iter().filter(|(_, pages)| pages.is_workspace).map(|(&key, _)| key);
+        let key = all.clone().find(|key| key.0 >= length).or(all.next_back())?;
         let pages = self.remove(key).filter(|pages| pages.capacity >= length)?;
         self.in_use += pages.capacity;
         if pages.capacity <= 2 * capacity_for(length) {

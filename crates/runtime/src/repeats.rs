@@ -1,5 +1,6 @@
 //! The turns of a repeat, and whether its workers share each launch or take whole strands.
 
+use std::mem::replace;
 use std::ops::Range;
 
 use gradfuse_ir::plan::{Launch, Plan, Repeat, Turns};
@@ -32,22 +33,20 @@ pub struct Strands {
 
 impl Strands {
     pub fn of(
-        plan: &Plan,
-        repeat: &Repeat,
-        bindings: &Bindings,
+        repeat: &RepeatSizes,
         workers: usize,
         private: Vec<usize>,
         stride: usize,
     ) -> Result<Option<Self>> {
         let Turns { count: turns, strand, .. } = &repeat.turns;
-        let count = count(turns, bindings)? / count(strand, bindings)?.max(1);
+        let count = turns.floor_div(strand).as_constant().unwrap_or(0) as u64;
         let rounds = (count as usize).div_ceil(workers);
         let busy = count as f64 / (rounds * workers.min(WORKERS_OF_A_TILE)) as f64;
         if workers.min(count as usize) < 2 || busy < LEAST_BUSY || stride > MOST_PRIVATE_BYTES {
             return Ok(None);
         }
         let mut turns = Vec::new();
-        walk(plan, repeat, bindings, |position, sizes, is_needed| {
+        repeat.walk(|position, sizes, is_needed| {
             turns.push((position, sizes.clone(), is_needed));
             Ok(())
         })?;
@@ -64,40 +63,74 @@ impl Strands {
     }
 }
 
-/// Visits each launch of each turn, with whether it is needed after the turn before.
-pub fn walk(
-    plan: &Plan,
-    repeat: &Repeat,
-    bindings: &Bindings,
-    mut visit: impl FnMut(usize, &LaunchSizes, bool) -> Result<()>,
-) -> Result<()> {
-    // A step of a scan is brief, so only the sizes that change are worked out again.
-    let varying = |Launch { sizes, .. }: &Launch| -> Vec<usize> {
-        (0..sizes.len()).filter(|&at| repeat.turns.vary(&sizes[at])).collect()
-    };
-    let launches = &plan.launches[repeat.launches.clone()];
-    let mut body: Vec<_> =
-        launches.iter().map(|it| (varying(it), repeat.turns.vary(&it.tasks), None)).collect();
-    for_each_turn(&repeat.turns, bindings, |bindings| {
-        for (position, (varying, tasks_vary, last)) in repeat.launches.clone().zip(&mut body) {
-            let launch = &plan.launches[position];
-            let mut is_needed = last.is_none() || !repeat.lasting.contains(&position);
-            let sized = match last {
-                Some(sized) => sized,
-                None => last.insert(launch_sizes(launch, bindings)?),
-            };
-            for &at in &*varying {
-                let size = evaluate(&launch.sizes[at], bindings)?;
-                is_needed |= std::mem::replace(&mut sized.sizes[at], size) != size;
-            }
-            if *tasks_vary {
+/// A repeat's launches at the dims of one run. A step of a scan is brief, so only what changes from
+/// turn to turn is left to work out.
+pub struct RepeatSizes {
+    pub launches: Range<usize>,
+    turns: Turns,
+    body: Vec<RepeatedLaunch>,
+}
+
+struct RepeatedLaunch {
+    first: LaunchSizes,
+    /// The sizes that change, by their positions, in terms of the repeat's own dims.
+    varying: Vec<(usize, Dim)>,
+    tasks: Dim,
+    is_lasting: bool,
+}
+
+impl RepeatSizes {
+    pub fn new(plan: &Plan, repeat: &Repeat, bindings: &Bindings) -> Result<Self> {
+        let in_run = |dim: &Dim| dim.substitute(&|it| Some((*bindings.get(it.name()?)?).into()));
+        let Turns { counter, count, strand, dims } = &repeat.turns;
+        let [count, strand] =
+            [evaluate(count, bindings)?, evaluate(strand, bindings)?].map(Dim::from);
+        let dims = dims.iter().map(|(name, value)| (name.clone(), in_run(value))).collect();
+        let turns = Turns { counter: counter.clone(), count, strand, dims };
+
+        let mut first = bindings.clone();
+        bind(&repeat.turns, 0, &mut first)?;
+        let body = repeat.launches.clone().map(|position| {
+            let launch @ Launch { sizes, tasks, .. } = &plan.launches[position];
+            let varying = sizes.iter().enumerate().filter(|(_, size)| turns.vary(size));
+            Ok(RepeatedLaunch {
+                first: launch_sizes(launch, &first)?,
+                varying: varying.map(|(at, size)| (at, in_run(size))).collect(),
+                tasks: in_run(tasks),
+                is_lasting: repeat.lasting.contains(&position),
+            })
+        });
+        Ok(Self { launches: repeat.launches.clone(), body: body.collect::<Result<_>>()?, turns })
+    }
+
+    /// Visits each launch of each turn, with whether it is needed after the turn before.
+    pub fn walk(
+        &self,
+        mut visit: impl FnMut(usize, &LaunchSizes, bool) -> Result<()>,
+    ) -> Result<()> {
+        let mut current: Vec<_> = self.body.iter().map(|launch| launch.first.clone()).collect();
+        let mut is_first = true;
+        for_each_turn(&self.turns, &Bindings::new(), |bindings| {
+            for ((position, launch), sized) in
+                self.launches.clone().zip(&self.body).zip(&mut current)
+            {
                 let tasks = count(&launch.tasks, bindings)?;
-                is_needed |= std::mem::replace(&mut sized.tasks, tasks) != tasks;
+                let mut has_changed = replace(&mut sized.tasks, tasks) != tasks;
+                for (at, size) in &launch.varying {
+                    let size = evaluate(size, bindings)?;
+                    has_changed |= replace(&mut sized.sizes[*at], size) != size;
+                }
+                visit(position, sized, is_first || has_changed || !launch.is_lasting)?;
             }
-            visit(position, sized, is_needed)?;
-        }
-        Ok(())
-    })
+            is_first = false;
+            Ok(())
+        })
+    }
+}
+
+fn bind(turns: &Turns, turn: i64, bindings: &mut Bindings) -> Result<()> {
+    let bound = turns.bind(turn, bindings);
+    bound.ok_or_else(|| Error::Limit(format!("the size of a tile overflows for {bindings:?}")))
 }
 
 pub fn for_each_turn(
@@ -105,10 +138,9 @@ pub fn for_each_turn(
     bindings: &Bindings,
     mut visit: impl FnMut(&Bindings) -> Result<()>,
 ) -> Result<()> {
-    let overflow = || Error::Limit(format!("the size of a tile overflows for {bindings:?}"));
     let mut own = bindings.clone();
     (0..evaluate(&turns.count, bindings)?).try_for_each(|turn| {
-        turns.bind(turn, &mut own).ok_or_else(overflow)?;
+        bind(turns, turn, &mut own)?;
         visit(&own)
     })
 }

@@ -7,9 +7,8 @@ use gradfuse_ir::plan::{ALIGNMENT, Plan, Storage, WORKSPACE_MARGIN};
 use gradfuse_ir::{Bindings, Result};
 
 use crate::layout::addressable;
-use crate::repeats::{Strands, greatest};
+use crate::repeats::{RepeatSizes, Strands, greatest};
 
-#[derive(Default)]
 pub struct Workspace {
     pub places: Vec<Range<usize>>,
     pub bytes: usize,
@@ -26,13 +25,18 @@ struct LiveBuffer {
 
 impl Workspace {
     /// `workers` is how many tasks may run at once.
-    pub fn lay_out(&mut self, plan: &Plan, bindings: &Bindings, workers: usize) -> Result<()> {
+    pub fn of(
+        plan: &Plan,
+        repeats: &[RepeatSizes],
+        bindings: &Bindings,
+        workers: usize,
+    ) -> Result<Self> {
         let (count, mut shared) = (plan.buffers.len(), live_buffers(plan, bindings, workers)?);
         // What a worker has to itself is laid out first, and the copies of that are one more buffer.
-        let mut blocks = Vec::new();
+        let (mut blocks, mut all_strands) = (Vec::new(), Vec::new());
         let alone =
             if plan.repeats.is_empty() { Vec::new() } else { live_buffers(plan, bindings, 1)? };
-        for repeat in &plan.repeats {
+        for repeat in repeats {
             let is_private = |live: &&LiveBuffer| {
                 [live.launches.start(), live.launches.end()]
                     .iter()
@@ -42,7 +46,7 @@ impl Workspace {
             let buffers = private.iter().map(|live| live.buffer).collect();
             let (places, bytes) = first_fit(private, count)?;
             let stride = bytes.next_multiple_of(ALIGNMENT);
-            if let Some(strands) = Strands::of(plan, repeat, bindings, workers, buffers, stride)? {
+            if let Some(strands) = Strands::of(repeat, workers, buffers, stride)? {
                 shared.retain(|live| !is_private(&live));
                 shared.push(LiveBuffer {
                     buffer: count + blocks.len(),
@@ -50,17 +54,17 @@ impl Workspace {
                     launches: repeat.launches.start..=repeat.launches.end - 1,
                 });
                 blocks.push(places);
-                self.strands.push(strands);
+                all_strands.push(strands);
             }
         }
-        (self.places, self.bytes) = first_fit(shared, count + blocks.len())?;
-        let starts = self.places.split_off(count).into_iter().map(|block| block.start);
-        for ((strands, within), start) in self.strands.iter().zip(blocks).zip(starts) {
+        let (mut places, bytes) = first_fit(shared, count + blocks.len())?;
+        let starts = places.split_off(count).into_iter().map(|block| block.start);
+        for ((strands, within), start) in all_strands.iter().zip(blocks).zip(starts) {
             for &buffer in &strands.private {
-                self.places[buffer] = start + within[buffer].start..start + within[buffer].end;
+                places[buffer] = start + within[buffer].start..start + within[buffer].end;
             }
         }
-        Ok(())
+        Ok(Self { places, bytes, strands: all_strands })
     }
 }
 

@@ -6,6 +6,8 @@
 //!
 //! `v2_cpu.gfx` and `v2_gpu.gfx` subtract from each of two rows its largest element. The length of
 //! a row is open, so they hold a plan for each of several size classes.
+//!
+//! `v3_cpu.gfx` and `v3_gpu.gfx` give each `a[i]` the largest of its products with `b`, in tiles.
 
 use std::{fs, thread};
 
@@ -94,6 +96,23 @@ fn version_2_runs_in_each_of_its_classes() {
             let outputs = program.run(&[("x".into(), rows(0.0))].into()).unwrap();
             assert_eq!(outputs["y"], rows(1.0 - length as f64), "{path} at {length}");
         }
+    }
+}
+
+#[test]
+fn version_3_repeats_its_launches() {
+    let gpu = cfg!(feature = "cuda-sim").then_some(("tests/saved/v3_gpu.gfx", Device::CudaSim, 9));
+    for (path, device, length) in
+        [("tests/saved/v3_cpu.gfx", Device::Cpu, 2000)].into_iter().chain(gpu)
+    {
+        assert!(!Image::open(path.as_ref()).unwrap().general.plan.repeats.is_empty());
+        let rows = |width: usize, scale: usize| {
+            let values = (0..length * width).map(|at| (at / width * scale) as f64);
+            Tensor::from_values(DType::F32, &[length, width], values).unwrap()
+        };
+        let inputs = [("a".into(), rows(2, 1)), ("b".into(), rows(2, 1))].into();
+        let outputs = Program::load(path, device).unwrap().run(&inputs).unwrap();
+        assert_eq!(outputs["y"], rows(1, 2 * (length - 1)), "{path}");
     }
 }
 

@@ -50,11 +50,11 @@ def joiner_rnnt_loss(
     reduction: str = "mean",
     activation: str = "tanh",
 ) -> Tensor:
-    """`rnnt_loss` of `F.linear(activation(encoded[:, :, None] + predicted[:, None]), weight, bias)`."""
+    """`rnnt_loss` of a linear layer on `activation(encoded[:, :, None] + predicted[:, None])`."""
     if (encoded.dim(), predicted.dim(), weight.dim(), targets.dim()) != (3, 3, 2, 2):
         raise InvalidError(
-            "expected encoded [N, T, H], predicted [N, U + 1, H], weight [C, H] and targets [N, U]; "
-            f"got {encoded.dim()}, {predicted.dim()}, {weight.dim()} and {targets.dim()} axes"
+            "expected encoded [N, T, H], predicted [N, U + 1, H], weight [C, H] and targets "
+            f"[N, U]; got {encoded.dim()}, {predicted.dim()}, {weight.dim()} and {targets.dim()} axes"
         )
     if reduction not in ("none", "sum", "mean"):
         raise InvalidError(f"`reduction` must be none, sum or mean, got {reduction!r}")

@@ -36,7 +36,7 @@ fn work(statements: &str, target: Target, lengths: &Bindings) -> Vec<[i64; 2]> {
 fn a_label_names_the_lines_of_its_work() {
     let expected = [
         "scores (forward <text>:5)",
-        "reduce_max, reduce_sum, div, weights (forward <text>:6)",
+        "reduce_max, exp, reduce_sum, div +1 (forward <text>:6)",
         "y (forward <text>:7)",
     ];
     assert_eq!(labels(&Model::from_text(ATTENTION).unwrap(), GPU), expected);

@@ -59,7 +59,8 @@ fn a_gradient_has_the_line_of_its_forward_op() {
     assert!(located(&joint, "pad").contains(&"gradient 12".into()));
 
     let (first, second) = forward.split(&["loss"], &["x"]).unwrap();
-    assert_eq!(located(&first, "scan"), ["forward 14"]);
+    // The gradient of one number is taken with it.
+    assert_eq!(located(&first, "scan"), ["forward 14", "gradient 14"]);
     let second = work(second.graph());
     assert!(second.iter().all(|node| node.location.direction.to_string() == "gradient"));
     assert!(second.iter().all(|node| node.location.source.is_some()));

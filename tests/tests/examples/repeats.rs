@@ -128,3 +128,22 @@ _, y = scan(carry h = zeros([B, 512], f32), each frame = x, batch=[B]) {
 output y";
     assert_below(source, &["x", "w"], &[("B", 100), ("T", 10)], 2 * 100 * 10 * 512);
 }
+
+#[test]
+fn a_forward_scan_stacks_and_repeats_nothing_that_it_did_not_need() {
+    let scans = [
+        "carry g = zeros([B, 64, 64], f32), each e = x, batch=[B]) {\nreturn g + contract(e, e, \"m,n->mn\")",
+        "carry h = x[:, 0], with c = x[:, 1], each i = picks, batch=[B]) {\nreturn h + gather(table * c, i[None, None], 0)[0]",
+        "carry h = x[:, 0], steps=20000, counts=picks[:, 0]) {\nreturn tanh(table @ h) @ table",
+    ];
+    for scan in scans {
+        let inputs =
+            "input x: f32[B, 1000, 64]\ninput picks: i32[B, 1000]\ninput table: f32[9000, 64]";
+        let model = Model::from_text(&format!("gradfuse 1\n{inputs}\noutput y = scan({scan}\n}}"));
+        let plan = lower(model.unwrap().graph(), TARGETS[0]).unwrap().plan;
+        assert!(
+            plan.repeats.is_empty() && largest_buffer(&plan, &[("B", 8)]) <= 8 * 9000,
+            "{plan}"
+        );
+    }
+}

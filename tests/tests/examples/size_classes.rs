@@ -136,7 +136,7 @@ fn a_class_that_the_graph_rules_out_is_left_out() {
 }
 
 #[test]
-fn one_row_packs_nothing_on_the_host() {
+fn a_few_rows_pack_nothing_on_the_host() {
     let subject = Subject::new(
         "input x: f32[N, 40]\ninput w: f32[50, 40]\noutput y = x @ transpose(w, [1, 0])",
     );
@@ -144,10 +144,10 @@ fn one_row_packs_nothing_on_the_host() {
     let path = folder.path().join("model.gfx");
     subject.1.with_hints(&of_length(1)).unwrap().compile_to(&path, None).unwrap();
     for program in [subject.1.compile(&options).unwrap(), Program::load(&path, &options).unwrap()] {
-        for length in [0, 1, 2] {
+        for length in [0, 1, 2, 4, 5] {
             let inputs = subject.inputs(length);
             let labels = program.launches_for(&inputs).unwrap();
-            assert_eq!(labels.iter().any(|it| it.starts_with("pack")), length != 1, "{labels:?}");
+            assert_eq!(labels.iter().any(|it| it.starts_with("pack")), length > 4, "{labels:?}");
             let wanted = subject.1.interpret(&inputs).unwrap();
             compare(&program.run(&inputs).unwrap(), &wanted, false).unwrap();
         }

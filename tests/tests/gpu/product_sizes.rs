@@ -37,6 +37,11 @@ fn settings_at(model: &Model, run: &Bindings) -> Settings {
 
 /// The share of the arithmetic that is in launches with a block for each of 128 SMs.
 fn share_on_a_full_card(plan: &Plan, lengths: &Bindings) -> f64 {
+    let lengths = &mut lengths.clone();
+    for repeat in &plan.repeats {
+        assert_eq!(repeat.turns.count.evaluate(lengths), Some(1));
+        repeat.turns.bind(0, lengths).unwrap();
+    }
     let flops = |it: &Launch| it.work.as_ref().unwrap().flops.evaluate(lengths).unwrap() as f64;
     let full = plan.launches.iter().filter(|it| it.tasks.evaluate(lengths).unwrap() >= 128);
     full.map(flops).sum::<f64>() / plan.launches.iter().map(flops).sum::<f64>()

@@ -133,11 +133,13 @@ fn a_failed_run_goes_on_without_the_line_that_ended_it() {
 
 #[test]
 fn a_batch_that_does_not_fit_is_named_before_the_first_step() {
-    // Attention takes memory by the square of the length: 500 GB for the long clip's batch.
+    // Scores that are normalized both ways cannot be tiled, and take 130 GB for the long clip.
     let attention = [
         node("Transpose", "logits", "keys", &[ints("perm", &[0, 2, 1])]),
         node("MatMul", "logits keys", "scores", &[]),
-        node("Softmax", "scores", "shares", &[]),
+        node("Softmax", "scores", "rows", &[]),
+        node("Transpose", "rows", "columns", &[ints("perm", &[0, 2, 1])]),
+        node("Softmax", "columns", "shares", &[]),
         node("MatMul", "shares logits", "y", &[]),
     ];
     let folder = Folder::for_tones(&model("N T", "x", &attention));

@@ -1,8 +1,6 @@
 //! Ops that carry a state along an axis, as scans.
 
-use gradfuse_ir::{
-    Contraction, DType, Dim, Error, Result, ScanOperands, Tracer, Window, ensure, invalid,
-};
+use gradfuse_ir::{DType, Dim, Error, Result, ScanOperands, Tracer, Window, ensure, invalid};
 use itertools::Itertools;
 
 use super::{Entry, Results, composite, op};
@@ -74,16 +72,22 @@ impl Cell {
         activations: &[Activation],
     ) -> Result<Vec<Tracer<'s>>> {
         let (h, activate) = (states[0], |which: usize, x| activations[which](x));
-        let formula: Contraction = "nk,k->n".parse()?;
-        let recurrent =
-            |gate, h| entry(weights, gate).contract(h, formula.clone()) + entry(bias, gate);
-        let gate = |gate, which| activate(which, entry(x, gate) + recurrent(gate, h));
+        // The gates that take `h` as it is share one product.
+        let count = self.gates() - usize::from(self == Self::Gru { resets_last: false });
+        let sharing = weights.slice_axis(0, Window::contiguous(0, count));
+        let shared = sharing.contract(h, "gnk,k->gn".parse()?);
+        let recurrent = |gate| entry(shared, gate) + entry(bias, gate);
+        let gate = |gate, which| activate(which, entry(x, gate) + recurrent(gate));
         Ok(match self {
             Self::Plain => vec![gate(0, 0)?],
             Self::Gru { resets_last } => {
                 let (update, reset) = (gate(0, 0)?, gate(1, 0)?);
-                let old =
-                    if resets_last { reset * recurrent(2, h) } else { recurrent(2, reset * h) };
+                let old = match resets_last {
+                    true => reset * recurrent(2),
+                    false => {
+                        entry(weights, 2).contract(reset * h, "nk,k->n".parse()?) + entry(bias, 2)
+                    }
+                };
                 vec![(1.0 - update) * activate(1, entry(x, 2) + old)? + update * h]
             }
             Self::Lstm => {

@@ -10,7 +10,7 @@ use gradfuse_ir::{Graph, NodeId, Op, OpKind, SizeHints, Value};
 use itertools::Itertools;
 use petgraph::unionfind::UnionFind;
 
-use crate::target::costs::EXPANSION;
+use crate::target::costs::{self, EXPANSION};
 
 /// An operand with more than this share of a value's elements is of the same order.
 const SAME_ORDER: f64 = 0.4;
@@ -27,6 +27,15 @@ impl Expansion {
     pub fn is_renewed_for(&self, user: NodeId, operand: NodeId) -> bool {
         self.nodes.contains(&operand)
             && (!self.bounds.contains(&operand) || self.nodes.contains(&user))
+    }
+
+    /// Its costly functions that have several users. A tile of one is cheap to store and load.
+    pub fn shared_functions(&self, graph: &Graph) -> impl Iterator<Item = NodeId> {
+        self.nodes.iter().copied().filter(|&id| {
+            let is_function =
+                matches!(graph.op(id), Op::Unary(op) if costs::unary(*op) > costs::PASS);
+            is_function && graph.users(Value { node: id, result: 0 }).count() > 1
+        })
     }
 
     /// The gathers and slices that take a small part of it. Inlined into whatever moves their

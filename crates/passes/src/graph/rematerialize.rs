@@ -95,7 +95,8 @@ fn compute_again<'b>(
                 (*operand, is_new) = (again[&value.node], true);
             }
         }
-        // The marker keeps the builder from finding the first copy.
+        // The marker keeps the builder from finding the first copy. It also lets later rewrites
+        // treat the new one as a gradient's work, which it is.
         if let Some(operand) = operands.iter_mut().find(|it| !is_new && it.rank() > 0) {
             *operand = builder.apply(Op::Cotangent, &[*operand]);
         }

@@ -1,4 +1,4 @@
-//! A carry that only sums the products of smaller values, as a recurrent weight's gradient does,
+//! A gradient's carry that only sums the products of smaller values, as a recurrent weight's does,
 //! leaves its scan. The factors are stacked, and one contraction then sums over all the steps.
 //!
 //! ```text
@@ -9,7 +9,8 @@
 use std::collections::HashMap;
 
 use gradfuse_ir::{
-    BinaryOp, Graph, NodeId, Op, OpKind, ReduceOp, Result, Scan, SizeHints, Tracer, Value,
+    BinaryOp, Direction, Graph, NodeId, Op, OpKind, ReduceOp, Result, Scan, SizeHints, Tracer,
+    Value,
 };
 use itertools::{Itertools, izip};
 
@@ -60,6 +61,10 @@ struct Sum {
 impl Sum {
     fn all(graph: &Graph, id: NodeId, hints: &SizeHints) -> Vec<Self> {
         let Op::Scan(scan) = graph.op(id) else { return Vec::new() };
+        // A gradient's memory already grows with the steps, and a forward scan's need not.
+        if graph.location(id).direction != Direction::Gradient {
+            return Vec::new();
+        }
         let (body, batch_rank) = (&*scan.body, graph.ty(graph.operands(id)[0]).rank());
         let is_output = |graph: &Graph, value| graph.outputs().filter(|it| it.1 == value).count();
         let carries = izip!(0..scan.carries, body.inputs(), body.outputs());
@@ -98,7 +103,6 @@ fn find_factors(body: &Graph, term: Value, leading: usize, factors: &mut Vec<Val
         }
         Op::Binary(BinaryOp::Add | BinaryOp::Sub) if operands[0] != operands[1] => &operands[..],
         Op::Pad(_) if literal(body, operands[1]) == Some(0.0) => &operands[..1],
-        Op::Cast(dtype) if dtype.is_float() => &operands[..],
         _ if op.kind() == OpKind::Permutation => &operands[..],
         _ => return None,
     };

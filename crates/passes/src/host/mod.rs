@@ -10,5 +10,5 @@ mod schedule;
 
 pub(crate) use choose::{block_rows, choose, order_rows};
 pub(crate) use emit::emit;
-pub(crate) use pack::{collapse_columns, pack_operands, winograd_filters};
+pub(crate) use pack::{collapse_columns, pack_operands, pad_carries, winograd_filters};
 pub(crate) use schedule::Schedule;

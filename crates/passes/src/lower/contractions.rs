@@ -6,6 +6,7 @@ use gradfuse_ir::{Contraction, DType, Graph, NodeId, Op, OpKind, Scalar, Value};
 use itertools::{Itertools, izip};
 
 use super::materialize::needs_own_nest;
+use crate::graph::axes::sides_of;
 use crate::loop_ir::MatmulForm;
 use crate::target::MatmulSupport;
 
@@ -105,8 +106,11 @@ fn choice_for(
         Err(_) => (MatmulForm::Depthwise, usize::from(own_axes(0) >= own_axes(1))),
     };
     let has_rows = own_axes(1 - rhs) > 0;
+    let has_few_rows = sides_of(graph, id)[1 - rhs].range().1 <= support.few_rows.into();
+    let needs_transposing = axes[rhs].last().is_some_and(|letter| !result.contains(letter));
     let pays = match form {
-        MatmulForm::Gemm => has_rows || (support.gemv && is_constant(rhs)),
+        MatmulForm::Gemm if support.gemv && is_constant(rhs) => true,
+        MatmulForm::Gemm => has_rows && !(has_few_rows && needs_transposing),
         MatmulForm::Depthwise => has_rows && support.depthwise,
     };
     let rhs_is_constant = is_constant(rhs);

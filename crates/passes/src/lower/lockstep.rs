@@ -21,7 +21,7 @@ use super::inline::{GraphScope, ValueStorage};
 use super::materialize::stored_nodes;
 use super::nests::{Decisions, Lowering};
 use crate::graph::batch::{takes_leading_axes, with_leading_axes};
-use crate::graph::constants::{constant_nodes, constant_nodes_given};
+use crate::graph::constants::{constant_nodes, constant_nodes_given, viewed};
 use crate::loop_ir::{Access, Provenance, Sink};
 use crate::target::{MachineModel, costs};
 
@@ -52,7 +52,12 @@ pub(super) fn runs_in_lockstep(
         }
         is_shared[id.index()] &= shared.len() == operands.len();
     }
-    work >= machine.repeats.step_work
+    // Every turn runs, so `steps` must not be a mere cap on counts that may be far lower.
+    let counts = viewed(graph, graph.operands(id)[0]);
+    let is_capped =
+        scan.sequences == 0 && !matches!(graph.op(counts.node), Op::Dim(..) | Op::Scalar(..));
+    !is_capped
+        && work >= machine.repeats.step_work
         && !scan.steps.is(0)
         && body.node_ids().all(|id| takes_leading_axes(body, id, batch.len() + 1))
 }
@@ -174,7 +179,8 @@ impl Step {
         let elements = sequences.iter().map(|sequence| {
             sequence.slice_axis(batch.len(), Window::contiguous(time, 1)).squeeze(&[batch.len()])
         });
-        let arguments = chain!(carries.to_vec(), elements, captured.to_vec()).collect_vec();
+        let arguments =
+            chain!(carries.iter().copied(), elements, captured.iter().copied()).collect_vec();
         let copies = builder.replay(body, &arguments, |id, operands| {
             with_leading_axes(&builder, (body, id), operands, batch.len())
         })?;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use gradfuse_ir::{Dim, Graph, NodeId, Op, OpKind, strides};
+use gradfuse_ir::{DType, Dim, Graph, NodeId, Op, OpKind, strides};
 use itertools::Itertools;
 
 use crate::graph::axes::sides_of;
@@ -93,11 +93,18 @@ impl Choice<'_> {
             same => same,
         };
         let costs = cone.iter().map(|&node| cost(graph.op(node)));
+        // Work in f64 for a narrower result, as a resize does for its positions, is slow in vectors.
+        let narrows = |&node: &NodeId| {
+            matches!(graph.op(node), Op::Cast(_))
+                && graph.ty(graph.operands(node)[0]).dtype == DType::F64
+        };
+        let is_costly =
+            costs.clone().any(|cost| cost >= costs::DIVISION) || cone.iter().any(narrows);
         let stored = is_required
             || needs_own_nest(graph.op(id))
             || cone.len() > MAX_INLINED
             || indexing == Indexing::DividedAgain
-            || (costs.clone().any(|cost| cost >= costs::DIVISION) && self.is_broadcast(id))
+            || (is_costly && self.is_broadcast(id))
             || (costs.sum::<u32>() > 0
                 && (self.is_read_in_time_loop(id) || self.is_repeated_index(id)));
         self.stored.push(stored);

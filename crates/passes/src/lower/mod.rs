@@ -60,7 +60,7 @@ pub(crate) fn lower(graph: &Graph, signature: Signature, machine: &MachineModel)
         contractions::choose_matmuls(graph, &constant_nodes(graph), &machine.matmul);
     required.extend(in_lockstep.iter().flat_map(|&id| lockstep::stored_for_steps(graph, id)));
     for expansion in expansions(graph, machine.repeats.tile_elements as f64) {
-        required.extend(expansion.excerpts(graph));
+        required.extend(expansion.excerpts(graph).chain(expansion.shared_functions(graph)));
     }
     let stored = stored_nodes(graph, costs::ROUND_TRIP, &required);
     let (mut outputs, mut copied) = (HashMap::new(), Vec::new());

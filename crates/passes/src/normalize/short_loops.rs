@@ -56,7 +56,8 @@ fn lengthened(
     // The loops of a nest between `access` and its copy, and the shape and the index of that.
     let layout = |access: &Access, context: &Context| {
         let offset = context.offset(access);
-        let outer = nest.loops.iter().filter(|index| offset.depends_on(index)).collect_vec();
+        let ids = access.index_ids();
+        let outer = nest.loops.iter().filter(|index| ids.contains(&index.id)).collect_vec();
         let shape = outer.iter().copied().chain([&joined]).map(|it| it.extent.clone());
         let index = outer.iter().map(|&it| it.into()).chain([position_in(&parts)]);
         let loops = outer.iter().copied().chain(&parts).cloned().collect_vec();

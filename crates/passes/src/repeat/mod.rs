@@ -29,9 +29,9 @@ use region::Region;
 
 /// It must run before loops are split or collapsed, while each has an axis of a buffer to itself.
 pub(crate) fn tile_regions(program: &mut LoopProgram, machine: &MachineModel) {
-    let expansions = region::expansions(program, &machine.repeats);
+    let expansions = region::seeds(program, &machine.repeats);
     for &seed in &expansions {
-        let Some(region) = Region::around(seed, &expansions, program) else { continue };
+        let Some(region) = Region::isolate(seed, &expansions, program) else { continue };
         unmerge::unmerge_axes(&region, program);
         let axes = TiledAxis::all(&region, program);
         if let Some(kernels) = tile::tiled(&region, &axes, program, &machine.repeats) {

@@ -12,7 +12,7 @@ use crate::target::costs::EXPANSION;
 /// A buffer with this share of the expansion's elements is of its order, and is tiled with it.
 const LARGE_SHARE: f64 = 0.25;
 
-/// A region pays if it has so many times as much to itself as passes in and out.
+/// A region pays if its own temporaries are this many times the largest buffer that it shares.
 const LEAST_SAVING: f64 = 3.0;
 
 /// Attention with relative positions and its gradient have nine. With more, the expansion is only
@@ -31,7 +31,7 @@ pub(super) struct Region {
 }
 
 /// The temporaries that are far larger than their operands, the largest first.
-pub(super) fn expansions(program: &LoopProgram, limits: &RepeatLimits) -> Vec<BufferId> {
+pub(super) fn seeds(program: &LoopProgram, limits: &RepeatLimits) -> Vec<BufferId> {
     let size = |id: &BufferId| size_when_long(*id, &program.context);
     let found = program.kernels.iter().flat_map(|kernel| {
         let Footprint { reads, writes } = Footprint::of(&kernel.body);
@@ -48,8 +48,9 @@ fn size_when_long(id: BufferId, context: &Context) -> f64 {
 }
 
 impl Region {
-    /// `None` unless it has a matmul. Fusion does better for the rest.
-    pub fn around(
+    /// Finds the region, and detaches from its matmuls the epilogues that would hinder tiling.
+    /// `None` unless it has a matmul, since fusion does better for the rest.
+    pub fn isolate(
         seed: BufferId,
         expansions: &[BufferId],
         program: &mut LoopProgram,

@@ -6,7 +6,7 @@
 //! | The result of the typical contraction | Hints | Its tiles fill the machine |
 //! | The last axis of a 16-bit operand, modulo a vector | A multiple | Its loads are whole vectors |
 //! | The open length of a row that is reduced and read again | A bound | The row stays on chip |
-//! | How far from 1 an input's last axis is, or a product's rows | The length 1 | Another axis fills the vectors, and nothing is packed for one row |
+//! | How far from 1 a length is | The length 1 | See `ones.rs` |
 //!
 //! However one dim varies, it meets at most six classes. So an open dim serves only the first kind
 //! that wants it, but for a multiple, which takes the place of the lowest rungs of hints.
@@ -14,12 +14,11 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use gradfuse_ir::{Bindings, Dim, Graph, NodeId, Op, OpKind, Type, Value};
+use gradfuse_ir::{Bindings, Dim, Graph, NodeId, Op, OpKind, Value};
 use itertools::{Itertools, chain};
 
-use super::{Ladder, SizeClass};
+use super::{Gives, Ladder, SizeClass, ones};
 use crate::graph::axes::sides_of;
-use crate::graph::constants::constant_nodes;
 use crate::target::SizeLimits;
 
 type Names = BTreeSet<Arc<str>>;
@@ -49,7 +48,7 @@ pub(super) fn of(graph: &Graph, likely: &Bindings, limits: &SizeLimits) -> Vec<L
     let factors = operands(graph).flat_map(|operand| &graph.ty(operand).shape);
     taken.extend(factors.flat_map(Dim::symbols));
     let rows = bounds(row_lengths(graph), &taken, likely, limits.rows);
-    let ones = if limits.has_ones { ones(graph) } else { Vec::new() };
+    let ones = limits.few_rows.map_or(Vec::new(), |few| ones::of(graph, few));
     chain!(states, scale, multiples, rows, ones).filter(|it| !it.rungs.is_empty()).collect()
 }
 
@@ -67,7 +66,7 @@ fn bounds(lengths: Vec<Dim>, taken: &Names, likely: &Bindings, limits: &[i64]) -
         });
         let rung =
             |most| (most, SizeClass { most: of(most), likely: of(most), ..SizeClass::default() });
-        Ladder::new(Dim::symbol(&name), most.dedup().map(rung).collect())
+        Ladder::new(Gives::Hints, Dim::symbol(&name), most.dedup().map(rung).collect())
     };
     longest.into_iter().map(ladder).collect()
 }
@@ -96,7 +95,7 @@ fn hints(typical: &Extent, likely: &Bindings, limits: &[i64], tile_side: i64) ->
     let rung = |(&limit, low)| (limit, SizeClass { likely: hints_at(low), ..SizeClass::default() });
     let rungs = limits.iter().zip(lows).map(rung).collect();
     let beyond = limits.last().map(|&low| hints_at(low)).unwrap_or_default();
-    Ladder { beyond, ..Ladder::new(results.clone(), rungs) }
+    Ladder { beyond, ..Ladder::new(Gives::Hints, results.clone(), rungs) }
 }
 
 /// Lengths for the open dims of `measure` that bring it up to `wanted`. Those of `likely` shrink in
@@ -144,43 +143,9 @@ fn multiples(graph: &Graph, taken: &Names, lanes: Option<i64>) -> Vec<Ladder> {
     let names: Names = chain(last, channels).filter_map(Dim::as_symbol).cloned().collect();
     let ladder = |name: &Arc<str>| {
         let class = SizeClass { multiples: [(name.clone(), lanes)].into(), ..SizeClass::default() };
-        Ladder::new(Dim::symbol(name).modulo(lanes), vec![(0, class)])
+        Ladder::new(Gives::Multiples, Dim::symbol(name).modulo(lanes), vec![(0, class)])
     };
     names.difference(taken).map(ladder).collect()
-}
-
-fn ones(graph: &Graph) -> Vec<Ladder> {
-    // The only axis of a vector is most often the batch.
-    let pairs = graph.inputs().filter_map(|(_, input)| graph.ty(input).shape.last_chunk());
-    let last = pairs.filter(|pair| !runs_as_one(graph, pair)).map(|[_, last]| last.clone());
-    // A weight is packed only once.
-    let constant = constant_nodes(graph);
-    let packs = |&id: &NodeId| {
-        matches!(graph.op(id), Op::Contract(_))
-            && graph.operands(id).iter().all(|operand| !constant[operand.node.index()])
-    };
-    let rows = graph.node_ids().filter(packs).flat_map(|id| sides_of(graph, id));
-    let ladder = |length: Dim| {
-        let ones = length.symbols();
-        let is_product = length == ones.iter().map(|name| Dim::symbol(name)).product();
-        (is_product && !ones.is_empty()).then(|| {
-            let class = SizeClass { ones, ..SizeClass::default() };
-            Ladder::new((&length - 1).greatest(-length + 1), vec![(0, class)])
-        })
-    };
-    chain(last, rows).unique().filter_map(ladder).collect()
-}
-
-/// Whether two open axes are never parted, as an image's are in a norm, so that one loop covers both.
-fn runs_as_one(graph: &Graph, [outer, inner]: &[Dim; 2]) -> bool {
-    let keeps_together = |id| {
-        let follows_outer = |ty: &Type| {
-            let mut places = ty.shape.iter().positions(|length| length == inner);
-            places.all(|at| ty.shape[..at].last() == Some(outer))
-        };
-        !matches!(graph.op(id), Op::Unfold(_)) && graph.node(id).types.iter().all(follows_outer)
-    };
-    outer.as_constant().is_none() && graph.node_ids().all(keeps_together)
 }
 
 /// The other operand of a contraction that gives a result for each window of one.

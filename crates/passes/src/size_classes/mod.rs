@@ -9,6 +9,7 @@
 //! a run never depends on the runs before it.
 
 mod ladders;
+mod ones;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -59,11 +60,22 @@ pub enum Hinting {
 }
 
 struct Ladder {
+    gives: Gives,
     measure: Dim,
     /// Each with the largest measure that it takes. The last rung is not listed.
     rungs: Vec<(i64, SizeClass)>,
     /// The hints of the last rung.
     beyond: Bindings,
+}
+
+/// What the rungs of a ladder tell the compiler.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Gives {
+    /// With bounds or without.
+    Hints,
+    Multiples,
+    /// That lengths are 1, or nearly so.
+    Ones,
 }
 
 /// A position in each ladder.
@@ -96,12 +108,7 @@ impl SizeClasses {
         self.guarded(&self.ladders.iter().map(|it| it.rung_at(sizes)).collect())
     }
 
-    /// The class at the hints and guesses, or the general one if no run could be in that.
-    pub fn likeliest(&self) -> (Guard, SizeClass) {
-        self.at(&self.likeliest_lengths())
-    }
-
-    /// Lengths at which a run is in the likeliest class.
+    /// The hints and guesses. There are none, which picks the general class, if no run could have them.
     pub fn likeliest_lengths(&self) -> Bindings {
         let is_possible = self.is_possible(&self.at(&self.likely).1);
         if is_possible { self.likely.clone() } else { Bindings::new() }
@@ -113,14 +120,15 @@ impl SizeClasses {
     pub fn to_save(&self) -> Vec<SizeClass> {
         let rungs_at = |hints: &Bindings| {
             // A dim is taken to be a multiple unless its hint says otherwise.
-            let rung =
-                |it: &Ladder| it.rung_at(if it.gives_multiples() { &self.likely } else { hints });
+            let rung = |it: &Ladder| {
+                it.rung_at(if it.gives == Gives::Multiples { &self.likely } else { hints })
+            };
             self.ladders.iter().skip(1).map(rung).collect_vec()
         };
         let others = [rungs_at(&self.hints), rungs_at(&Bindings::new())];
         let first = self.ladders.first().into_iter().flat_map(|it| {
             // Few runs have a length of 1, so that class is saved only for a hint.
-            (if it.gives_ones() { it.rung_at(&self.hints) } else { 0 })..=it.rungs.len()
+            (if it.gives == Gives::Ones { it.rung_at(&self.hints) } else { 0 })..=it.rungs.len()
         });
         let rungs = iproduct!(first, &others).map(|(rung, others)| [&[rung], &others[..]].concat());
         let rungs = rungs.dedup().filter(|it| *it != self.general());
@@ -146,7 +154,7 @@ impl SizeClasses {
             // A user's hints are closer than a rung's, but say nothing of the other rungs.
             let is_hinted = ladder.measure.evaluate(&self.planned).is_some();
             let keeps_hints = is_hinted && ladder.rung_at(&self.planned) == rung;
-            if !keeps_hints && ladder.gives_hints() {
+            if !keeps_hints && ladder.gives == Gives::Hints {
                 ladder.measure.symbols().iter().for_each(|name| _ = class.likely.remove(name));
             }
             let likely = ladder.rungs.get(rung).map_or(&ladder.beyond, |(_, own)| &own.likely);
@@ -154,12 +162,17 @@ impl SizeClasses {
                 class.likely.entry(name.clone()).or_insert(length);
             }
             let Some((limit, own)) = ladder.rungs.get(rung) else { continue };
-            class.most.extend(own.most.clone());
+            for (name, &most) in &own.most {
+                class.most.entry(name.clone()).and_modify(|it| *it = most.min(*it)).or_insert(most);
+            }
             class.multiples.extend(own.multiples.clone());
             class.ones.extend(own.ones.clone());
-            let reason = match own.ones.is_empty() {
-                true => format!("{} <= {limit}", ladder.measure),
-                false => own.ones.iter().map(|name| format!("{name} == 1")).join(", "),
+            let reason = match ladder.gives {
+                Gives::Hints | Gives::Multiples => format!("{} <= {limit}", ladder.measure),
+                Gives::Ones => {
+                    let bounds = own.most.iter().map(|(name, most)| format!("{name} <= {most}"));
+                    own.ones.iter().map(|name| format!("{name} == 1")).chain(bounds).join(", ")
+                }
             };
             class
                 .requirements
@@ -175,33 +188,23 @@ impl SizeClasses {
             ladder.requirement(below.map(|below| below + 1), limit(rung))
         });
         // The general plan tells best why a run of length 1 is refused.
-        let class = Some(self.class(rungs)).filter(|it| it.ones.is_empty() || self.is_possible(it));
+        let is_short = |(it, &rung): (&Ladder, _)| it.gives == Gives::Ones && rung < it.rungs.len();
+        let is_short = izip!(&self.ladders, rungs).any(is_short);
+        let class = Some(self.class(rungs)).filter(|it| !is_short || self.is_possible(it));
         let class = class.unwrap_or_else(|| self.class(&self.general()));
         (Guard::of_facts(&self.inputs, facts.collect()), class)
     }
 }
 
 impl Ladder {
-    fn new(measure: Dim, rungs: Vec<(i64, SizeClass)>) -> Self {
-        Self { measure, rungs, beyond: Bindings::new() }
+    fn new(gives: Gives, measure: Dim, rungs: Vec<(i64, SizeClass)>) -> Self {
+        Self { gives, measure, rungs, beyond: Bindings::new() }
     }
 
     /// The last if `sizes` do not give the measure.
     fn rung_at(&self, sizes: &Bindings) -> usize {
         let measure = self.measure.evaluate(sizes).unwrap_or(i64::MAX);
         self.rungs.iter().take_while(|(limit, _)| *limit < measure).count()
-    }
-
-    fn gives_hints(&self) -> bool {
-        self.rungs.iter().any(|(_, class)| !class.likely.is_empty())
-    }
-
-    fn gives_multiples(&self) -> bool {
-        self.rungs.iter().any(|(_, class)| !class.multiples.is_empty())
-    }
-
-    fn gives_ones(&self) -> bool {
-        self.rungs.iter().any(|(_, class)| !class.ones.is_empty())
     }
 
     fn requirement(&self, least: Option<i64>, most: Option<i64>) -> Requirement {

@@ -136,7 +136,7 @@ pub(super) fn machine(gpu: Gpu) -> MachineModel {
             row_period: ROW_PERIOD.into(),
             scans_on_one_thread: false,
         },
-        matmul: MatmulSupport { depthwise: false, gemv: false, converts_lhs: true },
+        matmul: MatmulSupport { depthwise: false, gemv: false, few_rows: 0, converts_lhs: true },
         // A tile must fill the machine in a product with few columns.
         repeats: RepeatLimits {
             tile_elements: 1 << 25,
@@ -152,7 +152,7 @@ pub(super) fn machine(gpu: Gpu) -> MachineModel {
             results: &[1 << 16, 1 << 18, 1 << 20, 1 << 22],
             tile_side: gpu.gemm_sides[0].into(),
             half_lanes: gpu.has_tensor_cores.then_some(MAX_LANES.into()),
-            has_ones: false,
+            few_rows: None,
         },
         backend: Backend::Gpu(gpu),
     }

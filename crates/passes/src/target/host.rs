@@ -54,6 +54,7 @@ const AVX2: Host = Host {
         GemmTile { mr: 6, vectors: 2, time: 1.0 },
         GemmTile { mr: 4, vectors: 3, time: 1.05 },
         GemmTile { mr: 8, vectors: 1, time: 1.25 },
+        GemmTile { mr: 1, vectors: 8, time: 2.0 },
     ],
     l1_bytes: 32 << 10,
     l2_bytes: 512 << 10,
@@ -74,6 +75,9 @@ const AVX512: Host = Host {
     ],
     ..AVX2
 };
+
+/// So few rows take less time as dot products than their other operand takes to transpose.
+const FEW_ROWS: i64 = 4;
 
 /// The lanes of a nest's vectors: one AVX-512 register of f32, or two of AVX2.
 pub(crate) const LANES: i64 = 16;
@@ -116,7 +120,12 @@ pub(super) fn machine(host: Host) -> MachineModel {
             scans_on_one_thread: true,
         },
         // The micro-kernel reads its left operand an element at a time, so work on that is slow.
-        matmul: MatmulSupport { depthwise: true, gemv: true, converts_lhs: false },
+        matmul: MatmulSupport {
+            depthwise: true,
+            gemv: true,
+            few_rows: FEW_ROWS,
+            converts_lhs: false,
+        },
         repeats: RepeatLimits {
             tile_elements: 1 << 19,
             tile_rows: 128,
@@ -131,7 +140,7 @@ pub(super) fn machine(host: Host) -> MachineModel {
             results: &[],
             tile_side: 1,
             half_lanes: None,
-            has_ones: true,
+            few_rows: Some(FEW_ROWS),
         },
         backend: Backend::Host(host),
     }

@@ -84,6 +84,8 @@ pub(crate) struct MatmulSupport {
     pub depthwise: bool,
     /// One row times a constant matrix.
     pub gemv: bool,
+    /// Up to this many rows do not pay for transposing the other operand in each run.
+    pub few_rows: i64,
     /// Whether a GEMM can pad and widen its left operand as it loads it.
     pub converts_lhs: bool,
 }
@@ -114,8 +116,9 @@ pub(crate) struct SizeLimits {
     pub tile_side: i64,
     /// The 16-bit elements of a GEMM's load, if their alignment must be known.
     pub half_lanes: Option<i64>,
-    /// Whether a length of 1 has a class where it would leave vectors or tiles empty.
-    pub has_ones: bool,
+    /// If a length of 1 has a class where it would leave vectors, tiles or workers idle: the rows of
+    /// a product that are few enough for another.
+    pub few_rows: Option<i64>,
 }
 
 /// The square tile of scratch memory through which a transposition passes.

@@ -55,7 +55,7 @@ impl Frame {
             let address = self.in_workspace(record.start);
             Command::Fill { address, length: record.len(), byte: failures::UNTOUCHED }
         }));
-        layout.walk(plan, 0..plan.launches.len(), |position, sized| {
+        layout.walk(0..plan.launches.len(), |position, sized| {
             let launch = &plan.launches[position];
             if sized.tasks > MAX_BLOCKS {
                 let message = format!("{} blocks are past the limit of {MAX_BLOCKS}", sized.tasks);

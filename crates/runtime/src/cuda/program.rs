@@ -170,7 +170,7 @@ impl Program {
         let flush = Flush::new(&self.gpu, l2)?;
         let mut positions = Vec::new();
         let layout = self.layout(self.plan.signature.bind(inputs)?)?;
-        layout.walk(&self.plan, 0..self.plan.launches.len(), |position, _| {
+        layout.walk(0..self.plan.launches.len(), |position, _| {
             positions.push(position);
             Ok(())
         })?;

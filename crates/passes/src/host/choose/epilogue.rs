@@ -12,6 +12,9 @@ use super::vectorize;
 use crate::host::schedule::{Epilogue, NestSchedule, Tiling};
 use crate::loop_ir::{Access, Context, Matmul, Nest, Role};
 
+/// After so short a sum, a loop over an unknown number of columns is a large part of the time.
+const FEW_TERMS: i128 = 128;
+
 /// Takes the matmul's statements, for the current tiles of its tiled loop and of its vector loop.
 pub(super) fn take(
     matmul: &mut Matmul,
@@ -39,5 +42,19 @@ pub(super) fn take(
     let accesses = accesses.map(|(access, _)| access).unique_by(|access| access.buffer);
     let prefetched = accesses.filter(is_streamed).cloned().collect();
     let schedule = NestSchedule::plain(vectorize::interleaved(&nest));
-    Epilogue { nest, schedule, sums, rows, elements, prefetched }
+    Epilogue { nest, whole: None, schedule, sums, rows, elements, prefetched }
+}
+
+/// Loop versioning, for a GEMM whose sums have so many `terms`.
+pub(super) fn with_whole_tiles(epilogue: Epilogue, terms: &Dim, context: &mut Context) -> Epilogue {
+    let columns = &epilogue.nest.loops[1];
+    let pays = terms.range().1 <= FEW_TERMS && columns.extent.as_constant().is_none();
+    let whole = pays.then(|| {
+        let (mut whole, all) =
+            (epilogue.nest.clone(), context.index((epilogue.elements / epilogue.rows).into()));
+        whole.substitute(&[(columns.clone(), Dim::from(&all))]);
+        whole.loops[1] = all;
+        whole
+    });
+    Epilogue { whole, ..epilogue }
 }

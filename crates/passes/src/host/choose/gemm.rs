@@ -34,7 +34,10 @@ const ENOUGH_TILES: i64 = 9;
 const MOST_TILES: i64 = 48;
 
 /// The fewest multiplications that are worth a task.
-const TASK_WORK: i64 = 600_000;
+const TASK_WORK: i64 = 400_000;
+
+/// Fewer rows take as long as this many, since they wait for the right operand.
+const MEMORY_BOUND_ROWS: i64 = 6;
 
 /// The bound of NC where K has several blocks, between which the sums wait on the stack.
 const WAITING_COLUMNS: i64 = 128;
@@ -53,6 +56,7 @@ pub(super) fn choose(
     if collapse_short_lines(&mut matmul, context) {
         tile.mr = tile.mr.min(host.address_registers);
     }
+    let terms = points_of(&matmul.k);
     let [m, n, k] = [&mut matmul.m, &mut matmul.n, &mut matmul.k]
         .map(|loops| loops.pop().unwrap_or_else(|| context.index(1.into())));
     let tile = tile.within(&m);
@@ -74,7 +78,7 @@ pub(super) fn choose(
     let batch = [&matmul.batch[..], &matmul.n].concat();
     let all_tiles = points_of(&matmul.m) * tiles.count();
     let wanted = (points_of(&batch) * &all_tiles * panels.count() * &inner.points * &outer.points)
-        .floor_div(TASK_WORK / (tile.mr * tile.nr()))
+        .floor_div(TASK_WORK / (tile.mr.max(MEMORY_BOUND_ROWS) * tile.nr()))
         .least(most_tasks)
         .ceil_div(points_of(&batch).greatest(1));
     let each = |points: &Dim, others: &Dim| {
@@ -86,6 +90,7 @@ pub(super) fn choose(
     let mc = Tiling::even(&all_tiles, share, context);
 
     let epilogue = epilogue::take(&mut matmul, [(&m, &tiles), (&n, &panels)], context);
+    let epilogue = epilogue::with_whole_tiles(epilogue, &terms, context);
     let Matmul { m: outer_m, k: outer_k, lhs, mut rhs, dtype, .. } = matmul;
     rhs.substitute(&[(n, panels.start())]);
     let is_packed = context.buffer(rhs.buffer).encoding == Some(PANELS);

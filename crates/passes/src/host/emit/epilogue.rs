@@ -1,5 +1,6 @@
 //! The elementwise work on a tile of finished sums.
 
+use gradfuse_ir::Comparison;
 use gradfuse_ir::kernel::{MemoryId, Register};
 
 use super::nest;
@@ -28,6 +29,15 @@ impl Epilogue {
 
     pub(super) fn emit(&self, builder: &mut KernelBuilder, sums: MemoryId, origin: Register) {
         builder.put(self.sums, sums, origin);
-        nest::emit(builder, &self.nest, &self.schedule);
+        let Some(whole) = &self.whole else {
+            return nest::emit(builder, &self.nest, &self.schedule);
+        };
+        let [columns, all] = [&self.nest, whole].map(|nest| builder.dim(&nest.loops[1].extent));
+        for (nest, test) in [(whole, Comparison::Eq), (&self.nest, Comparison::Ne)] {
+            let applies = builder.code.compare(test, columns, all);
+            builder.code.open_if(applies);
+            nest::emit(builder, nest, &self.schedule);
+            builder.code.close();
+        }
     }
 }

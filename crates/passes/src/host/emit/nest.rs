@@ -11,6 +11,7 @@ use crate::emit::{
     Accumulator, Epoch, KernelBuilder, TERMS_PER_BLOCK, VectorIteration, evaluate_nest,
     record_failure,
 };
+use crate::host::pack::PADDED;
 use crate::host::schedule::{NestSchedule, Prefetch, Streaming, Vectorization};
 use crate::loop_ir::{Access, Nest, Role, Sink, Stmt, points_of};
 use crate::target::host::LINE_BYTES;
@@ -267,7 +268,8 @@ impl<'a> NestEmitter<'a, '_> {
             let held = builder.code.pinned(expression, builder.code.ty(value));
             value = builder.code.binary(op.combiner(), held, value);
         }
-        let code = &mut builder.code;
+        let is_padded = builder.context.buffer(to.buffer).encoding == Some(PADDED);
+        let (code, count) = (&mut builder.code, iteration.count.filter(|_| !is_padded));
         let store = |mode| Statement::Store { memory, offset, value, mode };
         match stream.filter(|stream| stream.targets.contains(to)) {
             Some(stream) => {
@@ -280,7 +282,7 @@ impl<'a> NestEmitter<'a, '_> {
                     code.close();
                 }
             }
-            None => code.push(store(iteration.count.map_or(StoreMode::Whole, StoreMode::Leading))),
+            None => code.push(store(count.map_or(StoreMode::Whole, StoreMode::Leading))),
         }
     }
 }

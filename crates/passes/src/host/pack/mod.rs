@@ -6,6 +6,7 @@
 //!                           .. a[m, k] * packed[n / NR, k, n % NR]
 //! ```
 
+mod carries;
 mod panels;
 mod winograd;
 
@@ -16,6 +17,8 @@ use gradfuse_ir::{DType, Dim, Index};
 use itertools::chain;
 use num_integer::Integer;
 
+pub(super) use carries::PADDED;
+pub(crate) use carries::pad_carries;
 pub(crate) use winograd::winograd_filters;
 pub(super) use winograd::{WINOGRAD, channel_block};
 

@@ -67,6 +67,8 @@ pub(crate) struct MicroTile {
 /// The elementwise work on a tile of finished sums.
 pub(crate) struct Epilogue {
     pub nest: Nest,
+    /// The same for a tile that has all its columns, if that is worth a copy of the code.
+    pub whole: Option<Nest>,
     pub schedule: NestSchedule,
     /// One tile, row by row.
     pub sums: BufferId,

@@ -27,9 +27,13 @@ pub(crate) fn verify(program: &LoopProgram) -> Verdict {
     }
     let (names, mut dataflow) = (Printer::new(program), dataflow::Dataflow::new(program));
     let sizes = bounds::sample_sizes(program);
+    let (mut repeats, mut last_turns) = (Vec::new(), &None);
     for (position, kernel) in program.kernels.iter().enumerate() {
+        if std::mem::replace(&mut last_turns, &kernel.turns) != &kernel.turns {
+            repeats.extend(kernel.turns.as_deref());
+        }
         let verdict = structure::check(kernel, &program.context, &names)
-            .and_then(|()| structure::check_turns(program, position))
+            .and_then(|()| structure::check_turns(kernel, &repeats))
             .and_then(|()| dataflow.check(position, kernel, &names))
             .and_then(|()| dependences::check(kernel, &program.context, &names))
             .and_then(|()| bounds::check(kernel, &program.context, sizes.as_ref(), &names));

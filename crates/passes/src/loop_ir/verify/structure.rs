@@ -1,12 +1,13 @@
 //! Scopes, ranks and types.
 
+use std::collections::HashSet;
+
+use gradfuse_ir::plan::Turns;
 use gradfuse_ir::{Atom, DType, Dim, Index};
 use itertools::{Itertools, chain};
 
 use super::{Verdict, require};
-use crate::loop_ir::{
-    Access, Context, Expr, ExprDag, Item, LoopKernel, LoopProgram, Printer, Sink, Stmt,
-};
+use crate::loop_ir::{Access, Context, Expr, ExprDag, Item, LoopKernel, Printer, Sink, Stmt};
 
 pub(super) fn check(kernel: &LoopKernel, context: &Context, names: &Printer) -> Verdict {
     require!(!kernel.body.is_empty(), "it has no body");
@@ -20,19 +21,18 @@ pub(super) fn check(kernel: &LoopKernel, context: &Context, names: &Printer) -> 
     scope.items(&kernel.body)
 }
 
-pub(super) fn check_turns(program: &LoopProgram, position: usize) -> Verdict {
-    let (earlier, kernel) = (&program.kernels[..position], &program.kernels[position]);
-    let is_last = |turns: &Option<_>| earlier.last().is_some_and(|it| it.turns == *turns);
-    for turns in program.kernels.iter().map(|it| &it.turns).dedup() {
-        let Some(own) = turns else { continue };
-        if *turns == kernel.turns {
-            let is_first = || earlier.iter().all(|it| it.turns != *turns);
-            require!(is_last(turns) || is_first(), "another kernel lies within its repeat");
-        } else {
-            let uses = kernel.items().any(|item| item.any_dim(&|dim| own.vary(dim)));
-            require!(!uses, "it uses a dim of the repeat over {}", own.counter);
-        }
-    }
+/// `repeats` are those that have begun, before this kernel or with it.
+pub(super) fn check_turns(kernel: &LoopKernel, repeats: &[&Turns]) -> Verdict {
+    require!(repeats.iter().map(|it| &it.counter).all_unique(), "its repeat is in two parts");
+    let ended = &repeats[..repeats.len() - usize::from(kernel.turns.is_some())];
+    let names = ended.iter().flat_map(|it| chain([&it.counter], it.dims.iter().map(|dim| &dim.0)));
+    let names: HashSet<_> = names.collect();
+    let is_unbound =
+        |dim: &Dim| dim.any_atom(&mut |it| it.name().is_some_and(|it| names.contains(it)));
+    require!(
+        !kernel.items().any(|it| it.any_dim(&is_unbound)),
+        "it uses a dim of an earlier repeat"
+    );
     Ok(())
 }
 

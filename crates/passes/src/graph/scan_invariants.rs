@@ -12,6 +12,9 @@ use crate::target::costs;
 
 /// [`crate::prune`] must follow, to take away what is no longer captured.
 pub(crate) fn hoist_from_scans(graph: &Graph) -> Result<Graph> {
+    if !graph.node_ids().any(|id| matches!(graph.op(id), Op::Scan(_))) {
+        return Ok(graph.clone());
+    }
     let hints = SizeHints::of(graph);
     graph.rebuild(|builder, id, operands| match graph.op(id) {
         Op::Scan(scan) => with_invariants_captured(scan, operands, &hints),
@@ -26,13 +29,15 @@ fn with_invariants_captured<'b>(
 ) -> Result<Vec<Tracer<'b>>> {
     let (body, builder, batch) = (&*scan.body, operands[0].builder(), operands[0].shape());
     let inputs = body.inputs().map(|(_, input)| input).collect_vec();
-    let (invariant, hoisted) = invariants(scan, batch.len(), hints);
+    let captured = scan.split(&operands[1..]).2.iter().map(|&it| unrepeated(it, batch.len()));
+    let mut outside: HashMap<_, _> = izip!(scan.split(&inputs).2.to_vec(), captured).collect();
+    let is_per_sample = |x: &Tracer| x.shape()[..batch.len()].iter().any(|length| !length.is(1));
+    let per_sample = outside.iter().filter(|(_, x)| is_per_sample(x)).map(|(it, _)| it.node);
+    let (invariant, hoisted) = invariants(scan, batch.len(), per_sample.collect(), hints);
     if hoisted.is_empty() {
         return builder.add(Op::Scan(scan.clone()), operands);
     }
 
-    let captured = scan.split(&operands[1..]).2.iter().map(|&it| unrepeated(it, batch.len()));
-    let mut outside: HashMap<_, _> = izip!(scan.split(&inputs).2.to_vec(), captured).collect();
     for id in body
         .node_ids()
         .filter(|id| invariant.contains(id) && !matches!(body.op(*id), Op::Input { .. }))
@@ -65,16 +70,28 @@ fn with_invariants_captured<'b>(
 }
 
 /// The nodes that are the same in every step, and those of their values that are worth capturing.
-fn invariants(scan: &Scan, batch_rank: usize, hints: &SizeHints) -> (HashSet<NodeId>, Vec<Value>) {
+/// One that differs `per_sample` must be no larger than the state, since each sample stores its own.
+fn invariants(
+    scan: &Scan,
+    batch_rank: usize,
+    mut per_sample: HashSet<NodeId>,
+    hints: &SizeHints,
+) -> (HashSet<NodeId>, Vec<Value>) {
     let (body, inputs) = (&*scan.body, scan.body.inputs().map(|(_, input)| input).collect_vec());
-    let largest = inputs.iter().map(|&it| hints.elements(body.ty(it))).max().unwrap_or(0);
+    let size = |value: &Value| hints.elements(body.ty(*value));
+    let state = inputs[..scan.carries + scan.sequences].iter().map(size).max().unwrap_or(0);
+    let largest = inputs.iter().map(size).max().unwrap_or(0);
+    let fits = |value: &Value, per_sample: &HashSet<NodeId>| {
+        size(value) <= if per_sample.contains(&value.node) { state } else { largest }
+    };
     let mut invariant: HashSet<_> = scan.split(&inputs).2.iter().map(|it| it.node).collect();
     // Those that do some work on a captured value.
     let (mut is_captured, mut costly) = (invariant.clone(), HashSet::new());
     for id in body.node_ids().filter(|&id| !matches!(body.op(id), Op::Input { .. })) {
         let operands = body.operands(id);
+        per_sample.extend(operands.iter().any(|it| per_sample.contains(&it.node)).then_some(id));
         let is_small = costs::arithmetic(body.op(id)) == 0
-            || body.results(id).all(|it| hints.elements(body.ty(it)) <= largest);
+            || body.results(id).all(|it| fits(&it, &per_sample));
         if operands.iter().all(|it| invariant.contains(&it.node))
             && is_small
             && takes_leading_axes(body, id, batch_rank)
@@ -89,7 +106,7 @@ fn invariants(scan: &Scan, batch_rank: usize, hints: &SizeHints) -> (HashSet<Nod
     }
     let varying = body.node_ids().filter(|id| !invariant.contains(id));
     let used = varying.flat_map(|id| body.operands(id)).filter(|it| costly.contains(&it.node));
-    let hoisted = used.filter(|&it| hints.elements(body.ty(it)) <= largest).unique().collect();
+    let hoisted = used.filter(|it| fits(it, &per_sample)).unique().collect();
     (invariant, hoisted)
 }
 
