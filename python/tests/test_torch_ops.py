@@ -123,7 +123,7 @@ def test_inductor_finds_the_backward_pass_in_a_later_process(python):
         import gradfuse.torch as gf
 
         def loss(x, weight, labels, frames, lengths):
-            logits = gradfuse.torch.layer_norm(x, [5], weight)
+            logits = gf.layer_norm(x, [5], weight)
             return gf.ctc_loss(logits.transpose(0, 1), labels, frames, lengths, normalize=True)
 
         x, weight = torch.randn(3, 9, 5, requires_grad=True), torch.rand(5, requires_grad=True)

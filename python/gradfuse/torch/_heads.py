@@ -54,7 +54,8 @@ def joiner_rnnt_loss(
     if (encoded.dim(), predicted.dim(), weight.dim(), targets.dim()) != (3, 3, 2, 2):
         raise InvalidError(
             "expected encoded [N, T, H], predicted [N, U + 1, H], weight [C, H] and targets "
-            f"[N, U]; got {encoded.dim()}, {predicted.dim()}, {weight.dim()} and {targets.dim()} axes"
+            f"[N, U]; got {encoded.dim()}, {predicted.dim()}, {weight.dim()} and {targets.dim()} "
+            "axes"
         )
     if reduction not in ("none", "sum", "mean"):
         raise InvalidError(f"`reduction` must be none, sum or mean, got {reduction!r}")

@@ -1,9 +1,9 @@
 //! The odd functions that level off at 1: a polynomial near zero, and an exponential beyond.
 
-use gradfuse_ir::Comparison;
+use gradfuse_ir::{Comparison, DType};
 
 use super::exp::{exp, one_plus_exp};
-use super::{ByWidth, Coefficients, avx512, over, polynomial};
+use super::{ByWidth, Coefficients, avx512, nvptx, over, polynomial};
 use crate::emit::Value;
 
 const TANH_NEAR: f64 = 0.625;
@@ -73,6 +73,18 @@ const LOG_ERFC: Coefficients = ByWidth {
     ],
 };
 
+/// The fourth root of `1 - erf(x)` over the same range, for f32: 2.7e-8.
+const ROOT_ERFC: &[f64] = &[
+    0.62976956,
+    -0.4154883,
+    0.0043659443,
+    0.050584253,
+    -0.0031533025,
+    -0.006253113,
+    0.0018602906,
+    -0.00016328787,
+];
+
 pub fn tanh(x: Value) -> Value {
     let (size, square) = (x.abs(), x * x);
     let near = (size * square).mul_add(polynomial(square, TANH.of(x)), size);
@@ -87,7 +99,14 @@ pub fn erf(x: Value) -> Value {
     let size = x.abs();
     let near = size.mul_add(polynomial(x * x, ERF.of(x)), size);
     let beyond = size.at_most(ERF_FLAT.of(x)) - ERF_NEAR;
-    let far = x.like(1.0) - exp(polynomial(beyond, LOG_ERFC.of(x)));
+    // Two squarings take half as long as an exponential, unless the hardware has one.
+    let far = if x.ty.dtype == DType::F32 && !nvptx::applies_to(x) {
+        let root = polynomial(beyond, &ROOT_ERFC[1..]).mul_add(beyond, ROOT_ERFC[0]);
+        let square = root * root;
+        (-square).mul_add(square, 1.0)
+    } else {
+        x.like(1.0) - exp(polynomial(beyond, LOG_ERFC.of(x)))
+    };
     join(x, ERF_NEAR, near, far)
 }
 

@@ -96,7 +96,9 @@ pub(super) fn choose(
     let is_packed = context.buffer(rhs.buffer).encoding == Some(PANELS);
     let micro_kernel =
         MicroKernel { dtype, tile, lhs, rhs, m, tiles, outer_k, k, kc: [outer, inner] };
-    let has_next_panel = is_packed && !(micro_kernel.k_blocks() * nc.count()).is(1);
+    // One tile reads its panels in order, which the hardware follows.
+    let has_next_panel =
+        is_packed && !all_tiles.is(1) && !(micro_kernel.k_blocks() * nc.count()).is(1);
     Gemm {
         task: context.index((points_of(&batch) * mc.count() * nc.count()).greatest(1)),
         waiting: has_k_blocks.then(|| [MOST_TILES, nc.size.as_constant().unwrap_or(most_waiting)]),
