@@ -120,7 +120,9 @@ fn keeps_step(to: &Access, read: &Access, row: &Index) -> bool {
 
 fn moves_with(access: &Access, loops: &[Index]) -> bool {
     let ids = access.index_ids();
-    loops.iter().all(|index| index.extent.range().1 <= 1 || ids.contains(&index.id))
+    // An empty tensor's strides may be 0, but no point ever uses them.
+    loops.iter().any(|index| index.extent.is(0))
+        || loops.iter().all(|index| index.extent.range().1 <= 1 || ids.contains(&index.id))
 }
 
 fn is_tasks_own(to: &Access, kernel: &LoopKernel) -> bool {
