@@ -7,8 +7,9 @@ from typing import Optional
 from torch import Tensor
 
 from .._errors import InvalidError
-from ._integers import Lengths, as_indices, as_lengths
+from ._integers import Lengths, as_labels
 from ._op import MAY_WAIT, define
+from ._rnnt import reducer
 from ._text import Call
 
 Maybe = Optional[Tensor]
@@ -33,7 +34,7 @@ def linear_ctc_loss(
             "expected hidden [N, T, H], weight [C, H] and targets [N, S]; "
             f"got {hidden.dim()}, {weight.dim()} and {targets.dim()} axes"
         )
-    labels = _labels(hidden, targets, "input_lengths", input_lengths, target_lengths)
+    labels = as_labels(hidden, targets, "input_lengths", input_lengths, target_lengths)
     loss: Tensor = _ctc_op(hidden, weight, bias, *labels, blank, reduction, zero_infinity)
     return loss
 
@@ -57,22 +58,12 @@ def joiner_rnnt_loss(
             f"[N, U]; got {encoded.dim()}, {predicted.dim()}, {weight.dim()} and {targets.dim()} "
             "axes"
         )
-    if reduction not in ("none", "sum", "mean"):
-        raise InvalidError(f"`reduction` must be none, sum or mean, got {reduction!r}")
+    reduce = reducer(reduction)
     if activation not in _ACTIVATIONS:
         raise InvalidError(f"`activation` must be one of {list(_ACTIVATIONS)}, got {activation!r}")
-    labels = _labels(encoded, targets, "logit_lengths", logit_lengths, target_lengths)
+    labels = as_labels(encoded, targets, "logit_lengths", logit_lengths, target_lengths)
     losses: Tensor = _rnnt_op(encoded, predicted, weight, bias, *labels, blank, activation)
-    if reduction == "none":
-        return losses
-    return losses.mean() if reduction == "mean" else losses.sum()
-
-
-def _labels(
-    like: Tensor, targets: Tensor, name: str, frames: Lengths, lengths: Lengths
-) -> list[Tensor]:
-    tensors = [as_indices(targets), as_lengths(name, frames), as_lengths("target_lengths", lengths)]
-    return [tensor.to(like.device) for tensor in tensors]
+    return reduce(losses)
 
 
 def _linear(call: Call, features: str, axes: str, weight: Tensor, bias: Maybe) -> str:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from .._errors import InvalidError
-from ._integers import Lengths, as_indices, as_lengths
+from ._integers import Lengths, as_labels
 from ._op import MAY_WAIT, define
 from ._text import Call
 
@@ -32,21 +33,21 @@ def rnnt_loss(
             "expected logits [N, T, U + 1, C] and targets [N, U]; "
             f"got {logits.dim()} and {targets.dim()} axes"
         )
-    if reduction not in ("none", "sum", "mean"):
-        raise InvalidError(f"`reduction` must be none, sum or mean, got {reduction!r}")
-    arguments = (
-        as_indices(targets).to(logits.device),
-        as_lengths("logit_lengths", logit_lengths).to(logits.device),
-        as_lengths("target_lengths", target_lengths).to(logits.device),
-        blank,
-        fused_log_softmax,
-    )
+    reduce = reducer(reduction)
+    labels = as_labels(logits, targets, "logit_lengths", logit_lengths, target_lengths)
+    arguments = (*labels, blank, fused_log_softmax)
     clamps = clamp > 0 and logits.requires_grad and torch.is_grad_enabled()
     losses: Tensor = _Clamped.apply(logits, clamp, arguments) if clamps else _op(logits, *arguments)
+    return reduce(losses)
+
+
+def reducer(reduction: str) -> Callable[[Tensor], Tensor]:
+    """Unlike CTC's, this mean does not divide by the lengths of the labels."""
+    if reduction not in ("none", "sum", "mean"):
+        raise InvalidError(f"`reduction` must be none, sum or mean, got {reduction!r}")
     if reduction == "none":
-        return losses
-    # Unlike CTC's, this mean does not divide by the lengths of the labels.
-    return losses.mean() if reduction == "mean" else losses.sum()
+        return lambda losses: losses
+    return torch.mean if reduction == "mean" else torch.sum
 
 
 class RNNTLoss(torch.nn.Module):
