@@ -3,15 +3,19 @@
 #![no_main]
 
 use blake3::OUT_LEN;
-use gradfuse_runtime::image::Image;
+use gradfuse_runtime::image::{Block, Image};
 use gradfuse_runtime::{Device, Processor, Program};
+
+fn has_no_setup(block: &Block) -> bool {
+    block.classes.iter().chain([&block.general]).all(|it| it.plan.setup.is_none())
+}
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     // No change would get past the checksum if it were not made again.
     let body = &bytes[..bytes.len().saturating_sub(OUT_LEN)];
     let file = [body, blake3::hash(body).as_bytes()].concat();
     if let Ok(image) = Image::decode(&file.into(), &[])
-        && std::iter::once(&image.general).chain(&image.classes).all(|it| it.plan.setup.is_none())
+        && image.blocks.iter().all(has_no_setup)
     {
         let _ = Program::new(image, Processor::open(Device::Cpu.into()).unwrap());
     }

@@ -3,7 +3,8 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use gradfuse::{Bindings, Model, Result, Tensors};
+use gradfuse::{Bindings, DType, Dim, Model, Result, Tensor, Tensors};
+use gradfuse_ir::SEED_INPUT;
 use gradfuse_passes::{Lowered, Settings, lower, lower_in_miniature};
 use itertools::{Itertools, iproduct};
 
@@ -81,6 +82,11 @@ impl Case {
         code.flat_map(|line| line.split(|c| !is_in_word(c))).contains(&word)
     }
 
+    /// Whether it may have products of 8-bit integers.
+    pub fn has_bytes(&self) -> bool {
+        self.mentions("i8") || self.mentions("u8")
+    }
+
     /// The gradient's model, which also has the forward outputs, or else the forward one.
     pub fn fullest(&self) -> Result<Model> {
         self.gradient()?.map_or_else(|| self.forward(), Ok)
@@ -101,16 +107,34 @@ impl Case {
 
     /// The same values on every call.
     pub fn inputs(&self, model: &Model, lengths: &Bindings) -> Result<Tensors> {
-        let graph = model.graph();
+        let (graph, mut lengths) = (model.graph(), lengths.clone());
+        for (name, value) in graph.inputs() {
+            let Some(output) = name.strip_prefix("seed_") else { continue };
+            let dims = graph.ty(value).shape.iter().map(Dim::as_symbol).enumerate();
+            // A seed has an open dim for each length of its output that a run computes.
+            for (axis, dim) in dims.filter_map(|(axis, it)| Some((axis, it?))) {
+                if dim.starts_with(name) {
+                    lengths.insert(dim.clone(), self.length_of(output, axis, &lengths)?);
+                }
+            }
+        }
         let input = |(name, value): (&str, _)| {
             let find = |verb| self.keyed(verb).find(|(names, _)| has_word(names, name));
             let recipe = Recipe {
                 range: find("fill").map(|(_, range)| range),
                 sprinkles: find("sprinkle").map_or("", |(_, values)| values),
             };
-            Ok((name.to_owned(), recipe.draw(name, graph.ty(value), lengths)?))
+            Ok((name.to_owned(), recipe.draw(name, graph.ty(value), &lengths)?))
         };
-        graph.inputs().map(input).collect()
+        let seed = || Ok((SEED_INPUT.into(), Tensor::from_values(DType::I64, &[], [7])?));
+        graph.inputs().map(input).chain(self.mentions("seed").then(seed)).collect()
+    }
+
+    /// It is 0 if the run fails.
+    fn length_of(&self, output: &str, axis: usize, lengths: &Bindings) -> Result<i64> {
+        let model = self.forward()?;
+        let outputs = model.interpret(&self.inputs(&model, lengths)?);
+        Ok(outputs.map_or(0, |outputs| outputs[output].shape()[axis] as i64))
     }
 
     pub fn lower(&self, model: &Model, settings: Settings) -> Result<Lowered> {

@@ -1,11 +1,11 @@
 //! Checks compiled gradients against central differences of the interpreter, in f64.
 
 use fastrand::Rng;
-use gradfuse::{CpuLevel, DType, Model, Result, Tensor, Tensors};
+use gradfuse::{DType, Model, Options, Result, Tensor, Tensors};
 use gradfuse_ir::ensure;
 use itertools::{Itertools, izip};
 
-use crate::{Case, compile};
+use crate::Case;
 
 /// In a larger tensor, some element would step over a kink such as that of `relu`.
 const MOST_ELEMENTS: usize = 2000;
@@ -13,7 +13,7 @@ const MOST_ELEMENTS: usize = 2000;
 /// Compares each gradient of each run along one random direction.
 pub fn check_differences(case: &Case) -> Result<()> {
     let model = case.fullest()?;
-    let program = compile(&model, CpuLevel::host()?)?;
+    let program = model.compile(&Options::default())?;
     let (mut random, mut nonzero) = (Rng::with_seed(0), 0);
     for lengths in case.runs() {
         let inputs = case.inputs(&model, &lengths)?;

@@ -14,4 +14,6 @@ pub use compare::{compare, tolerance};
 pub use differences::{Line, check_differences};
 pub use halves::check_halves;
 pub use matrix::MatrixPart;
-pub use running::{OnHost, SIMULATOR, compile, compile_for_simulator, plan_on_simulator, plans};
+pub use running::{
+    OnHost, SIMULATOR, compile, compile_for_simulator, plan_on_simulator, plans, vnni_level,
+};

@@ -58,8 +58,15 @@ pub fn plans<'r, R>(
     Ok(plans)
 }
 
+/// The widest level with VNNI that [`OnHost`] runs here.
+pub fn vnni_level() -> CpuLevel {
+    CpuLevel::of_host().filter(|level| level.has_vnni()).last().unwrap_or(CpuLevel::Avx2Vnni)
+}
+
 impl OnHost {
+    /// On a CPU with no VNNI, plain arithmetic stands in for its one instruction.
     pub fn new(Lowered { plan, kernels }: Lowered, level: CpuLevel) -> Result<Self> {
+        let level = CpuLevel::of_host().find(|&it| it == level).unwrap_or(level.without_vnni());
         let objects = gradfuse_codegen::objects(&kernels, level, &|| ())?;
         let guarded = GuardedProgram::load(plan.clone(), &objects)?;
         let code = MachineCode::Objects { level, objects };

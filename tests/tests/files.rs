@@ -1,15 +1,16 @@
 //! Runs every case under files/ on the CPU and on the GPU simulator, against the interpreter. The
-//! cases under gpu/shapes/ differ only to a GPU, and run on the simulator alone.
+//! cases under gpu/shapes/ differ only to a GPU, and run on the simulator alone. Those under
+//! control/ have control flow, and so run as whole programs.
 
 use std::process::ExitCode;
 use std::slice;
 
-use gradfuse::{Bindings, CpuLevel, Model, Result, Target, Tensors};
-use gradfuse_ir::ensure;
+use gradfuse::{Bindings, CpuLevel, Model, Options, Program, Result, Target, Tensors};
+use gradfuse_ir::{ensure, text};
 use gradfuse_passes::Settings;
 use gradfuse_tests::{
     Case, MatrixPart, OnHost, SIMULATOR, check_differences, check_halves, compare, compile,
-    plan_on_simulator, plans,
+    plan_on_simulator, plans, vnni_level,
 };
 use libtest_mimic::{Arguments, Trial};
 
@@ -45,11 +46,14 @@ fn main() -> ExitCode {
     let cases = |folder| Case::all_in(folder).into_iter().filter(|it| part.has(it.is_in_sample));
     for case in cases("files") {
         for level in [CpuLevel::Avx2, CpuLevel::Avx512] {
-            let is_missing = CpuLevel::host().is_ok_and(|host| host < level);
+            let is_missing = !CpuLevel::of_host().any(|own| own == level);
             let [usual, all_fixed] = on_device(&case, level.name(), Device::Cpu(level));
             trials.push(usual.with_ignored_flag(is_missing));
             // Compiling for the CPU for each run takes too long to do on every change.
             trials.extend((!is_missing).then_some(all_fixed.with_ignored_flag(true)));
+        }
+        if case.has_bytes() {
+            trials.push(trial(&case, "vnni", |case| usual_runs(case, Device::Cpu(vnni_level()))));
         }
         trials.extend(on_device(&case, "cuda-sim", Device::Simulator));
         if case.derivatives().next().is_some() && case.failure().is_none() {
@@ -67,6 +71,16 @@ fn main() -> ExitCode {
             agrees(case, &case.fullest()?, &case.runs(), Device::Simulator)?;
             fixed_runs(case, &case.runs(), Device::Simulator)
         }));
+    }
+    for case in cases("control") {
+        trials.push(trial(&case, "cpu", |case| whole_runs(case, gradfuse::Device::Cpu)));
+        trials.push(trial(&case, "cuda-sim", |case| whole_runs(case, gradfuse::Device::CudaSim)));
+        if case.derivatives().next().is_some() && case.failure().is_none() {
+            trials.push(trial(&case, "halves", |case| check_halves(case, Model::interpret)));
+        }
+        if case.suits_differences() {
+            trials.push(trial(&case, "differences", check_differences));
+        }
     }
     libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
 }
@@ -91,6 +105,26 @@ fn usual_runs(case: &Case, device: Device) -> Result<()> {
         agrees(case, &model, &runs, device).map_err(|error| error.context("gradient"))?;
     }
     fixed_runs(case, &runs[runs.len() - 1..], device)
+}
+
+/// The model is compiled in memory, and also printed, read again and saved as a program.
+fn whole_runs(case: &Case, device: gradfuse::Device) -> Result<()> {
+    let (model, folder) = (case.fullest()?, tempfile::tempdir().unwrap());
+    let (path, mut options) = (folder.path().join("saved.gfx"), Options::default());
+    options.device = device;
+    let target = (device != gradfuse::Device::Cpu).then_some(SIMULATOR);
+    let printed = Model::from_text(&text::print(model.graph()))?;
+    printed.compile_to(&path, target)?;
+    for (program, model) in
+        [(model.compile(&options)?, model), (Program::load(&path, &options)?, printed)]
+    {
+        let mut program: Runner = Box::new(move |inputs| program.run(inputs));
+        for lengths in case.runs() {
+            run(case, &model, &mut program, &lengths)
+                .map_err(|error| error.context(format!("{lengths:?}")))?;
+        }
+    }
+    Ok(())
 }
 
 /// Known lengths lead to other schedules than open ones.

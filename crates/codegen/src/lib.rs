@@ -8,7 +8,7 @@ mod llvm;
 mod math;
 mod nvptx;
 
-use gradfuse_ir::kernel::Kernel;
+use gradfuse_ir::kernel::{Expression, Kernel, Statement};
 use gradfuse_ir::{CpuLevel, Result, Target};
 use inkwell::context::Context;
 use inkwell::targets::FileType;
@@ -96,4 +96,12 @@ fn in_parallel(
     };
     // Kernels differ widely in size, so idle threads must be able to steal any one of them.
     kernels.par_iter().enumerate().with_max_len(1).map(compile).collect()
+}
+
+/// Whether any kernel would use VNNI on a CPU that has it.
+pub fn multiplies_bytes(kernels: &[Kernel]) -> bool {
+    let is_dot = |it: &_| {
+        matches!(it, Statement::Let(_, Expression::DotAdd(..) | Expression::NarrowDotAdd(..)))
+    };
+    kernels.iter().any(|kernel| emit::any_statement(&kernel.body, is_dot))
 }

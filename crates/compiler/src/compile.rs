@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::{Mutex, PoisonError};
 
-use gradfuse_codegen::{objects, ptx};
+use gradfuse_codegen::{multiplies_bytes, objects, ptx};
 use gradfuse_ir::{Error, Graph, Result, Target};
 use gradfuse_passes::{Lowered, Settings, lower};
 use gradfuse_runtime::image::{Compiled, MachineCode};
@@ -44,6 +44,8 @@ pub(crate) fn compile(graph: &Graph, settings: &Settings, report: Report) -> Res
     };
     let code = match settings.target {
         Target::Cpu(level) => {
+            // A saved program should run on every CPU that it can.
+            let level = if multiplies_bytes(&kernels) { level } else { level.without_vnni() };
             MachineCode::Objects { level, objects: objects(&kernels, level, &count_one)? }
         }
         Target::Cuda { sm } => MachineCode::Ptx { sm, modules: ptx(&kernels, sm, &count_one)? },

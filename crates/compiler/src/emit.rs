@@ -2,11 +2,12 @@
 
 use std::path::Path;
 
-use gradfuse_ir::{CpuLevel, Result, Target, invalid, text};
+use gradfuse_ir::{CpuLevel, Graph, Result, Target, invalid, text};
 pub use gradfuse_passes::pass_names;
 use gradfuse_passes::{
     Settings, decompose, dump_after, dump_loops, dump_schedule, lower, optimize,
 };
+use itertools::{Itertools, chain};
 use strum::{Display, EnumString, VariantNames};
 
 use crate::{Model, files};
@@ -52,17 +53,25 @@ impl Model {
             (_, Some(target)) => Ok(target),
             (_, None) => CpuLevel::host().map(Target::Cpu),
         };
-        let settings = || self.first_settings(target()?);
-        let lowered = || lower(graph, settings()?);
+        let each =
+            |print: fn(&Graph, Settings) -> Result<String>| self.print_blocks(target()?, print);
+        let kernels = || {
+            let blocks = self.outlined()?.map_or_else(|| vec![self.clone()], |(_, blocks)| blocks);
+            let own =
+                |block: &Self| Ok(lower(block.graph(), block.first_settings(target()?)?)?.kernels);
+            blocks.iter().map(own).flatten_ok().collect::<Result<Vec<_>>>()
+        };
         Ok(match stage {
             Stage::Graph => text::print(graph),
             Stage::Primitives => text::print(&decompose(graph)?),
-            Stage::Optimized => text::print(&optimize(graph, settings()?)?),
-            Stage::Loops => dump_loops(graph, settings()?)?,
-            Stage::Schedule => dump_schedule(graph, settings()?)?,
-            Stage::Kernels => lowered()?.to_string(),
-            Stage::Llvm => gradfuse_codegen::llvm_ir(&lowered()?.kernels, target()?)?,
-            Stage::Asm | Stage::Ptx => gradfuse_codegen::assembly(&lowered()?.kernels, target()?)?,
+            Stage::Optimized => {
+                each(|graph, settings| Ok(text::print(&optimize(graph, settings)?)))?
+            }
+            Stage::Loops => each(dump_loops)?,
+            Stage::Schedule => each(dump_schedule)?,
+            Stage::Kernels => each(|graph, settings| Ok(lower(graph, settings)?.to_string()))?,
+            Stage::Llvm => gradfuse_codegen::llvm_ir(&kernels()?, target()?)?,
+            Stage::Asm | Stage::Ptx => gradfuse_codegen::assembly(&kernels()?, target()?)?,
             Stage::Dot => gradfuse_ir::dot(graph),
             Stage::Tuning => self.tuning_for(target()?)?.to_string(),
         })
@@ -72,7 +81,19 @@ impl Model {
     /// change in any release.
     pub fn emit_after(&self, pass: &str, target: Option<Target>) -> Result<String> {
         let target = target.map_or_else(|| CpuLevel::host().map(Target::Cpu), Ok)?;
-        dump_after(self.general()?, self.first_settings(target)?, pass)
+        self.print_blocks(target, |graph, settings| dump_after(graph, settings, pass))
+    }
+
+    /// With control flow, that is the routine, and then each of its blocks under its number.
+    fn print_blocks(
+        &self,
+        target: Target,
+        print: impl Fn(&Graph, Settings) -> Result<String>,
+    ) -> Result<String> {
+        let own = |model: &Self| print(model.general()?, model.first_settings(target)?);
+        let Some((routine, blocks)) = self.outlined()? else { return own(self) };
+        let titled = |(number, block)| Ok(format!("\n# block {number}\n{}", own(block)?));
+        chain([Ok(routine.to_string())], blocks.iter().enumerate().map(titled)).collect()
     }
 
     pub(crate) fn first_settings(&self, target: Target) -> Result<Settings> {

@@ -6,7 +6,7 @@ use std::path::Path;
 use gradfuse_ir::plan::Storage;
 use gradfuse_ir::{Graph, Result, Type};
 use gradfuse_onnx::{Onnx, Summary, Weight};
-use gradfuse_runtime::image::{Compiled, Image};
+use gradfuse_runtime::image::{Block, Image};
 use itertools::{Itertools, chain};
 
 use crate::Model;
@@ -15,43 +15,57 @@ use crate::files::{self, Format};
 /// Lists a file's inputs, outputs, weights and ops. Unsupported ops are listed, not refused.
 /// A `.gfx` program is described whatever its target.
 pub fn inspect(path: impl AsRef<Path>) -> Result<String> {
-    let path = path.as_ref();
-    if files::is_program(path) {
-        return Ok(describe_program(&Image::open(path)?));
-    }
-    Ok(render(match Format::of_model(path)? {
-        Format::Text => summarize(Model::load(path)?.graph()),
-        Format::Onnx => files::naming(path, || Onnx::open(path))?.summary(),
-    }))
+    Ok(inspect_with_verdict(path.as_ref())?.0)
 }
 
-fn describe_program(Image { general, classes, fixed_inputs }: &Image) -> String {
-    let Compiled { plan, code } = general;
-    let classes = classes.iter().map(|class| {
-        let own = class.plan.signature.requirements.iter();
-        own.filter(|it| !plan.signature.requirements.contains(it)).map(|it| &it.reason).join(", ")
+/// Also tells whether the description names anything that would stop every run.
+#[doc(hidden)]
+pub fn inspect_with_verdict(path: &Path) -> Result<(String, bool)> {
+    if files::is_program(path) {
+        return Ok((describe_program(&Image::open(path)?), false));
+    }
+    let summary = match Format::of_model(path)? {
+        Format::Text => summarize(Model::load(path)?.graph()),
+        Format::Onnx => files::naming(path, || Onnx::open(path))?.summary(),
+    };
+    let is_stopped = !(summary.unsupported_ops.is_empty() && summary.problems.is_empty());
+    Ok((render(summary), is_stopped))
+}
+
+fn describe_program(Image { target, routine, blocks, fixed_inputs }: &Image) -> String {
+    let plans = blocks.iter().map(|block| &block.general.plan).collect_vec();
+    let signature = routine.as_ref().map_or_else(|| &plans[0].signature, |it| &it.signature);
+    let classes = blocks.iter().flat_map(|Block { general, classes }| {
+        classes.iter().map(|class| {
+            let is_own = |it: &_| !general.plan.signature.requirements.contains(it);
+            let required = class.plan.signature.requirements.iter();
+            required.filter(|it| is_own(it)).map(|it| &it.reason).join(", ")
+        })
     });
     let typed =
         |ports: &[(String, Type)]| ports.iter().map(|(name, ty)| format!("{name}: {ty}")).collect();
     let fixed = fixed_inputs.iter().map(|(name, value)| format!("{name}: {value:?}"));
-    let buffers = plan.setup.iter().flat_map(|setup| &setup.buffers).chain(&plan.buffers);
-    let constants = buffers.filter_map(|buffer| match &buffer.storage {
+    let with_setups = plans.iter().flat_map(|&plan| chain(plan.setup.as_deref(), [plan]));
+    let constants = with_setups.flat_map(|plan| &plan.buffers).filter_map(|it| match &it.storage {
         Storage::Constant(tensor) => Some(tensor),
         _ => None,
     });
     let bytes: usize = constants.unique_by(|it| it.identity()).map(|it| it.bytes().len()).sum();
-    let in_place = plan.in_place.iter().map(|&(input, output)| {
-        format!("{} by {}", plan.signature.inputs[input].0, plan.signature.outputs[output].0)
+    let in_place = plans.iter().flat_map(|plan| &plan.in_place).map(|&(input, output)| {
+        format!("{} by {}", signature.inputs[input].0, signature.outputs[output].0)
     });
+    let routine = routine.as_ref().map(ToString::to_string).unwrap_or_default();
+    let launches = plans.iter().flat_map(|plan| &plan.launches);
     sections([
-        ("target", vec![code.target().to_string()]),
-        ("inputs", typed(&plan.signature.inputs)),
+        ("target", vec![target.to_string()]),
+        ("inputs", typed(&signature.inputs)),
         ("fixed inputs", fixed.collect()),
-        ("outputs", typed(&plan.signature.outputs)),
+        ("outputs", typed(&signature.outputs)),
         ("overwritten in a state", in_place.collect()),
         ("weights and constants", vec![format!("{bytes} bytes")]),
         ("classes of size", classes.collect()),
-        ("launches", plan.launches.iter().map(|launch| launch.label.clone()).collect()),
+        ("control flow", routine.lines().map(String::from).collect()),
+        ("launches", launches.map(|launch| launch.label.clone()).collect()),
     ])
 }
 
@@ -83,7 +97,8 @@ fn count_ops(graph: &Graph, counts: &mut BTreeMap<String, usize>) {
 }
 
 fn render(summary: Summary) -> String {
-    let Summary { inputs, outputs, weights, op_counts, unsupported_ops, problem } = summary;
+    let Summary { inputs, outputs, weights, op_counts, unsupported_ops, problems, awaits_run } =
+        summary;
     let typed = |name: String, ty: Result<Type>| match ty {
         Ok(ty) => format!("{name}: {ty}"),
         Err(error) => format!("{name}: ({error})"),
@@ -102,7 +117,8 @@ fn render(summary: Summary) -> String {
         ("weights", weights.into_iter().map(weight).collect()),
         ("ops", op_counts.iter().map(|(op, count)| format!("{op}: {count}")).collect()),
         ("unsupported ops", unsupported_ops),
-        ("cannot be compiled as it is", problem.into_iter().collect()),
+        ("what else would stop a run", problems),
+        ("runs, but cannot be saved or differentiated as it is", awaits_run.into_iter().collect()),
     ])
 }
 

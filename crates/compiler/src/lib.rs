@@ -22,7 +22,7 @@ pub use files::read_npy;
 pub use files::{ensure_fit_for_program, ensure_room, ensure_spares, is_program, weights_beside};
 pub use gradfuse_ir::{
     Attribute, Bindings, Builder, CpuLevel, DType, Dim, Error, Graph, ReduceOp, Result, Scalar,
-    ScanOperands, Shape, Target, Tensor, Tensors, Tracer, Type, Window,
+    ScanOperands, Shape, Target, Tensor, Tensors, Tracer, Type, Window, interruptible,
 };
 #[doc(hidden)]
 pub use gradfuse_runtime::files::ensure_fit_for_tensors;
@@ -31,6 +31,8 @@ pub use gradfuse_runtime::{
     Traffic, read_each_safetensor, read_safetensors, write_safetensors,
 };
 pub use inspect::inspect;
+#[doc(hidden)]
+pub use inspect::inspect_with_verdict;
 pub use model::Model;
 pub use onnx_file::OnnxFile;
 pub use program::Options;

@@ -3,10 +3,11 @@
 use std::num::NonZeroUsize;
 use std::path::Path;
 
-use gradfuse_ir::{CpuLevel, Given, Guard, Result, Target};
-use gradfuse_passes::{Settings, SizeClass};
-use gradfuse_runtime::Processor;
-use gradfuse_runtime::image::{Compiled, Image};
+use gradfuse_ir::routine::Routine;
+use gradfuse_ir::{CpuLevel, Given, Graph, Guard, Result, Target};
+use gradfuse_passes::{Outlined, Settings, SizeClass, outline};
+use gradfuse_runtime::image::{Block, Compiled, Image};
+use gradfuse_runtime::{Code, Compile, Processor, Source};
 use itertools::Itertools;
 
 use crate::compile::{Report, compile, on_own_threads};
@@ -77,35 +78,15 @@ impl Model {
         }
         options.device.naming(|| {
             let processor = Processor::open(options.into())?;
-            let (target, cache) = (processor.target(), options.cache.clone());
-            let own_guard =
-                self.origin_of_variants().map_or(Ok(Guard::default()), |it| it.guard.clone());
-            let mut first = None;
-            if let Ok(guard) = own_guard {
-                let (of_class, sizes) = self.first_class(target)?;
-                let (guard, report) = (guard.with_facts_of(of_class), eagerly.unwrap_or(&|_| ()));
-                if guard.is_trivial() || eagerly.is_some() || self.tuning.is_some() {
-                    let settings = self.tuned(self.settings(target, sizes))?;
-                    let compiled = self.compiled(&settings, cache.as_ref(), report)?;
-                    report(Progress::Loading);
-                    if guard.is_trivial() {
-                        let image =
-                            Image { fixed_inputs: self.settled_inputs(), ..compiled.into() };
-                        return Program::new(image, processor);
-                    }
-                    first = Some((guard, compiled));
+            let mut source = self.source(processor.target(), options.cache.as_ref(), eagerly)?;
+            eagerly.filter(|_| source.first.is_some()).inspect(|report| report(Progress::Loading));
+            match source.first {
+                Some((guard, Code::Plan(compiled))) if guard.is_trivial() => {
+                    let image = Image { fixed_inputs: self.settled_inputs(), ..compiled.into() };
+                    return Program::new(image, processor);
                 }
+                first => source.first = first,
             }
-            let model = self.clone();
-            let compile = Box::new(move |run: &Given| {
-                on_own_threads(|| {
-                    let (guard, variant) = model.variant(run)?;
-                    let (of_class, sizes) = variant.first_class(target)?;
-                    let settings = variant.settings(target, sizes);
-                    let compiled = variant.compiled(&settings, cache.as_ref(), &|_| ())?;
-                    Ok((guard.with_facts_of(of_class), compiled))
-                })
-            });
             let inputs =
                 self.graph.inputs().map(|(name, it)| (name.into(), self.graph.ty(it).clone()));
             // Only a file that can be read again can take other values for its defaults.
@@ -113,8 +94,74 @@ impl Model {
                 Some(_) => self.fixed_inputs.clone(),
                 None => self.settled_inputs(),
             };
-            Program::with_variants(inputs.collect(), fixed_inputs, first, compile, processor)
+            Program::with_variants(inputs.collect(), fixed_inputs, source, processor)
         })
+    }
+
+    /// Its first variant is made now if it is the only one, or if that is asked for `eagerly`.
+    fn source(
+        &self,
+        target: Target,
+        cache: Option<&Cache>,
+        eagerly: Option<Report>,
+    ) -> Result<Source> {
+        let own_guard =
+            self.origin_of_variants().map_or(Ok(Guard::default()), |it| it.guard.clone());
+        let mut first = None;
+        if let Ok(guard) = own_guard {
+            let (of_class, sizes) = self.first_class(target)?;
+            let guard = guard.with_facts_of(of_class);
+            if guard.is_trivial() || eagerly.is_some() || self.tuning.is_some() {
+                let settings = self.tuned(self.settings(target, sizes))?;
+                first = Some((guard, self.code(&settings, cache, eagerly)?));
+            }
+        }
+        Ok(Source { first, compile: self.compiler(target, cache.cloned()) })
+    }
+
+    fn compiler(&self, target: Target, cache: Option<Cache>) -> Box<Compile> {
+        let model = self.clone();
+        Box::new(move |run: &Given| {
+            on_own_threads(|| {
+                let (guard, variant) = model.variant(run)?;
+                let (of_class, sizes) = variant.first_class(target)?;
+                let code = variant.code(&variant.settings(target, sizes), cache.as_ref(), None)?;
+                Ok((guard.with_facts_of(of_class), code))
+            })
+        })
+    }
+
+    fn code(
+        &self,
+        settings: &Settings,
+        cache: Option<&Cache>,
+        eagerly: Option<Report>,
+    ) -> Result<Code> {
+        let Some((routine, blocks)) = self.outlined()? else {
+            return self.compiled(settings, cache, eagerly.unwrap_or(&|_| ())).map(Code::Plan);
+        };
+        // A known run is about to tell which blocks it takes, and at which sizes.
+        let source = |block: &Self| match eagerly.filter(|_| self.sizes.of_run.is_none()) {
+            None => {
+                Ok(Source { first: None, compile: block.compiler(settings.target, cache.cloned()) })
+            }
+            report => block.source(settings.target, cache, report),
+        };
+        Ok(Code::Routine(routine, blocks.iter().map(source).try_collect()?))
+    }
+
+    /// Its routine and a model for each block, if it has control flow.
+    pub(crate) fn outlined(&self) -> Result<Option<(Routine, Vec<Self>)>> {
+        if !self.general()?.has_control_flow() {
+            return Ok(None);
+        }
+        let Outlined { routine, blocks } = outline(self.graph())?;
+        let block = |graph: Graph| {
+            let mut block = Self::from_graph(graph)?.with_tf32(self.tf32);
+            block.sizes = self.sizes.of_block(&block.graph);
+            Ok(block)
+        };
+        Ok(Some((routine, blocks.into_iter().map(block).collect::<Result<_>>()?)))
     }
 
     /// Saves a compiled program with its weights, in a file whose name ends in `.gfx`. The default
@@ -148,13 +195,25 @@ impl Model {
     ) -> Result<()> {
         files::ensure_fit_for_program(path)?;
         let target = target.map_or_else(|| CpuLevel::host().map(Target::Cpu), Ok)?;
+        let (routine, blocks) = self.outlined()?.unzip();
+        let blocks = blocks.as_deref().unwrap_or(std::slice::from_ref(self));
+        let blocks: Vec<_> =
+            blocks.iter().map(|it| it.plans_to_save(target, report)).try_collect()?;
+        // It names the least that all its plans run on.
+        let plans = blocks.iter().flat_map(|it| it.classes.iter().chain([&it.general]));
+        let needs = plans.map(|plan| plan.code.target()).find_or_first(|&own| own == target);
+        let target = needs.unwrap_or(target);
+        Image { target, routine, blocks, fixed_inputs: self.settled_inputs() }.save(path)
+    }
+
+    fn plans_to_save(&self, target: Target, report: Report) -> Result<Block> {
         let classes = self.size_classes(target)?.to_save().into_iter();
         let mut all = classes.map(|sizes| self.settings(target, sizes)).collect_vec();
         self.tune_one_of(&mut all)?;
         let classes = all.iter().map(|settings| self.compiled(settings, None, report));
         let mut classes = classes.collect::<Result<Vec<_>>>()?;
         let general = classes.pop().expect("the general class is the last");
-        Image { general, classes, fixed_inputs: self.settled_inputs() }.save(path)
+        Ok(Block { general, classes })
     }
 
     /// With no tuning.

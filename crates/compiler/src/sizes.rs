@@ -1,6 +1,6 @@
 //! What a model knows of the sizes that it will run at.
 
-use gradfuse_ir::{Bindings, Guard, Result, Target};
+use gradfuse_ir::{Bindings, Graph, Guard, Result, Target};
 use gradfuse_passes::{Hinting, SizeClass, SizeClasses, check_bindings};
 
 use crate::Model;
@@ -12,6 +12,16 @@ pub(crate) struct Sizes {
     pub hinting: Hinting,
     /// Those of the run that the model was made for. They pick a class, and change nothing in it.
     pub of_run: Option<Bindings>,
+}
+
+impl Sizes {
+    /// The hints for the dims that one block of the model has.
+    pub fn of_block(&self, block: &Graph) -> Self {
+        let axes = block.inputs().flat_map(|(_, input)| &block.ty(input).shape);
+        let own = axes.filter_map(|axis| self.hints.get_key_value(axis.as_symbol()?));
+        let hints = own.map(|(name, &length)| (name.clone(), length)).collect();
+        Self { hints, hinting: self.hinting, of_run: None }
+    }
 }
 
 impl Model {
@@ -40,6 +50,10 @@ impl Model {
 
     /// The class of the model's run, or else the likeliest, with the guard that its runs alone pass.
     pub(crate) fn first_class(&self, target: Target) -> Result<(Guard, SizeClass)> {
+        // Each block has classes of its own.
+        if self.general()?.has_control_flow() {
+            return Ok(Default::default());
+        }
         let classes = self.size_classes(target)?;
         Ok(classes.at(&self.first_lengths(&classes)))
     }

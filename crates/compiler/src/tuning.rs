@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use gradfuse_ir::mapping::map_file;
-use gradfuse_ir::{Bindings, Result, Target, ensure, invalid};
+use gradfuse_ir::{Bindings, Error, Result, Target, ensure, invalid};
 use gradfuse_passes::{Hinting, Settings, Tuning, check_bindings, gemm_tunings};
 use itertools::Itertools;
 
@@ -27,10 +27,12 @@ impl Model {
     pub fn with_tuning(&self, path: &Path) -> Result<Self> {
         let read = || Tuning::parse(&encoding_rs::UTF_8.decode(&map_file(path)?).0);
         let file = TuningFile { path: path.into(), tuning: naming(path, read)? };
+        self.ensure_tunable()?;
         Ok(Self { tuning: Some(file.into()), ..self.planned_as_for_runs() })
     }
 
     pub(crate) fn tuning_for(&self, target: Target) -> Result<Tuning> {
+        self.ensure_tunable()?;
         let model = self.planned_as_for_runs();
         let sizes = model.first_lengths(&model.size_classes(target)?);
         Ok(Tuning {
@@ -76,6 +78,13 @@ impl Model {
             own.tuning = tuning.gemms.clone();
             Ok(())
         })
+    }
+
+    fn ensure_tunable(&self) -> Result<()> {
+        if self.graph.has_control_flow() {
+            return Err(Error::Unsupported("a model with control flow cannot be tuned".into()));
+        }
+        Ok(())
     }
 
     fn ensure_is_for(&self, tuning: &Tuning, target: Target) -> Result<()> {

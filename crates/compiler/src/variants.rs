@@ -130,10 +130,17 @@ impl Model {
     }
 
     pub(crate) fn variant(&self, run: &Given) -> Result<(Guard, Self)> {
-        let (guard, mut model) = self.meaning(run)?;
+        let (guard, mut model) = self.meaning(run).map_err(|error| self.explained(run, error))?;
         // A run that is wrong anyway should not wait for a compilation.
         model.sizes.of_run = Some(Signature::of(model.graph())?.bind(run)?);
         Ok((guard, model))
+    }
+
+    /// A clip that is too short takes other turns through a file, and fails there for some other reason.
+    fn explained(&self, run: &Given, error: Error) -> Error {
+        let Ok(signature) = Signature::of(&self.graph) else { return error };
+        let inputs = Signature { inputs: signature.inputs.clone(), ..Signature::default() };
+        inputs.bind(run).map_or(error.clone(), |bindings| signature.explained(&bindings, error))
     }
 
     fn meaning(&self, run: &Given) -> Result<(Guard, Self)> {

@@ -5,7 +5,7 @@ use itertools::{Itertools, chain};
 use crate::text::{attributes, spelling};
 use crate::{Graph, NodeId, Op};
 
-/// Draws a box for each node, and a cluster for the body of each scan.
+/// Draws a box for each node, and a cluster for each body.
 pub fn dot(graph: &Graph) -> String {
     let mut lines = vec!["digraph {".to_owned(), "  node [shape=box];".to_owned()];
     draw(graph, "n", "  ", &mut lines);
@@ -27,14 +27,15 @@ fn draw(graph: &Graph, prefix: &str, indent: &str, lines: &mut Vec<String>) {
             let ends = chain!(tail, head).join(", ");
             lines.push(format!("{indent}{} -> {own} [{ends}];", identifier(operand.node)));
         }
-        for body in graph.op(id).bodies() {
-            lines.push(format!("{indent}subgraph cluster_{own} {{"));
+        for (position, body) in graph.op(id).bodies().iter().enumerate() {
+            let inner = format!("{own}{}", ["", "_else"][position]);
+            lines.push(format!("{indent}subgraph cluster_{inner} {{"));
             lines.push(format!("{indent}  label={};", label([graph.describe(id)])));
-            draw(body, &format!("{own}_"), &format!("{indent}  "), lines);
+            draw(body, &format!("{inner}_"), &format!("{indent}  "), lines);
             lines.push(format!("{indent}}}"));
             for (_, input) in body.inputs() {
                 let input = input.node.index();
-                lines.push(format!("{indent}{own} -> {own}_{input} [style=dashed];"));
+                lines.push(format!("{indent}{own} -> {inner}_{input} [style=dashed];"));
             }
         }
     }

@@ -15,6 +15,9 @@ pub enum Error {
     /// The graph is valid, but uses something that gradfuse does not have.
     #[error("{0}")]
     Unsupported(String),
+    /// The caller stopped a loop, through `interruptible`.
+    #[error("the run was interrupted")]
+    Interrupted,
 }
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -26,6 +29,7 @@ impl Error {
             Self::Invalid(message) => Self::Invalid(format!("{place}: {message}")),
             Self::Limit(message) => Self::Limit(format!("{place}: {message}")),
             Self::Unsupported(message) => Self::Unsupported(format!("{place}: {message}")),
+            Self::Interrupted => self,
         }
     }
 }

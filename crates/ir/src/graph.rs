@@ -1,12 +1,13 @@
 //! The graph of ops. Only a [`crate::Builder`] makes one, so every graph is well typed.
 
+use std::collections::{BTreeSet, HashSet};
 use std::hash::{Hash, Hasher};
 
 use petgraph::Direction;
 use petgraph::graph::{DiGraph, NodeIndex};
 use petgraph::visit::EdgeRef;
 
-use crate::{Location, Op, Requirement, Tensor, Tensors, Type};
+use crate::{Location, Op, Requirement, Tensor, Tensors, Type, has_checks};
 
 /// Nodes are numbered in an order in which they can run.
 pub type NodeId = NodeIndex;
@@ -135,15 +136,25 @@ impl Graph {
         &self.requirements
     }
 
-    /// For each node, whether it is an input, or an output or a check depends on it.
+    /// For each node, whether it is an input, or an output, a check or a requirement depends on it.
     #[doc(hidden)]
     pub fn live_nodes(&self) -> Vec<bool> {
-        let is_root = |id| matches!(self.op(id), Op::Input { .. } | Op::Check(_));
+        let is_root = |id| match self.op(id) {
+            Op::Control(it) => it.bodies().iter().any(|body| has_checks(body) != Ok(false)),
+            op => matches!(op, Op::Input { .. } | Op::Check(_)),
+        };
         let mut live: Vec<bool> = self.node_ids().map(is_root).collect();
         for (_, value) in self.outputs() {
             live[value.node.index()] = true;
         }
+        let mut read_dims: Option<BTreeSet<_>> = self
+            .has_control_flow()
+            .then(|| self.requirements.iter().flat_map(Requirement::symbols).collect());
         for id in self.node_ids().rev() {
+            if let Some(read) = &mut read_dims {
+                live[id.index()] |= self.op(id).binds().iter().any(|name| read.contains(name));
+                read.extend(live[id.index()].then(|| self.dims_read_by(id)).unwrap_or_default());
+            }
             if live[id.index()] {
                 for producer in self.dag.neighbors_directed(id, Direction::Incoming) {
                     live[producer.index()] = true;
@@ -176,6 +187,20 @@ impl Graph {
             self.dag.add_edge(operand.node, id, operand.result);
         }
         id
+    }
+
+    /// No other node may use those that go.
+    pub(crate) fn without(mut self, gone: &HashSet<NodeId>) -> Self {
+        let kept = self.node_ids().filter(|id| !gone.contains(id)).collect::<Vec<_>>();
+        let renumber = |id: &mut NodeId| {
+            *id = NodeId::new(kept.binary_search(id).expect("the node is kept"));
+        };
+        self.implied.retain(|(id, _)| !gone.contains(id));
+        self.implied.iter_mut().for_each(|(id, _)| renumber(id));
+        self.inputs.iter_mut().for_each(|input| renumber(&mut input.node));
+        self.outputs.iter_mut().for_each(|(_, output)| renumber(&mut output.node));
+        let node = |id, node| (!gone.contains(&id)).then_some(node);
+        Self { dag: self.dag.filter_map_owned(node, |_, result| Some(result)), ..self }
     }
 
     pub(crate) fn node_mut(&mut self, id: NodeId) -> &mut Node {

@@ -17,6 +17,10 @@ pub struct Inferred {
 
 /// Checks `op` against the types of its operands.
 pub fn infer(op: &Op, operands: &[&Type]) -> Result<Inferred> {
+    if op.bodies().iter().any(|body| nesting(body) >= MAX_NESTING) {
+        let what = "scans, branches and loops";
+        return Err(Error::Limit(format!("{what} nest past the limit of {MAX_NESTING}")));
+    }
     let mut inferred = Inferred::default();
     inferred.types = inferred.results(op, operands)?;
     inferred.types.iter().try_for_each(Type::check_limits)?;
@@ -55,7 +59,13 @@ impl Inferred {
             }
             Op::Binary(op) => {
                 let [a, b] = exactly(operands)?;
-                if matches!(op, BinaryOp::And | BinaryOp::Or) { boolean(a) } else { numeric(a) }?;
+                match op {
+                    BinaryOp::And | BinaryOp::Or | BinaryOp::Xor => {
+                        ensure!(!a.dtype.is_float(), "expected bools or integers, got {a}");
+                    }
+                    BinaryOp::Shl | BinaryOp::Shr => integer(a)?,
+                    _ => numeric(a)?,
+                }
                 Type::new(shared_dtype(a, b)?, broadcast_shape(operands)?)
             }
             Op::Compare(_) => {
@@ -161,6 +171,7 @@ impl Inferred {
                 return same_shape(condition, value).map(|()| Vec::new());
             }
             Op::Scan(scan) => return self.scan(scan, operands),
+            Op::Control(control) => return control.infer(operands),
             Op::Composite(composite) => {
                 let definition = composite.in_primitives(operands)?;
                 self.requirements = definition.all_requirements()?;
@@ -233,14 +244,12 @@ impl Inferred {
 
     fn scan(&mut self, scan: &Scan, operands: &[&Type]) -> Result<Vec<Type>> {
         let body = &scan.body;
-        if nesting(body) >= MAX_NESTING {
-            return Err(Error::Limit(format!("scans nest past the limit of {MAX_NESTING}")));
-        }
         let parameters = body.inputs().len();
         ensure!(operands.len() == parameters + 1, "expected counts and {parameters} more operands");
         ensure!(scan.carries + scan.sequences <= parameters, "the body has too few inputs");
         ensure!(scan.carries <= body.outputs().len(), "the body must give each carry's next value");
-        ensure!(!has_checks(body)?, "a check, or an op that has one, cannot be inside a scan");
+        let is_plain = !(body.has_control_flow() || has_checks(body)?);
+        ensure!(is_plain, "the primitive cannot hold a check or control flow");
         integer(operands[0])?;
         self.sized(DType::I64, [&scan.steps])?;
         let batched = |ty: &Type, is_sequence: bool| {
@@ -277,6 +286,9 @@ pub fn has_checks(graph: &Graph) -> Result<bool> {
         }
         // Its body cannot hold one.
         Some(Nested::Scan(_)) => Ok(false),
+        Some(Nested::Control(control)) => {
+            control.bodies().iter().try_fold(false, |found, body| Ok(found || has_checks(body)?))
+        }
         None => Ok(matches!(graph.op(id), Op::Check(_))),
     })
 }

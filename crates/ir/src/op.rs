@@ -5,7 +5,7 @@ use std::sync::Arc;
 use strum::{Display, EnumIter, EnumString};
 
 use crate::composite::Composite;
-use crate::{Contraction, DType, Dim, Graph, Scalar, Shape, Tensor, Type};
+use crate::{Attribute, Contraction, Control, DType, Dim, Graph, Scalar, Shape, Tensor, Type};
 
 /// What a node computes. Every variant but `Composite` is a primitive.
 ///
@@ -80,6 +80,7 @@ pub enum Op {
     Cotangent,
     /// `(condition, value)` of one shape, with no result: fails the run where `condition` is false.
     Check(Check),
+    Control(Control),
     Composite(Composite),
 }
 
@@ -116,8 +117,14 @@ pub enum BinaryOp {
     Div,
     Max,
     Min,
+    /// These three take bools, or the bits of integers.
     And,
     Or,
+    Xor,
+    /// A count that is negative, or past the width, shifts all the bits out.
+    Shl,
+    /// It keeps the sign.
+    Shr,
     /// C's `pow`. An integer to a negative power is truncated as a quotient is.
     Pow,
     /// The exact remainder with the sign of the dividend. For integers it is 0 if the divisor is.
@@ -278,7 +285,7 @@ pub enum OpKind {
     Selection,
     /// Many elements meet in one, or in a check's verdict.
     Reduction,
-    /// It has a body or a definition.
+    /// It has a body or a definition, or is control flow.
     Nested,
 }
 
@@ -316,6 +323,7 @@ macro_rules! moving_op {
 #[derive(Clone, Copy)]
 pub enum Nested<'o> {
     Scan(&'o Scan),
+    Control(&'o Control),
     Composite(&'o Composite),
 }
 
@@ -332,7 +340,7 @@ impl Op {
             Reduce { .. } | Scatter { .. } | Contract(_) | OverlapAdd(_) | Check(_) => {
                 OpKind::Reduction
             }
-            Scan(_) | Composite(_) => OpKind::Nested,
+            Scan(_) | Control(_) | Composite(_) => OpKind::Nested,
         }
     }
 
@@ -340,6 +348,7 @@ impl Op {
         use Op::*;
         match self {
             Scan(scan) => Some(Nested::Scan(scan)),
+            Control(control) => Some(Nested::Control(control)),
             Composite(composite) => Some(Nested::Composite(composite)),
             Unary(_)
             | Binary(_)
@@ -360,14 +369,21 @@ impl Op {
     pub fn bodies(&self) -> &[Arc<Graph>] {
         match self.nested() {
             Some(Nested::Scan(scan)) => std::slice::from_ref(&scan.body),
+            Some(Nested::Control(control)) => control.bodies(),
             Some(Nested::Composite(_)) | None => &[],
         }
+    }
+
+    /// The computed dims that it gives their values.
+    pub fn binds(&self) -> &[Arc<str>] {
+        if let Self::Control(control) = self { control.binds() } else { &[] }
     }
 
     pub(crate) fn bodies_mut(&mut self) -> &mut [Arc<Graph>] {
         use Op::*;
         match self {
             Scan(scan) => std::slice::from_mut(&mut scan.body),
+            Control(control) => control.bodies_mut(),
             Unary(_)
             | Binary(_)
             | Compare(_)
@@ -396,6 +412,7 @@ impl Op {
             | Select
             | Cast(_)
             | Scan(_)
+            | Control(_)
             | Check(_)
             | Composite(_)
             | source_op!()
@@ -415,6 +432,41 @@ impl Op {
     /// Whether it stands for data and does no work: an input, a constant or a literal.
     pub fn is_data(&self) -> bool {
         matches!(self, Self::Input { .. } | Self::Constant { .. } | Self::Scalar(..))
+    }
+
+    /// The dims that an op itself holds. Those of its results are made of these and of its operands'.
+    pub(crate) fn dims(&self) -> Vec<&Dim> {
+        match self {
+            Op::Input { ty, .. } => ty.shape.iter().collect(),
+            Op::Reshape(shape) | Op::Broadcast(shape) => shape.iter().collect(),
+            Op::Dim(dim, _) | Op::Iota(dim, _) | Op::Scatter { length: dim, .. } => vec![dim],
+            Op::Slice(windows) | Op::Pad(windows) => {
+                windows.iter().flat_map(|window| [&window.start, &window.length]).collect()
+            }
+            Op::Unfold(slides) | Op::OverlapAdd(slides) => {
+                slides.iter().flat_map(|slide| [&slide.length, &slide.size]).collect()
+            }
+            Op::Scan(scan) => vec![&scan.steps],
+            Op::Check(check) => vec![&check.limit],
+            Op::Composite(composite) => {
+                composite.attributes().iter().flat_map(|(_, value)| attribute_dims(value)).collect()
+            }
+            Op::Constant { .. }
+            | Op::Scalar(..)
+            | Op::Unary(_)
+            | Op::Binary(_)
+            | Op::Compare(_)
+            | Op::Select
+            | Op::Cast(_)
+            | Op::Transpose(_)
+            | Op::Concat { .. }
+            | Op::Reduce { .. }
+            | Op::Gather { .. }
+            | Op::Contract(_)
+            | Op::Control(_)
+            | Op::Cotangent
+            | Op::ScaleGradient => Vec::new(),
+        }
     }
 
     /// The op's name in the text format.
@@ -447,7 +499,18 @@ impl Op {
             Self::ScaleGradient => "scale_gradient".into(),
             Self::Cotangent => "cotangent".into(),
             Self::Check(_) => "check".into(),
+            Self::Control(control) => control.name().into(),
             Self::Composite(composite) => composite.name().into(),
+        }
+    }
+}
+
+fn attribute_dims(attribute: &Attribute) -> Vec<&Dim> {
+    match attribute {
+        Attribute::Int(dim) => vec![dim],
+        Attribute::List(items) => items.iter().flat_map(attribute_dims).collect(),
+        Attribute::None | Attribute::Bool(_) | Attribute::Float(_) | Attribute::Text(_) => {
+            Vec::new()
         }
     }
 }

@@ -1,4 +1,8 @@
-//! Facts about open dims that cannot be proved, and so are checked before each run.
+//! Facts about open dims that cannot be proved, and so are checked in each run, as soon as
+//! their dims have values.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use itertools::Itertools;
 
@@ -25,6 +29,11 @@ impl Requirement {
         }))
     }
 
+    /// The names of the dims in it.
+    pub fn symbols(&self) -> BTreeSet<Arc<str>> {
+        &self.left.symbols() | &self.right.symbols()
+    }
+
     pub fn holds(&self, bindings: &Bindings) -> bool {
         self.left.evaluate(bindings).is_some_and(|left| self.right.evaluate(bindings) == Some(left))
     }
@@ -38,7 +47,7 @@ impl Requirement {
     }
 
     fn symbol_values(&self, bindings: &Bindings) -> String {
-        let names = &self.left.symbols() | &self.right.symbols();
+        let names = self.symbols();
         let used = bindings.iter().filter(|(name, _)| names.contains(*name));
         used.map(|(name, value)| format!("{name} = {value}")).join(", ")
     }

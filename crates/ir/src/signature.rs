@@ -4,7 +4,12 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
-use crate::{Bindings, DType, Dim, Graph, Requirement, Result, Tensor, Type, ensure, invalid};
+use crate::{
+    Bindings, DType, Dim, Error, Graph, Requirement, Result, Tensor, Type, ensure, invalid,
+};
+
+/// A length that is too short for no model.
+const AMPLE: i64 = 1 << 20;
 
 /// Tensors by name.
 pub type Tensors = BTreeMap<String, Tensor>;
@@ -24,16 +29,19 @@ impl Shaped for Tensor {
 pub struct Signature {
     pub inputs: Vec<(String, Type)>,
     pub outputs: Vec<(String, Type)>,
+    /// Those that need no computed dim.
     pub requirements: Vec<Requirement>,
 }
 
 impl Signature {
     pub fn of(graph: &Graph) -> Result<Self> {
         let typed = |(name, value): (&str, _)| (name.to_owned(), graph.ty(value).clone());
+        let (mut requirements, computed) = (graph.all_requirements()?, graph.computed_dims());
+        requirements.retain(|each| computed.is_empty() || each.symbols().is_disjoint(&computed));
         Ok(Self {
             inputs: graph.inputs().map(typed).collect(),
             outputs: graph.outputs().map(typed).collect(),
-            requirements: graph.all_requirements()?,
+            requirements,
         })
     }
 
@@ -51,7 +59,7 @@ impl Signature {
             ty.bind(shape, &mut bindings);
         }
         for requirement in &self.requirements {
-            requirement.check(&bindings)?;
+            requirement.check(&bindings).map_err(|error| self.explained(&bindings, error))?;
         }
         for (name, ty) in &self.inputs {
             let wanted = concrete_shape(&ty.shape, &bindings)?;
@@ -68,6 +76,37 @@ impl Signature {
             );
         }
         Ok(bindings)
+    }
+
+    /// Says first that an input is too short, if a greater length of one axis is all that is lacking.
+    pub fn explained(&self, bindings: &Bindings, error: Error) -> Error {
+        let axes = self.inputs.iter().flat_map(|(name, ty)| {
+            ty.shape
+                .iter()
+                .enumerate()
+                .rev()
+                .filter_map(move |(axis, it)| Some((name, axis, it.as_symbol()?)))
+        });
+        for (name, axis, dim) in axes {
+            let passes = |length| {
+                let mut bindings = bindings.clone();
+                bindings.insert(dim.clone(), length);
+                self.requirements.iter().all(|requirement| requirement.holds(&bindings))
+            };
+            let Some(&given) = bindings.get(dim) else { continue };
+            // A length that must be equal to something, or a multiple, fails one of these.
+            if passes(given) || given >= AMPLE || !(AMPLE..AMPLE + 2).all(passes) {
+                continue;
+            }
+            let (mut low, mut high) = (given, AMPLE);
+            while high - low > 1 {
+                let middle = low.midpoint(high);
+                if passes(middle) { high = middle } else { low = middle }
+            }
+            let needs = format!("axis {axis} has length {given}, and needs at least {high}");
+            return invalid!("input `{name}` is too short for the model: {needs} ({error})");
+        }
+        error
     }
 }
 

@@ -15,48 +15,84 @@ pub enum Target {
     },
 }
 
-/// The x86-64 microarchitecture levels.
+/// The x86-64 microarchitecture levels, each with and without VNNI.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum CpuLevel {
     /// `x86-64-v3`: AVX2, FMA and F16C.
     Avx2,
+    /// `x86-64-v3-vnni`: also AVX-VNNI, for products of bytes.
+    Avx2Vnni,
     /// `x86-64-v4`.
     Avx512,
+    /// `x86-64-v4-vnni`: also AVX-512 VNNI.
+    Avx512Vnni,
 }
 
 /// The oldest GPUs with independent thread scheduling.
 const OLDEST_SM: u32 = 70;
 
 impl CpuLevel {
+    const ALL: [Self; 4] = [Self::Avx2, Self::Avx2Vnni, Self::Avx512, Self::Avx512Vnni];
+
     /// The widest level that this machine runs.
     pub fn host() -> Result<Self> {
+        let lacking =
+            || Error::Unsupported("host kernels need an x86-64 CPU with AVX2, FMA and F16C".into());
+        Self::of_host().last().ok_or_else(lacking)
+    }
+
+    /// All that this machine runs.
+    #[doc(hidden)]
+    pub fn of_host() -> impl Iterator<Item = Self> {
+        Self::ALL.into_iter().filter(|level| level.runs_here())
+    }
+
+    fn runs_here(self) -> bool {
         #[cfg(target_arch = "x86_64")]
         {
             macro_rules! has {
                 ($($feature:tt),*) => { $(is_x86_feature_detected!($feature))&&* };
             }
-            if has!("avx2", "fma", "f16c", "bmi1", "bmi2", "lzcnt", "movbe") {
-                let is_wide = has!("avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl");
-                return Ok(if is_wide { Self::Avx512 } else { Self::Avx2 });
+            match self {
+                Self::Avx2 => has!("avx2", "fma", "f16c", "bmi1", "bmi2", "lzcnt", "movbe"),
+                Self::Avx2Vnni => Self::Avx2.runs_here() && has!("avxvnni"),
+                Self::Avx512 => {
+                    Self::Avx2.runs_here()
+                        && has!("avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
+                }
+                Self::Avx512Vnni => Self::Avx512.runs_here() && has!("avx512vnni"),
             }
         }
-        Err(Error::Unsupported("host kernels need an x86-64 CPU with AVX2, FMA and F16C".into()))
+        #[cfg(not(target_arch = "x86_64"))]
+        false
+    }
+
+    #[doc(hidden)]
+    pub fn has_vnni(self) -> bool {
+        self != self.without_vnni()
+    }
+
+    #[doc(hidden)]
+    pub fn without_vnni(self) -> Self {
+        match self {
+            Self::Avx2 | Self::Avx2Vnni => Self::Avx2,
+            Self::Avx512 | Self::Avx512Vnni => Self::Avx512,
+        }
     }
 
     /// Whether any vector instruction can leave out lanes by a mask register.
     #[doc(hidden)]
     pub fn has_mask_registers(self) -> bool {
-        match self {
-            Self::Avx2 => false,
-            Self::Avx512 => true,
-        }
+        self.without_vnni() == Self::Avx512
     }
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Avx2 => "x86-64-v3",
+            Self::Avx2Vnni => "x86-64-v3-vnni",
             Self::Avx512 => "x86-64-v4",
+            Self::Avx512Vnni => "x86-64-v4-vnni",
         }
     }
 }
@@ -69,11 +105,12 @@ impl FromStr for Target {
         let sm = lowercase.strip_prefix("sm_").and_then(|number| number.parse().ok());
         match (lowercase.as_str(), sm) {
             ("cpu", _) => CpuLevel::host().map(Self::Cpu),
-            ("x86-64-v3", _) => Ok(Self::Cpu(CpuLevel::Avx2)),
-            ("x86-64-v4", _) => Ok(Self::Cpu(CpuLevel::Avx512)),
+            (own, _) if let Some(level) = CpuLevel::ALL.into_iter().find(|it| it.name() == own) => {
+                Ok(Self::Cpu(level))
+            }
             (_, Some(sm @ OLDEST_SM..)) => Ok(Self::Cuda { sm }),
             _ => Err(Error::Unsupported(format!(
-                "expected cpu, x86-64-v3, x86-64-v4, or sm_{OLDEST_SM} or later, got `{name}`"
+                "expected cpu, x86-64-v3, x86-64-v4, one of those with -vnni, or sm_{OLDEST_SM} or later, got `{name}`"
             ))),
         }
     }

@@ -109,6 +109,14 @@ impl Tensor {
         }
     }
 
+    /// Whether it holds i8 from -64 to 64. Like [`Self::is_finite`], it does not count as a read.
+    #[doc(hidden)]
+    pub fn has_seven_bits(&self) -> bool {
+        let fits =
+            |page: &[u8]| page.iter().fold(true, |all, byte| all & (byte.wrapping_add(64) <= 128));
+        self.dtype == DType::I8 && self.bytes.chunks(4096).all(fits)
+    }
+
     #[doc(hidden)]
     pub fn identity(&self) -> Identity {
         Identity { address: self.bytes.as_ptr().addr(), bytes: self.bytes.len(), dtype: self.dtype }

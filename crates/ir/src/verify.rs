@@ -3,16 +3,18 @@
 //! - Each node's types are those that its op gives for its operands, which come before it.
 //! - No two inputs or weights share a name, and no two outputs do.
 //! - Every open dim, in a type, an op or a requirement, is by itself an axis of an input of the
-//!   outermost graph. A run can then read its value from the inputs.
+//!   outermost graph, or is bound by an earlier op. A run can then find its value. No op binds a dim
+//!   that is visible already.
 //! - No dim holds an index, since those belong to kernels.
-//! - All of this holds in the body of each scan.
+//! - All of this holds in each body.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use itertools::{Itertools, chain};
 
 use crate::infer::infer;
-use crate::{Atom, Attribute, Dim, Graph, NodeId, Op, Result, ensure, invalid};
+use crate::{Atom, Control, Dim, Graph, NodeId, Op, Result, ensure, invalid};
 
 /// Gives the first invariant that `graph` breaks.
 pub fn verify(graph: &Graph) -> Result<()> {
@@ -24,6 +26,7 @@ pub fn verify_names(graph: &Graph) -> Result<()> {
     Verifier::of(graph, false).graph(graph)
 }
 
+#[derive(Clone)]
 struct Verifier<'g> {
     open_dims: HashSet<&'g str>,
     infers: bool,
@@ -35,24 +38,44 @@ impl<'g> Verifier<'g> {
         Self { open_dims: axes.filter_map(Dim::as_symbol).map(|name| &**name).collect(), infers }
     }
 
-    fn graph(&self, graph: &Graph) -> Result<()> {
+    fn graph(mut self, graph: &'g Graph) -> Result<()> {
         let inputs = graph.inputs().map(|(name, _)| name);
         distinct("inputs or weights", chain!(inputs, graph.weights().map(|(name, ..)| name)))?;
         distinct("outputs", graph.outputs().map(|(name, _)| name))?;
-        for each in graph.requirements() {
-            let checked = self.dim(&each.left).and(self.dim(&each.right));
-            checked.map_err(|error| error.context(&each.reason))?;
+        for id in graph.node_ids() {
+            self.node(graph, id).map_err(|error| error.context(graph.describe(id)))?;
         }
-        graph.node_ids().try_for_each(|id| {
-            self.node(graph, id).map_err(|error| error.context(graph.describe(id)))
+        graph.requirements().iter().try_for_each(|each| {
+            let checked = self.dim(&each.left).and(self.dim(&each.right));
+            checked.map_err(|error| error.context(&each.reason))
         })
     }
 
-    fn node(&self, graph: &Graph, id: NodeId) -> Result<()> {
+    fn bind(&mut self, names: impl IntoIterator<Item = &'g Arc<str>>) -> Result<()> {
+        for name in names {
+            ensure!(self.open_dims.insert(name), "there is already a dim called `{name}`");
+        }
+        Ok(())
+    }
+
+    fn node(&mut self, graph: &'g Graph, id: NodeId) -> Result<()> {
         let (node, operands) = (graph.node(id), graph.operands(id));
         ensure!(operands.iter().all(|operand| operand.node < id), "an operand comes after it");
-        dims(&node.op).into_iter().try_for_each(|dim| self.dim(dim))?;
-        node.op.bodies().iter().try_for_each(|body| self.graph(body))?;
+        node.op.dims().into_iter().try_for_each(|dim| self.dim(dim))?;
+        for body in node.op.bodies() {
+            let mut inner = self.clone();
+            if let Op::Control(Control::While { carries, results, .. }) = &node.op {
+                let axes = results.types[..*carries].iter().flat_map(|ty| &ty.shape);
+                inner.bind(
+                    axes.filter(|it| results.is_own(it)).filter_map(Dim::as_symbol).unique(),
+                )?;
+            }
+            inner.graph(body)?;
+        }
+        if let Op::Control(control) = &node.op {
+            self.bind(control.binds())?;
+            node.types.iter().flat_map(|ty| &ty.shape).try_for_each(|dim| self.dim(dim))?;
+        }
         if !self.infers {
             return Ok(());
         }
@@ -83,48 +106,4 @@ impl<'g> Verifier<'g> {
 
 fn distinct<'a>(what: &str, names: impl Iterator<Item = &'a str>) -> Result<()> {
     names.duplicates().next().map_or(Ok(()), |name| Err(invalid!("two {what} are called `{name}`")))
-}
-
-/// The dims that an op itself holds. Those of its results are made of these and of its operands'.
-fn dims(op: &Op) -> Vec<&Dim> {
-    match op {
-        Op::Input { ty, .. } => ty.shape.iter().collect(),
-        Op::Reshape(shape) | Op::Broadcast(shape) => shape.iter().collect(),
-        Op::Dim(dim, _) | Op::Iota(dim, _) | Op::Scatter { length: dim, .. } => vec![dim],
-        Op::Slice(windows) | Op::Pad(windows) => {
-            windows.iter().flat_map(|window| [&window.start, &window.length]).collect()
-        }
-        Op::Unfold(slides) | Op::OverlapAdd(slides) => {
-            slides.iter().flat_map(|slide| [&slide.length, &slide.size]).collect()
-        }
-        Op::Scan(scan) => vec![&scan.steps],
-        Op::Check(check) => vec![&check.limit],
-        Op::Composite(composite) => {
-            composite.attributes().iter().flat_map(|(_, value)| attribute_dims(value)).collect()
-        }
-        Op::Constant { .. }
-        | Op::Scalar(..)
-        | Op::Unary(_)
-        | Op::Binary(_)
-        | Op::Compare(_)
-        | Op::Select
-        | Op::Cast(_)
-        | Op::Transpose(_)
-        | Op::Concat { .. }
-        | Op::Reduce { .. }
-        | Op::Gather { .. }
-        | Op::Contract(_)
-        | Op::Cotangent
-        | Op::ScaleGradient => Vec::new(),
-    }
-}
-
-fn attribute_dims(attribute: &Attribute) -> Vec<&Dim> {
-    match attribute {
-        Attribute::Int(dim) => vec![dim],
-        Attribute::List(items) => items.iter().flat_map(attribute_dims).collect(),
-        Attribute::None | Attribute::Bool(_) | Attribute::Float(_) | Attribute::Text(_) => {
-            Vec::new()
-        }
-    }
 }

@@ -1,7 +1,7 @@
 //! Broadcasting of open dims. In the graph only the literal 1 broadcasts, but in ONNX any length does
 //! that turns out to be 1.
 
-use gradfuse_ir::{Dim, Result, Tracer};
+use gradfuse_ir::{DType, Dim, Result, SizeHints, Tracer};
 use itertools::Itertools;
 
 use crate::decisions::Asker;
@@ -27,6 +27,16 @@ pub(crate) fn aligned_before<'b, const N: usize>(
         || format!("the shapes of {} must match", given.map(Tracer::ty).iter().join(" and "));
     let asker = node.asker().because(reason);
     for from_end in kept..shapes.iter().map(Vec::len).max().unwrap_or(0) {
+        let own = shapes.iter().filter_map(|shape| shape.iter().nth_back(from_end));
+        if let Some(common) = common_to_computed(node, &own.cloned().collect_vec())? {
+            for (operand, shape) in operands.iter_mut().zip(&mut shapes) {
+                let Some(axis) = shape.len().checked_sub(from_end + 1) else { continue };
+                if node.asker().decisions.is_computed(&shape[axis]) && shape[axis] != common {
+                    *operand = broadcast_along(*operand, axis, &common, reason)?;
+                    shape[axis] = common.clone();
+                }
+            }
+        }
         let lengths = shapes.iter_mut().filter_map(|shape| shape.iter_mut().nth_back(from_end));
         unify(&asker, lengths.collect())?;
     }
@@ -36,6 +46,47 @@ pub(crate) fn aligned_before<'b, const N: usize>(
         }
     }
     Ok(operands)
+}
+
+/// The length that these broadcast to, if only a run can tell which of them are 1.
+fn common_to_computed(node: &Node, lengths: &[Dim]) -> Result<Option<Dim>> {
+    let asker = node.asker();
+    let lengths = lengths.iter().filter(|it| !it.is(1)).unique();
+    let (computed, open): (Vec<_>, Vec<_>) =
+        lengths.partition(|it| asker.decisions.is_computed(it));
+    if computed.is_empty() {
+        return Ok(None);
+    }
+    for length in open {
+        if !asker.is_one(length)? {
+            return Ok(Some(length.clone()));
+        }
+    }
+    // Two spellings of one length are the common case, and need no gather.
+    let spelled = |dim: &&Dim| (dim.symbols(), SizeHints::generic(dim));
+    if computed.iter().map(spelled).all_equal() {
+        return Ok(None);
+    }
+    let common = computed.into_iter().cloned().reduce(|a, b| a.greatest(&b) * a.least(b).least(1));
+    let common = node.builder().dim(common.expect("there are lengths"), DType::I64);
+    node.builder().size(common).map(Some)
+}
+
+/// `x` has either `length` or 1 along `axis`. A gather serves both, since it clamps its indices.
+fn broadcast_along<'b>(
+    x: Tracer<'b>,
+    axis: usize,
+    length: &Dim,
+    reason: impl Fn() -> String,
+) -> Result<Tracer<'b>> {
+    let distance = |to: Dim| (x.count(&[axis]) - &to).greatest(to - x.count(&[axis]));
+    x.builder().require(
+        &distance(1.into()).least(distance(length.clone())),
+        &0.into(),
+        reason(),
+    )?;
+    let others = (0..x.rank()).filter(|&other| other != axis).collect_vec();
+    Ok(x.gather(x.builder().iota(length, DType::I64).unsqueeze(&others), axis))
 }
 
 /// Replaces each of the lengths of one axis by 1 or by their common length.

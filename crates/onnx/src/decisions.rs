@@ -1,10 +1,12 @@
 //! Questions about open dims whose answers decide what graph a file becomes.
 //!
 //! Each answer joins the graph's guard, and is all that the reader learns of a run's sizes. So two
-//! runs that give the same answers get the same graph.
+//! runs that give the same answers get the same graph. A question about a computed dim gets its usual
+//! answer, which the run then checks.
 
 use std::cell::{Cell, RefCell};
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 
 use gradfuse_ir::{
     Atom, Bindings, Builder, Dim, Error, Requirement, Result, SizeHints, Tracer, invalid,
@@ -24,6 +26,8 @@ pub(crate) enum Sizes {
 
 pub(crate) struct Decisions {
     sizes: Sizes,
+    /// The dims of the inputs. Any other is computed.
+    open: BTreeSet<Arc<str>>,
     answers: RefCell<HashMap<Question, i64>>,
     pub facts: RefCell<Vec<Requirement>>,
     /// How many branches have been decided.
@@ -43,14 +47,32 @@ enum Question {
 pub(crate) struct Asker<'a> {
     pub decisions: &'a Decisions,
     pub builder: &'a Builder,
+    pub place: &'a dyn std::fmt::Display,
     /// What a saved graph or program tells a run that would answer otherwise, given the fact.
     pub reason: Box<dyn Fn(&str) -> String + 'a>,
 }
 
 impl Decisions {
-    pub fn new(sizes: Sizes) -> Self {
+    pub fn new(sizes: Sizes, open: BTreeSet<Arc<str>>) -> Self {
         let (answers, facts, branches, needs_run) = Default::default();
-        Self { sizes, answers, facts, branches, needs_run }
+        Self { sizes, open, answers, facts, branches, needs_run }
+    }
+
+    /// Whether other answers will be tried if these fail.
+    pub fn is_searching(&self) -> bool {
+        matches!(self.sizes, Sizes::Usual { .. })
+    }
+
+    pub fn is_computed(&self, dim: &Dim) -> bool {
+        dim.any_atom(&mut |atom| atom.name().is_some_and(|name| !self.open.contains(name)))
+    }
+
+    /// What `work` asks is required only where it is done, and so is asked again afterwards.
+    pub fn apart<T>(&self, work: impl FnOnce() -> T) -> T {
+        let earlier = self.answers.borrow().clone();
+        let result = work();
+        self.answers.replace(earlier);
+        result
     }
 }
 
@@ -60,6 +82,13 @@ impl Question {
             Self::AreEqual(a, b) => Some((value(a)? == value(b)?).into()),
             Self::IsNonnegative(dim) => Some((value(dim)? >= 0).into()),
             Self::Value(dim) => value(dim),
+        }
+    }
+
+    fn dims(&self) -> [&Dim; 2] {
+        match self {
+            Self::AreEqual(a, b) => [a, b],
+            Self::IsNonnegative(dim) | Self::Value(dim) => [dim, dim],
         }
     }
 
@@ -112,6 +141,11 @@ impl<'a> Asker<'a> {
         Ok(self.ask(Question::AreEqual(a.clone(), b.clone()), |_| Ok(true.into()))? != 0)
     }
 
+    /// The usual answer is no.
+    pub fn is_one(&self, dim: &Dim) -> Result<bool> {
+        Ok(self.ask(Question::AreEqual(dim.clone(), 1.into()), |_| Ok(false.into()))? != 0)
+    }
+
     pub fn is_nonnegative(&self, dim: &Dim, usual: bool) -> Result<bool> {
         Ok(self.ask(Question::IsNonnegative(dim.clone()), |_| Ok(usual.into()))? != 0)
     }
@@ -120,6 +154,9 @@ impl<'a> Asker<'a> {
     /// usual one is that for large inputs, since exporters test for lengths of 0 and 1.
     pub fn branch_on(&self, dim: &Dim, value: i64) -> Result<bool> {
         let usual = |flipped: &[bool]| {
+            if self.decisions.is_computed(dim) {
+                return Ok((SizeHints::generic(dim) == Some(value)).into());
+            }
             let number = self.decisions.branches.replace(self.decisions.branches.get() + 1);
             Ok(((SizeHints::generic(dim) == Some(value)) != (flipped.get(number) == Some(&true)))
                 .into())
@@ -131,6 +168,11 @@ impl<'a> Asker<'a> {
     pub fn value(&self, dim: &Dim, usual: Option<i64>, what: &str) -> Result<i64> {
         self.ask(Question::Value(dim.clone()), |_| {
             usual.ok_or_else(|| {
+                if self.decisions.is_computed(dim) {
+                    return Error::Unsupported(format!(
+                        "{what} cannot depend on a length that data decides"
+                    ));
+                }
                 self.decisions.needs_run.set(true);
                 Error::Unsupported(format!(
                     "{what} needs the value of {dim}, which only a run has; \
@@ -166,16 +208,23 @@ impl<'a> Asker<'a> {
         {
             return Ok(answer);
         }
+        let is_computed = question.dims().into_iter().any(|dim| self.decisions.is_computed(dim));
         let answer = match sizes {
+            _ if is_computed => usual(&[])?,
             Sizes::Usual { flipped } => usual(flipped)?,
             Sizes::Run(bindings) => question
                 .answer(|dim| dim.evaluate(bindings))
                 .ok_or_else(|| invalid!("a length overflows for {bindings:?}"))?,
         };
-        let ((left, right), reason) =
-            (question.fact(answer), (self.reason)(&question.in_words(answer)));
+        let ((left, right), words) = (question.fact(answer), question.in_words(answer));
+        let reason = match is_computed {
+            true => {
+                format!("{} needs lengths that data decides to be such that {words}", self.place)
+            }
+            false => (self.reason)(&words),
+        };
         self.builder.require(&left, &right, &reason)?;
-        facts.borrow_mut().push(Requirement { left, right, reason });
+        facts.borrow_mut().extend((!is_computed).then_some(Requirement { left, right, reason }));
         answers.borrow_mut().insert(question, answer);
         Ok(answer)
     }

@@ -63,7 +63,7 @@ impl ValueInfoProto {
         tensor.ok_or_else(|| Error::Unsupported("it is not declared as a tensor".into()))
     }
 
-    fn dims(&self) -> Result<&[Dimension]> {
+    pub(crate) fn dims(&self) -> Result<&[Dimension]> {
         let shape = self.tensor_type()?.shape.as_ref().map(|shape| &shape.dim[..]);
         shape.ok_or_else(|| Error::Unsupported("its rank is not declared".into()))
     }

@@ -11,7 +11,7 @@ const FACTS_TRIED: usize = 16;
 
 /// The lengths of the axes so far. A run checks that none is negative, which a proof can rest on
 /// where a length such as `(T - 80) / 320` does not show it.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Lengths {
     seen: RefCell<HashSet<Dim>>,
     facts: RefCell<Vec<Dim>>,
@@ -26,6 +26,13 @@ impl Lengths {
                 self.facts.borrow_mut().push(length);
             }
         }
+    }
+
+    /// Goes back to what an earlier clone knew.
+    pub fn restore(&self, earlier: Self) {
+        self.seen.swap(&earlier.seen);
+        self.facts.swap(&earlier.facts);
+        self.refuted.swap(&earlier.refuted);
     }
 
     pub fn is_nonnegative(&self, dim: &Dim) -> bool {

@@ -16,6 +16,7 @@ pub mod proto;
 mod rewrite;
 mod scope;
 mod summary;
+mod survey;
 mod tensor;
 mod wire;
 

@@ -41,7 +41,7 @@ pub(crate) fn sorted(nodes: &[NodeProto]) -> Result<Vec<&NodeProto>> {
 }
 
 /// The outer names that the node's subgraphs read.
-fn captured_by(node: &NodeProto) -> Result<Vec<String>> {
+pub(crate) fn captured_by(node: &NodeProto) -> Result<Vec<String>> {
     let mut captured = Vec::new();
     for attribute in node.attribute.iter().filter(|attribute| !attribute.g.is_empty()) {
         let GraphProto { node, initializer, input, output, .. } = attribute.graph()?;

@@ -1,25 +1,33 @@
 //! Walks the nodes of a graph, a branch or a function in order, and keeps what each name stands for.
 
 use std::borrow::Cow;
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
-use gradfuse_ir::{Builder, Dim, Error, Location, Result, Source, Tensor, Tracer, ensure, invalid};
+use gradfuse_ir::{
+    Builder, DType, Dim, Error, Location, Result, Source, Tensor, Tracer, ensure, invalid,
+};
 use itertools::{Itertools, chain};
 
 use crate::decisions::{Asker, Decisions};
 use crate::fold::{self, Array, Folder, Reach};
-use crate::lengths::atom_count;
+use crate::lengths::{atom_count, renamed};
 use crate::node::Node;
 use crate::ops::{self, Entry, Reader};
 use crate::order::sorted;
 use crate::proto::{AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorSetIdProto};
-use crate::tensor::TensorReader;
+use crate::tensor::{Nibbles, TensorReader};
 
 /// A length with more atoms than this trades its clamps for guards. A slice and a join can triple
 /// the size of a length, so it would otherwise grow exponentially with the layers.
 const MAX_LENGTH_ATOMS: usize = 32;
+
+/// Odd, and with no pattern in its bits, so that the iterations of nested loops stay apart.
+const ITERATION_FACTOR: i64 = 0x2545_f491_4f6c_dd1d;
+
+/// A survey lists these apart, and all at once.
+pub(crate) const UNKNOWN_OP: &str = "the op is not supported";
 
 /// The functions that a file defines, by name.
 pub(crate) struct Functions(HashMap<String, Vec<FunctionProto>>);
@@ -54,14 +62,54 @@ pub(crate) struct Context<'m, 'b> {
     pub decisions: &'m Decisions,
     pub tensors: &'m TensorReader,
     pub functions: &'m Functions,
-    /// Those that a weight in a branch or a function must keep clear of.
-    pub taken_names: RefCell<HashSet<String>>,
+    /// Those that a weight in a branch or a function must keep clear of, unless it is that tensor.
+    pub taken_names: RefCell<HashMap<String, Option<Tensor>>>,
+    /// Whether the inputs that decide a length or a branch become constants, where they can.
+    pub specialises: bool,
+    /// Whether any length or branch was left to a run.
+    pub leaves_to_run: Cell<bool>,
+    /// If it is there, a node of the main graph that fails is listed in it, and the others go on.
+    pub problems: Option<&'m RefCell<Vec<Error>>>,
 }
+
+impl Context<'_, '_> {
+    /// Nothing that is required during `work` is assumed afterwards.
+    pub fn apart<T>(&self, work: impl FnOnce() -> T) -> T {
+        self.decisions.apart(|| self.folder.apart(work))
+    }
+
+    /// A computed length that is short to write. See `SignedDims::plain`.
+    pub fn plain_length(&self, length: &Dim) -> Result<Dim> {
+        if !self.decisions.is_computed(length) {
+            return Ok(length.clone());
+        }
+        let plain = self.folder.signed.plain(length);
+        match atom_count(&plain) > MAX_LENGTH_ATOMS {
+            true => self.builder.size(self.builder.dim(plain.greatest(0), DType::I64)),
+            false => Ok(plain),
+        }
+    }
+}
+
+/// An i64 that differs for each iteration of the loops around a node.
+#[derive(Clone, Copy)]
+pub(crate) struct Iteration<'b>(pub Tracer<'b>);
 
 /// What a node gives.
 pub(crate) enum Output<'b> {
     Tensor(Tracer<'b>),
     Sequence(Rc<[Tracer<'b>]>),
+}
+
+impl<'b> Output<'b> {
+    pub fn into_tensor(self) -> Result<Tracer<'b>> {
+        match self {
+            Self::Tensor(tensor) => Ok(tensor),
+            Self::Sequence(_) => Err(Error::Unsupported(
+                "a sequence cannot leave a loop, or a branch on data".into(),
+            )),
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -73,10 +121,11 @@ enum Binding<'b> {
     Sequence(Rc<[Tracer<'b>]>),
 }
 
-struct Weight<'b> {
+pub(crate) struct Weight<'b> {
     name: String,
     /// One that cannot be read is an error only for those who use it.
-    tensor: Result<Tensor>,
+    pub tensor: Result<Tensor>,
+    pub nibbles: Option<Nibbles>,
     /// It joins the graph when a node uses it as data, so slice bounds and the like never do.
     /// It joins only once, since finding its node again would compare all of its bytes.
     value: OnceCell<Tracer<'b>>,
@@ -101,13 +150,23 @@ pub(crate) struct Scope<'a, 'b> {
     outer: Option<&'a Scope<'a, 'b>>,
     /// Sets the names of this scope apart in the graph.
     prefix: String,
+    pub iteration: Option<Iteration<'b>>,
     names: HashMap<String, Binding<'b>>,
 }
 
 impl<'a, 'b> Scope<'a, 'b> {
     pub fn new(context: &'a Context<'a, 'b>, opsets: &'a [OperatorSetIdProto]) -> Self {
         let (prefix, names) = Default::default();
-        Self { context, opsets, arguments: &[], calls: "", outer: None, prefix, names }
+        Self {
+            context,
+            opsets,
+            arguments: &[],
+            calls: "",
+            outer: None,
+            prefix,
+            iteration: None,
+            names,
+        }
     }
 
     pub fn define_value(&mut self, name: &str, value: Tracer<'b>) -> Result<()> {
@@ -116,12 +175,25 @@ impl<'a, 'b> Scope<'a, 'b> {
     }
 
     pub fn define_weight(&mut self, name: &str, tensor: Result<Tensor>) -> Result<()> {
+        self.define_packed(name, (tensor, None))
+    }
+
+    fn define_packed(
+        &mut self,
+        name: &str,
+        (tensor, nibbles): (Result<Tensor>, Option<Nibbles>),
+    ) -> Result<()> {
         let mut qualified = self.qualified(name);
         let taken = &self.context.taken_names;
-        while !self.prefix.is_empty() && !taken.borrow_mut().insert(qualified.clone()) {
-            qualified.push('_');
+        if let Some(own) = tensor.as_ref().ok().filter(|_| !self.prefix.is_empty()) {
+            // A body that is read again finds its weights under their first names.
+            let mut taken = taken.borrow_mut();
+            while taken.entry(qualified.clone()).or_insert(Some(own.clone())).as_ref() != Some(own)
+            {
+                qualified.push('_');
+            }
         }
-        let weight = Weight { name: qualified, tensor, value: OnceCell::new() };
+        let weight = Weight { name: qualified, tensor, nibbles, value: OnceCell::new() };
         self.define(name, Binding::Weight(weight.into()))
     }
 
@@ -135,7 +207,7 @@ impl<'a, 'b> Scope<'a, 'b> {
         }
         let tensors = self.context.tensors;
         let mut own = graph.initializer.iter().filter(|it| !except.contains(&*it.name));
-        own.try_for_each(|it| self.define_weight(&it.name, tensors.read(it)))
+        own.try_for_each(|it| self.define_packed(&it.name, tensors.read_weight(it)))
     }
 
     pub fn add_nodes(&mut self, nodes: &[NodeProto]) -> Result<()> {
@@ -143,13 +215,49 @@ impl<'a, 'b> Scope<'a, 'b> {
         nodes.try_for_each(|node| self.add_node(node).map_err(|e| e.context(node.describe())))
     }
 
-    /// Adds the nodes of a subgraph of `owner` that has no inputs, and gives its outputs.
-    pub fn branch(&self, owner: &NodeProto, graph: &GraphProto) -> Result<Vec<Output<'b>>> {
+    /// Adds the nodes of a subgraph of `owner`, and gives its outputs. In a loop it has an `iteration`.
+    pub fn subgraph(
+        &self,
+        owner: &NodeProto,
+        graph: &GraphProto,
+        arguments: &[Tracer<'b>],
+        iteration: Option<Iteration<'b>>,
+    ) -> Result<Vec<Output<'b>>> {
         let (prefix, names) = (self.prefix_within(owner), HashMap::new());
-        let mut inner = Scope { outer: Some(self), prefix, names, ..*self };
-        inner.define_initializers(graph, &HashSet::new())?;
+        let iteration = iteration.map(|Iteration(own)| {
+            Iteration((self.iteration.map_or(own, |outer| outer.0 + own) + 1) * ITERATION_FACTOR)
+        });
+        let mut inner = Scope {
+            outer: Some(self),
+            prefix,
+            iteration: iteration.or(self.iteration),
+            names,
+            ..*self
+        };
+        let formal = graph.input.iter().take(arguments.len()).map(|it| &*it.name).collect_vec();
+        ensure!(
+            formal.len() == arguments.len(),
+            "expected {} inputs, got {}",
+            arguments.len(),
+            formal.len()
+        );
+        inner.define_initializers(graph, &formal.iter().copied().collect())?;
+        formal
+            .iter()
+            .zip(arguments)
+            .try_for_each(|(name, &value)| inner.define_value(name, value))?;
         inner.add_nodes(&graph.node)?;
         graph.output.iter().map(|output| inner.output(&output.name)).collect()
+    }
+
+    /// A number for the random stream of `node`, by FNV-1a on its unique name.
+    pub fn stream_of(&self, node: &NodeProto) -> i64 {
+        let step = |hash: u64, byte: u8| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
+        (self.prefix_within(node).bytes().fold(0xcbf2_9ce4_8422_2325, step) >> 16) as i64
+    }
+
+    pub fn weight(&self, name: &str) -> Option<&Weight<'b>> {
+        if let Binding::Weight(weight) = self.find(name)? { Some(weight) } else { None }
     }
 
     pub fn asker<'n>(&'n self, node: &'n NodeProto) -> Asker<'n> {
@@ -157,7 +265,7 @@ impl<'a, 'b> Scope<'a, 'b> {
             format!("{} was compiled for sizes where {fact}; --dim picks others", node.describe())
         };
         let Context { builder, decisions, .. } = *self.context;
-        Asker { decisions, builder, reason: Box::new(reason) }
+        Asker { decisions, builder, place: node, reason: Box::new(reason) }
     }
 
     pub fn is_absent(&self, name: &str) -> bool {
@@ -181,10 +289,13 @@ impl<'a, 'b> Scope<'a, 'b> {
                 let tensor = weight.tensor()?;
                 let is_literal =
                     fold::is_discrete(tensor.dtype()) && tensor.len() <= Reach::Literals.limit();
-                Ok(*weight.value.get_or_init(|| match is_literal {
+                let value = match is_literal {
                     true => builder.constant(tensor.clone()),
-                    false => builder.weight(&weight.name, tensor.clone()),
-                }))
+                    false => {
+                        *weight.value.get_or_init(|| builder.weight(&weight.name, tensor.clone()))
+                    }
+                };
+                weight.nibbles.as_ref().map_or(Ok(value), |nibbles| nibbles.of(value))
             }
         }
     }
@@ -199,12 +310,14 @@ impl<'a, 'b> Scope<'a, 'b> {
     /// The elements of a small value, or `None` if only a run can tell them.
     pub fn fold(&self, name: &str, reach: Reach) -> Result<Option<Rc<Array>>> {
         match self.binding(name)? {
-            Binding::Weight(weight) => Ok(fold::of_tensor(weight.tensor()?, reach)),
+            Binding::Weight(weight) if weight.nibbles.is_none() => {
+                Ok(fold::of_tensor(weight.tensor()?, reach))
+            }
             _ => self.context.folder.fold(self.tracer(name)?, reach),
         }
     }
 
-    fn add_node(&mut self, node: &NodeProto) -> Result<()> {
+    pub fn add_node(&mut self, node: &NodeProto) -> Result<()> {
         let node = self.with_arguments(node)?;
         if node.is_constant() {
             let [name] = &node.output[..] else {
@@ -215,7 +328,7 @@ impl<'a, 'b> Scope<'a, 'b> {
         let source = [self.calls, &node.source_name()].concat();
         let _at = self.context.builder.at(Location::forward(Source::Node(source.into())));
         let callee = self.context.functions.callee(&node, self.opsets);
-        let results = match callee.expect("unsupported ops were refused") {
+        let results = match callee.ok_or_else(|| Error::Unsupported(UNKNOWN_OP.into()))? {
             Callee::Op(Entry { read: Reader::Tensors(read), .. }) => {
                 Node::read(&node, self, read)?.into_iter().map(Output::Tensor).collect()
             }
@@ -240,10 +353,14 @@ impl<'a, 'b> Scope<'a, 'b> {
     fn with_small_dims(&self, node: &NodeProto, value: Tracer<'b>) -> Result<Tracer<'b>> {
         let (asker, own) = (self.asker(node), value.shape());
         let small = |length: &Dim| match atom_count(length) > MAX_LENGTH_ATOMS {
+            _ if self.context.decisions.is_computed(length) => self.context.plain_length(length),
             true => asker.unclamped(length),
             false => Ok(length.clone()),
         };
         let shape: Vec<_> = own.iter().map(small).try_collect()?;
+        if own.iter().any(|length| self.context.folder.signed.are_in(length)) {
+            return renamed(value, &shape, || format!("{node}: a length is negative"));
+        }
         if shape == own { Ok(value) } else { asker.renamed(value, &shape) }
     }
 
@@ -267,6 +384,7 @@ impl<'a, 'b> Scope<'a, 'b> {
             arguments: &arguments,
             calls: &calls,
             prefix: self.prefix_within(node),
+            iteration: self.iteration,
             ..Scope::new(self.context, &function.opset_import)
         };
         for (position, formal) in function.input.iter().enumerate() {

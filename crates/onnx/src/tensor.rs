@@ -5,7 +5,7 @@ use std::path::Path;
 
 use bytes::Bytes;
 use gradfuse_ir::mapping::map_file;
-use gradfuse_ir::{DType, Error, Result, Tensor, ensure, invalid};
+use gradfuse_ir::{DType, Dim, Error, Result, Tensor, Tracer, Window, ensure, invalid};
 use itertools::Itertools;
 
 use crate::proto::{DataLocation, DataType, NodeProto, TensorProto};
@@ -37,7 +37,8 @@ impl Onnx {
     pub(crate) fn weights(&self) -> Vec<(&str, Result<Tensor>)> {
         let reader = &self.tensors;
         let initializers = self.graph.initializer.iter();
-        let mut weights = initializers.map(|each| (&*each.name, reader.read(each))).collect_vec();
+        let mut weights =
+            initializers.map(|each| (&*each.name, reader.read_weight(each).0)).collect_vec();
         for node in self.graph.node.iter().filter(|node| node.is_constant()) {
             weights.extend(node.output.first().map(|name| (&**name, reader.constant(node))));
         }
@@ -85,9 +86,25 @@ impl TensorReader {
     }
 
     pub fn read(&self, tensor: &TensorProto) -> Result<Tensor> {
-        let dtype = dtype(tensor.data_type.into())?;
-        let shape: Result<Vec<_>, _> = tensor.dims.iter().map(|&n| usize::try_from(n)).collect();
-        let shape = shape.map_err(|_| invalid!("the shape {:?} is negative", tensor.dims))?;
+        self.read_as(tensor, dtype(tensor.data_type.into())?, shape_of(tensor)?)
+    }
+
+    /// Also takes 4-bit integers, which stay two to a byte.
+    pub fn read_weight(&self, tensor: &TensorProto) -> (Result<Tensor>, Option<Nibbles>) {
+        let is_signed = tensor.data_type() == DataType::Int4;
+        match shape_of(tensor) {
+            Ok(shape) if is_signed || tensor.data_type() == DataType::Uint4 => {
+                let count = shape.iter().fold(1usize, |count, &n| count.saturating_mul(n));
+                (
+                    self.read_as(tensor, DType::U8, vec![count.div_ceil(2)]),
+                    Some(Nibbles { is_signed, shape }),
+                )
+            }
+            _ => (self.read(tensor), None),
+        }
+    }
+
+    fn read_as(&self, tensor: &TensorProto, dtype: DType, shape: Vec<usize>) -> Result<Tensor> {
         let bytes = if tensor.data_location() == DataLocation::External {
             let size = shape.iter().fold(dtype.size(), |size, &n| size.saturating_mul(n));
             self.external_data(tensor, size)?
@@ -116,6 +133,44 @@ impl TensorReader {
         ensure!(end <= held, "external data `{name}`: expected at least {end} bytes, got {held}");
         Ok(file.slice(offset..end))
     }
+}
+
+fn shape_of(tensor: &TensorProto) -> Result<Vec<usize>> {
+    let shape: Result<_, _> = tensor.dims.iter().map(|&n| usize::try_from(n)).collect();
+    shape.map_err(|_| invalid!("the shape {:?} is negative", tensor.dims))
+}
+
+/// What the bytes of a weight of 4-bit integers stand for.
+pub(crate) struct Nibbles {
+    pub is_signed: bool,
+    shape: Vec<usize>,
+}
+
+impl Nibbles {
+    /// As 8-bit integers.
+    pub fn of<'b>(&self, bytes: Tracer<'b>) -> Result<Tracer<'b>> {
+        let shape = self.shape.iter().copied().map(Dim::from).collect_vec();
+        let all =
+            unpacked(bytes, 4)?.slice_axis(0, Window::contiguous(0, shape.iter().product::<Dim>()));
+        let all =
+            if self.is_signed { ((all ^ 8) - 8).cast(DType::I8) } else { all.cast(DType::U8) };
+        Ok(all.reshape(&shape))
+    }
+}
+
+/// The fields of so many bits in each byte along the last axis, low ones first, as i32.
+pub(crate) fn unpacked(bytes: Tracer, bits: i64) -> Result<Tracer> {
+    let (builder, mut shape) = (bytes.builder(), bytes.shape());
+    builder.status()?;
+    ensure!(
+        bytes.dtype() == DType::U8 && bytes.rank() > 0,
+        "expected packed bytes, got {}",
+        bytes.ty()
+    );
+    let shifts = builder.iota(8 / bits, DType::I32) * bits;
+    let fields = (bytes.cast(DType::I32).unsqueeze(&[shape.len()]) >> shifts) & ((1 << bits) - 1);
+    shape[bytes.rank() - 1] = &shape[bytes.rank() - 1] * (8 / bits);
+    Ok(fields.reshape(&shape))
 }
 
 #[deny(clippy::wildcard_enum_match_arm)]

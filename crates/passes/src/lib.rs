@@ -5,6 +5,7 @@
 //! | Folder | Takes | Gives |
 //! |---|---|---|
 //! | `graph/` | a graph | a graph: autodiff, decomposition, rewrites, layouts |
+//! | `outline/` | a graph with control flow | a routine, and a straight-line graph for each of its blocks |
 //! | `lower/` | a graph of primitives | the loop IR of `loop_ir/`, with a kernel for each stored value |
 //! | `normalize/`, `setup/`, `fuse/` | loop IR | loop IR |
 //! | `host/choose/`, `gpu/choose/` | a fused kernel | its schedule |
@@ -21,6 +22,7 @@ mod host;
 mod loop_ir;
 mod lower;
 mod normalize;
+mod outline;
 mod pipeline;
 mod plan;
 mod repeat;
@@ -39,6 +41,7 @@ pub use graph::promote::promote;
 pub use graph::prune::prune;
 pub use graph::rewrite::rewrite;
 pub use graph::widen::widen;
+pub use outline::{Outlined, outline};
 pub use pipeline::{
     dump_after, dump_loops, dump_schedule, gemm_tunings, lower, lower_in_miniature, optimize,
     pass_names,

@@ -9,6 +9,7 @@ use gradfuse_ir::{Graph, Result, Signature, invalid, text};
 use itertools::{Itertools, chain};
 
 use crate::graph::dims::assume_class;
+use crate::graph::quantized::quantize_products;
 use crate::graph::rematerialize::rematerialize;
 use crate::graph::scan_invariants::hoist_from_scans;
 use crate::graph::sink_products::sink_products;
@@ -37,6 +38,7 @@ const GRAPH_PASSES: &[(&str, GraphPass)] = &[
     ("unify_dims", |graph, _| unify_dims(graph)),
     ("assume_class", |graph, job| assume_class(graph, &job.sizes)),
     ("finite_filters", |graph, _| finite_filters::make_filters_finite(graph)),
+    ("quantize_products", |graph, job| quantize_products(graph, &job.machine)),
     ("widen", |graph, _| widen(graph)),
     ("prune", |graph, _| prune(graph)),
     ("rewrite", |graph, _| rewrite(graph)),
@@ -179,6 +181,7 @@ pub fn gemm_tunings(graph: &Graph, settings: impl Into<Settings>) -> Result<Vec<
 }
 
 fn run_graph_passes(graph: &Graph, passes: &[(&str, GraphPass)], job: &Job) -> Result<Graph> {
+    assert!(!graph.has_control_flow(), "control flow is outlined before the passes");
     passes.iter().try_fold(graph.clone(), |graph, (name, pass)| {
         let graph = pass(&graph, job)?;
         verify_after(name, || gradfuse_ir::verify(&graph));

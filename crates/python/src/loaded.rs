@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use gradfuse::{Bindings, Error, Model, Options, Program, Result, Tensors, on_own_threads};
-use gradfuse_ir::{ensure, invalid};
+use gradfuse_ir::{SEED_INPUT, ensure, invalid};
 
 use crate::types::{Declared, declared};
 
@@ -75,12 +75,13 @@ impl Loaded {
 
     /// The inputs that a run need not give.
     pub fn optional_inputs(&self) -> Vec<&str> {
-        match self {
+        let fixed: Vec<_> = match self {
             Self::Graph(model, _) => {
                 model.fixed_inputs().chain(model.defaults().keys().map(String::as_str)).collect()
             }
             Self::Saved(_, program) => program.fixed_inputs().collect(),
-        }
+        };
+        [fixed, vec![SEED_INPUT]].concat()
     }
 
     /// Puts outputs in the model's order.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use gradfuse_ir::plan::Plan;
-use gradfuse_ir::{CpuLevel, Result, Target, Tensor, Tensors, ensure};
+use gradfuse_ir::{CpuLevel, Result, Target, Tensors, ensure};
 
 use crate::calls::Launcher;
 use crate::failures;
@@ -35,7 +35,9 @@ impl Program {
         level: CpuLevel,
         threads: &Threads,
     ) -> Result<Self> {
-        ensure_runs(Target::Cpu(level), Target::Cpu(CpuLevel::host()?))?;
+        // A CPU with AVX-512 VNNI need not have the AVX2 form.
+        let nearest = CpuLevel::of_host().filter(|&own| own <= level).last();
+        ensure_runs(Target::Cpu(level), Target::Cpu(nearest.map_or_else(CpuLevel::host, Ok)?))?;
         for launch in plan.all_launches() {
             let (kernel, count) = (launch.kernel, objects.len());
             ensure!(kernel < count, "the plan launches kernel {kernel}, but there are {count}");
@@ -65,10 +67,6 @@ impl Program {
         threads: &Threads,
     ) -> Result<Vec<Resident>> {
         Ok(self.execute(inputs, reused, threads, false)?.0)
-    }
-
-    pub(crate) fn copy(&self, tensor: &Tensor) -> Result<Resident> {
-        Resident::copy_of(tensor, &self.pool)
     }
 
     /// Runs once, and returns the time that each launch took, in all its turns.

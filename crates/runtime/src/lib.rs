@@ -43,6 +43,7 @@ mod profile;
 mod program;
 mod repeats;
 mod resident;
+mod routine;
 mod setup;
 mod state;
 mod threads;
@@ -52,7 +53,9 @@ mod workspace;
 pub use cuda::{DeviceTensor, DeviceTensors, Traffic};
 pub use device::Device;
 pub use files::{read_each_safetensor, read_safetensors, write_safetensors};
-pub use gradfuse_ir::{CpuLevel, DType, Dim, Error, Result, Scalar, Shape, Tensor, Tensors, Type};
+pub use gradfuse_ir::{
+    CpuLevel, DType, Dim, Error, Result, Scalar, Shape, Tensor, Tensors, Type, interruptible,
+};
 pub use processor::LoadOptions;
 #[doc(hidden)]
 pub use processor::Processor;
@@ -62,4 +65,4 @@ pub use state::State;
 #[doc(hidden)]
 pub use threads::Threads;
 #[doc(hidden)]
-pub use variants::Compile;
+pub use variants::{Code, Compile, Source};

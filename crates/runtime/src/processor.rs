@@ -3,7 +3,7 @@
 use std::num::NonZeroUsize;
 use std::thread;
 
-use gradfuse_ir::{CpuLevel, Error, Result, Target};
+use gradfuse_ir::{CpuLevel, Error, Result, Target, invalid};
 
 use crate::cuda::Gpu;
 use crate::{Device, Threads};
@@ -52,6 +52,18 @@ impl Processor {
         }
     }
 
+    pub(crate) fn gpu(&self) -> Result<&Gpu> {
+        match self {
+            Self::Gpu(gpu) => Ok(gpu),
+            Self::Host(..) => Err(invalid!("the program was compiled for the CPU, not a GPU")),
+        }
+    }
+
+    /// The CPU's own.
+    pub(crate) fn threads(&self) -> Option<&Threads> {
+        if let Self::Host(_, threads) = self { Some(threads) } else { None }
+    }
+
     /// The widest that it runs.
     pub fn target(&self) -> Target {
         match self {
@@ -74,7 +86,9 @@ pub fn ensure_same_kind(needed: Target, device: Device) -> Result<()> {
 /// Code runs on the target that it was made for, and on later ones of its kind.
 pub fn ensure_runs(needed: Target, found: Target) -> Result<()> {
     let (runs, kind) = match (needed, found) {
-        (Target::Cpu(needed), Target::Cpu(found)) => (needed <= found, "CPU"),
+        (Target::Cpu(needed), Target::Cpu(found)) => {
+            (needed <= found && (found.has_vnni() || !needed.has_vnni()), "CPU")
+        }
         (Target::Cuda { sm: needed }, Target::Cuda { sm: found }) => (needed <= found, "GPU"),
         _ => (false, "device"),
     };

@@ -7,16 +7,16 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use gradfuse_ir::{
-    Error, Given, Guard, Readable, Result, Tensor, Tensors, Type, ensure, given, invalid,
-};
+use gradfuse_ir::routine::Action;
+use gradfuse_ir::{Error, Given, Readable, Result, Tensor, Tensors, Type, ensure, given, invalid};
 
+use crate::Threads;
 use crate::cuda::{self, DeviceTensor, DeviceTensors, L2};
 use crate::files::naming;
-use crate::image::{Compiled, Image};
-use crate::processor::{LoadOptions, Processor, ensure_same_kind};
-use crate::variants::{Compile, OnDemand, Saved, Variant, Variants};
-use crate::{LaunchProfile, Threads};
+use crate::image::{Block, Image};
+use crate::processor::{LoadOptions, Processor, ensure_runs, ensure_same_kind};
+use crate::routine::LoadedRoutine;
+use crate::variants::{Code, Source, Variant, Variants};
 
 /// A compiled model on its device. Any number of threads may run it at once, each with its own
 /// lengths for the open dims.
@@ -26,10 +26,10 @@ use crate::{LaunchProfile, Threads};
 /// inputs describe the first variant, and give no outputs or launches if only a run can pick one.
 pub struct Program {
     inputs: Vec<(String, Type)>,
-    first: Option<Arc<Variant>>,
+    pub(crate) first: Option<Arc<Variant>>,
     variants: Option<Variants>,
     fixed_inputs: Tensors,
-    processor: Processor,
+    pub(crate) processor: Processor,
 }
 
 impl Program {
@@ -41,34 +41,41 @@ impl Program {
         let (path, options) = (path.as_ref(), options.into());
         let image = Image::open(path)?;
         naming(path, || {
-            ensure_same_kind(image.general.code.target(), options.device)?;
+            ensure_same_kind(image.target, options.device)?;
             options.device.naming(|| Self::new(image, Processor::open(options)?))
         })
     }
 
     #[doc(hidden)]
     pub fn new(image: Image, processor: Processor) -> Result<Self> {
-        let Image { general, classes, fixed_inputs } = image;
-        let classes: Vec<_> = classes.into_iter().map(|it| Saved::new(it, &general.plan)).collect();
-        let variants = (!classes.is_empty()).then_some(Variants::Saved(classes));
-        let inputs = general.plan.signature.inputs.clone();
-        let first = Some(Variant::load(general, &processor)?);
-        Ok(Self { inputs, first, variants, fixed_inputs, processor })
+        let Image { target, routine, mut blocks, fixed_inputs } = image;
+        ensure_runs(target, processor.target())?;
+        let (first, variants) = if let Some(routine) = routine {
+            let blocks = blocks.into_iter().map(|Block { general, classes }| {
+                let signature = general.plan.signature.clone();
+                Variants::saved(classes.into_iter().chain([general]), &signature)
+            });
+            (Variant::Routine(LoadedRoutine { routine, blocks: blocks.collect() }).into(), None)
+        } else {
+            let Block { general, classes } = blocks.pop().expect("an image has code");
+            let classes = Some(classes).filter(|it| !it.is_empty());
+            let variants = classes.map(|it| Variants::saved(it, &general.plan.signature));
+            (Variant::load(Code::Plan(general), &processor)?, variants)
+        };
+        let inputs = first.signature().inputs.clone();
+        Ok(Self { inputs, first: Some(first), variants, fixed_inputs, processor })
     }
 
-    /// A program that calls `compile` for a run that passes none of its guards.
+    /// A program that compiles a variant for a run that passes none of its guards.
     #[doc(hidden)]
     pub fn with_variants(
         inputs: Vec<(String, Type)>,
         fixed_inputs: Tensors,
-        first: Option<(Guard, Compiled)>,
-        compile: Box<Compile>,
+        source: Source,
         processor: Processor,
     ) -> Result<Self> {
-        let (guard, compiled) = first.unzip();
-        let first = compiled.map(|it| Variant::load(it, &processor)).transpose()?;
-        let variants = Some(Variants::OnDemand(OnDemand::new(guard.zip(first.clone()), compile)));
-        Ok(Self { inputs, first, variants, fixed_inputs, processor })
+        let (first, variants) = Variants::on_demand(source, &processor)?;
+        Ok(Self { inputs, first, variants: Some(variants), fixed_inputs, processor })
     }
 
     /// The name and type of each input, in the model's order.
@@ -78,7 +85,7 @@ impl Program {
 
     /// The name and type of each output, in the model's order.
     pub fn outputs(&self) -> impl ExactSizeIterator<Item = (&str, &Type)> {
-        let outputs = self.first.as_ref().map_or(&[][..], |it| &it.plan().signature.outputs);
+        let outputs = self.first.as_ref().map_or(&[][..], |it| &it.signature().outputs);
         outputs.iter().map(|(name, ty)| (name.as_str(), ty))
     }
 
@@ -93,34 +100,25 @@ impl Program {
     ///
     /// Dropping the outputs lets a later run reuse their memory.
     pub fn run(&self, inputs: &Tensors) -> Result<Tensors> {
-        match &*self.select(inputs)? {
-            Variant::Host(program) => program.run(inputs, self.threads()),
-            Variant::Gpu(program) => program.run(inputs),
-        }
+        self.select(inputs)?.run(inputs, &self.processor, self.processor.threads())
     }
 
     /// Like [`Self::run`], but on threads that several programs share.
     #[doc(hidden)]
     pub fn run_on_threads(&self, inputs: &Tensors, threads: &Threads) -> Result<Tensors> {
-        match &*self.select(inputs)? {
-            Variant::Host(program) => program.run(inputs, threads),
-            Variant::Gpu(program) => program.run(inputs),
-        }
+        self.select(inputs)?.run(inputs, &self.processor, Some(threads))
     }
 
     /// Copies a tensor to the program's GPU. Any program on the same card can take it as an input;
     /// a simulated device belongs to one program.
     pub fn upload(&self, tensor: &Tensor) -> Result<DeviceTensor> {
-        match &self.processor {
-            Processor::Host(..) => Err(not_on_gpu()),
-            Processor::Gpu(gpu) => DeviceTensor::upload(gpu, tensor),
-        }
+        DeviceTensor::upload(self.processor.gpu()?, tensor)
     }
 
     /// Like [`Self::run`], but with tensors that stay on the GPU. It returns before the kernels
-    /// end, unless the graph has checks.
+    /// end, unless the graph has checks. Control flow waits for each value that decides it.
     pub fn run_on_device(&self, inputs: &DeviceTensors) -> Result<DeviceTensors> {
-        on_gpu(&*self.select(inputs)?)?.run_on_device(inputs)
+        self.select(inputs)?.run_on_device(inputs, &self.processor)
     }
 
     /// Runs once, and gives the time by the GPU's own events. The simulator has none.
@@ -130,7 +128,11 @@ impl Program {
 
     #[doc(hidden)]
     pub fn time_from(&self, l2: L2, inputs: &DeviceTensors) -> Result<Option<Duration>> {
-        on_gpu(&*self.select(inputs)?)?.time(inputs, l2)
+        let gpu = self.processor.gpu()?;
+        match &*self.select(inputs)? {
+            Variant::Gpu(program) => program.time(inputs, l2),
+            other => gpu.time(l2, || other.run_on_device(inputs, &self.processor).map(drop)),
+        }
     }
 
     /// Changes the number of the CPU's threads without compiling again. Results keep their bits.
@@ -141,43 +143,10 @@ impl Program {
         Ok(())
     }
 
-    /// What each launch of a run computes, in order.
-    pub fn launches(&self) -> impl ExactSizeIterator<Item = &str> {
-        let launches = self.first.as_ref().map_or(&[][..], |it| &it.plan().launches);
-        launches.iter().map(|launch| launch.label.as_str())
-    }
-
-    /// Like [`Self::launches`], for the variant that a run on these inputs takes.
-    pub fn launches_for(&self, inputs: &Tensors) -> Result<Vec<String>> {
-        Ok(self.select(inputs)?.plan().launches.iter().map(|it| it.label.clone()).collect())
-    }
-
-    /// Runs once, and measures each of [`Self::launches_for`].
-    pub fn profile(&self, inputs: &Tensors) -> Result<Vec<LaunchProfile>> {
-        self.profile_from(L2::Warm, inputs)
-    }
-
-    /// `l2` holds for each launch on a GPU.
-    #[doc(hidden)]
-    pub fn profile_from(&self, l2: L2, inputs: &Tensors) -> Result<Vec<LaunchProfile>> {
-        let variant = self.select(inputs)?;
-        let measured = match &*variant {
-            Variant::Host(program) => {
-                program.profile(inputs, self.threads())?.into_iter().map(Into::into).collect()
-            }
-            Variant::Gpu(program) => program.profile_from(l2, inputs)?,
-        };
-        let bindings = variant.plan().signature.bind(inputs)?;
-        let launches = measured.into_iter().enumerate();
-        launches.map(|(at, profile)| profile.of_launch(variant.plan(), at, &bindings)).collect()
-    }
-
-    /// The memory that a run needs besides its inputs, weights and outputs.
-    pub fn workspace_bytes(&self, inputs: &Tensors) -> Result<usize> {
-        match &*self.select(inputs)? {
-            Variant::Host(program) => program.workspace_bytes(inputs, self.threads()),
-            Variant::Gpu(program) => program.workspace_bytes(inputs),
-        }
+    /// Whether its runs draw random numbers, from the input `random_seed` if they are given one.
+    pub fn is_random(&self) -> bool {
+        let draws = |action: &Action| matches!(action, Action::Seed);
+        matches!(self.first.as_deref(), Some(Variant::Routine(it)) if it.routine.body.any(&draws))
     }
 
     /// Lends `work` the variant for these inputs.
@@ -187,7 +156,14 @@ impl Program {
         inputs: &BTreeMap<String, impl Readable>,
         work: impl FnOnce(&cuda::Program) -> Result<T>,
     ) -> Result<T> {
-        work(on_gpu(&*self.select(inputs)?)?)
+        self.processor.gpu()?;
+        match &*self.select(inputs)? {
+            Variant::Gpu(program) => work(program),
+            _ => Err(Error::Unsupported(
+                "a graph with control flow or random numbers cannot run on a caller's stream"
+                    .into(),
+            )),
+        }
     }
 
     pub(crate) fn first(&self) -> Result<&Arc<Variant>> {
@@ -195,13 +171,10 @@ impl Program {
     }
 
     pub(crate) fn threads(&self) -> &Threads {
-        match &self.processor {
-            Processor::Host(_, threads) => threads,
-            Processor::Gpu(_) => unreachable!("host code is loaded only on the host"),
-        }
+        self.processor.threads().expect("host code is loaded only on the host")
     }
 
-    fn select(&self, inputs: &BTreeMap<String, impl Readable>) -> Result<Arc<Variant>> {
+    pub(crate) fn select(&self, inputs: &BTreeMap<String, impl Readable>) -> Result<Arc<Variant>> {
         self.select_for(|| given(inputs))
     }
 
@@ -225,14 +198,6 @@ impl Program {
         let chosen = self.variants.as_ref().map(|it| it.select(&run, &self.processor));
         chosen.transpose()?.flatten().map_or_else(|| self.first().cloned(), Ok)
     }
-}
-
-fn on_gpu(variant: &Variant) -> Result<&cuda::Program> {
-    if let Variant::Gpu(program) = variant { Ok(program) } else { Err(not_on_gpu()) }
-}
-
-fn not_on_gpu() -> Error {
-    invalid!("the program was compiled for the CPU, not a GPU")
 }
 
 impl fmt::Debug for Program {

@@ -19,8 +19,8 @@ impl Resident {
         Self { dtype, shape: shape.into(), buffer: buffer.into() }
     }
 
-    pub fn copy_of(tensor: &Tensor, pool: &Arc<Pool>) -> Result<Self> {
-        let mut buffer = pool.take_one(tensor.bytes().len())?;
+    pub fn copy_of(tensor: &Tensor) -> Result<Self> {
+        let mut buffer = Pool::shared().take_one(tensor.bytes().len())?;
         buffer.as_mut().copy_from_slice(tensor.bytes());
         Ok(Self::new(tensor.dtype(), tensor.shape(), buffer))
     }

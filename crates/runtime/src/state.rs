@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use gradfuse_ir::plan::Plan;
-use gradfuse_ir::{Result, Tensor, Tensors, Type, ensure, given, invalid};
+use gradfuse_ir::{Result, SEED_INPUT, Signature, Tensors, Type, ensure, given, invalid};
 
 use crate::resident::Resident;
 use crate::variants::Variant;
-use crate::{DeviceTensor, Program};
+use crate::{DeviceTensor, Processor, Program};
 
 /// Inputs of a program that each step replaces with some of its outputs, such as weights and an
 /// optimizer's moments. They stay on the program's device.
@@ -36,13 +36,13 @@ impl Program {
     /// Copies the first values of some inputs. Each takes its next from the output `<prefix><name>`.
     ///
     /// An input is updated in place if the model declares that output as its alias, and each new
-    /// element is computed from the old one. Any other takes new memory at each step.
+    /// element is computed from the old one. Any other, and all in a model with control flow,
+    /// takes new memory at each step.
     pub fn state(&self, first: &Tensors, prefix: &str) -> Result<State> {
-        let variant = self.first()?;
-        pairs(variant.plan(), first.keys(), prefix)?;
-        let held = match &**variant {
-            Variant::Host(program) => Held::Host(each(first, |it| program.copy(it))?),
-            Variant::Gpu(program) => Held::Gpu(each(first, |it| program.upload(it))?),
+        pairs(self.first()?.signature(), first.keys(), prefix)?;
+        let held = match &self.processor {
+            Processor::Host(..) => Held::Host(each(first, Resident::copy_of)?),
+            Processor::Gpu(_) => Held::Gpu(each(first, |it| self.upload(it))?),
         };
         Ok(State { prefix: prefix.into(), held })
     }
@@ -61,22 +61,34 @@ impl Program {
                 let mut inputs = inputs.clone();
                 inputs.extend(held.iter().map(|(name, it)| (name.clone(), it.tensor())));
                 let variant = self.select_for(|| given(&inputs))?;
-                let Variant::Host(program) = &*variant else { return Err(elsewhere()) };
+                let threads = self.processor.threads().ok_or_else(elsewhere)?;
+                let Variant::Host(program) = &*variant else {
+                    pairs(variant.signature(), held.keys(), prefix)?;
+                    let outputs = variant.run(&inputs, &self.processor, Some(threads))?;
+                    let outputs = advance(held, prefix, each(&outputs, Resident::copy_of)?);
+                    return each(&outputs, |it| Ok(it.tensor()));
+                };
                 let reused = reused(program.plan(), held, prefix, |name| free.contains(name))?;
-                let outputs = program.run_reusing(&inputs, reused, self.threads())?;
+                let outputs = program.run_reusing(&inputs, reused, threads)?;
                 let names = program.plan().signature.outputs.iter().map(|(name, _)| name.clone());
                 each(&advance(held, prefix, names.zip(outputs).collect()), |it| Ok(it.tensor()))
             }
             Held::Gpu(held) => {
                 let variant =
                     self.select_for(|| given(inputs).into_iter().chain(given(held)).collect())?;
-                let Variant::Gpu(program) = &*variant else { return Err(elsewhere()) };
-                let declared = &program.plan().signature.inputs;
-                let given = inputs.iter().filter(|it| declared.iter().any(|(own, _)| own == it.0));
-                let mut inputs = each(given, |tensor: &Tensor| program.upload(tensor))?;
+                self.processor.gpu().map_err(|_| elsewhere())?;
+                let declared = &variant.signature().inputs;
+                let is_read =
+                    |name: &str| name == SEED_INPUT || declared.iter().any(|it| it.0 == name);
+                let mut inputs =
+                    each(inputs.iter().filter(|it| is_read(it.0)), |it| self.upload(it))?;
                 inputs.extend(held.clone());
-                let reused = reused(program.plan(), held, prefix, |_| true)?;
-                let outputs = program.run_reusing(&inputs, reused)?;
+                let outputs = if let Variant::Gpu(program) = &*variant {
+                    program.run_reusing(&inputs, reused(program.plan(), held, prefix, |_| true)?)?
+                } else {
+                    pairs(variant.signature(), held.keys(), prefix)?;
+                    variant.run_on_device(&inputs, &self.processor)?
+                };
                 each(&advance(held, prefix, outputs), DeviceTensor::download)
             }
         }
@@ -91,21 +103,21 @@ fn reused<T: Clone>(
     is_free: impl Fn(&String) -> bool,
 ) -> Result<BTreeMap<usize, T>> {
     let is_allowed = |pair| plan.in_place.binary_search(&pair).is_ok();
-    let pairs = pairs(plan, held.keys(), prefix)?.into_iter().zip(held);
+    let pairs = pairs(&plan.signature, held.keys(), prefix)?.into_iter().zip(held);
     let reused = pairs.filter(|&(pair, (name, _))| is_allowed(pair) && is_free(name));
     Ok(reused.map(|((_, output), (_, tensor))| (output, tensor.clone())).collect())
 }
 
 /// The positions of each input and of the output that succeeds it.
 fn pairs<'n>(
-    plan: &Plan,
+    signature: &Signature,
     names: impl Iterator<Item = &'n String>,
     prefix: &str,
 ) -> Result<Vec<(usize, usize)>> {
     fn placed(ports: &[(String, Type)]) -> HashMap<&String, (usize, &Type)> {
         ports.iter().enumerate().map(|(position, (name, ty))| (name, (position, ty))).collect()
     }
-    let (inputs, outputs) = (placed(&plan.signature.inputs), placed(&plan.signature.outputs));
+    let (inputs, outputs) = (placed(&signature.inputs), placed(&signature.outputs));
     let pair = |name: &String| {
         let next = format!("{prefix}{name}");
         let (Some(&(input, old)), Some(&(output, new))) = (inputs.get(name), outputs.get(&next))

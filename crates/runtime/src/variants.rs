@@ -3,22 +3,41 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use gradfuse_ir::plan::Plan;
-use gradfuse_ir::{Given, Guard, Result};
+use gradfuse_ir::routine::Routine;
+use gradfuse_ir::{Given, Guard, Result, SEED_INPUT, Signature, Tensors};
 
 use crate::image::{Compiled, MachineCode};
 use crate::processor::{Processor, ensure_runs};
-use crate::{cuda, host};
+use crate::routine::LoadedRoutine;
+use crate::{DeviceTensor, DeviceTensors, Threads, cuda, host};
 
 /// Each holds prepared weights, so only those used last stay loaded.
 const MAX_VARIANTS: usize = 16;
 
 /// Compiles the variant for a run, whose inputs pass the guard that it gives.
-pub type Compile = dyn Fn(&Given) -> Result<(Guard, Compiled)> + Send + Sync;
+pub type Compile = dyn Fn(&Given) -> Result<(Guard, Code)> + Send + Sync;
 
-/// One plan on its device.
+/// A variant that is not yet on its device.
+pub enum Code {
+    /// That of a graph with no control flow.
+    Plan(Compiled),
+    /// With the source of each block.
+    Routine(Routine, Vec<Source>),
+}
+
+/// Where the variants of a graph come from.
+pub struct Source {
+    /// One that is at hand already.
+    pub first: Option<(Guard, Code)>,
+    /// For a run that passes no guard so far.
+    pub compile: Box<Compile>,
+}
+
+/// One plan, or one routine, on its device.
 pub(crate) enum Variant {
     Host(host::Program),
     Gpu(cuda::Program),
+    Routine(LoadedRoutine),
 }
 
 pub(crate) enum Variants {
@@ -44,7 +63,16 @@ pub(crate) struct OnDemand {
 }
 
 impl Variant {
-    pub fn load(Compiled { plan, code }: Compiled, processor: &Processor) -> Result<Arc<Self>> {
+    pub fn load(code: Code, processor: &Processor) -> Result<Arc<Self>> {
+        let Compiled { plan, code } = match code {
+            Code::Plan(compiled) => compiled,
+            Code::Routine(routine, sources) => {
+                let blocks =
+                    sources.into_iter().map(|it| Ok(Variants::on_demand(it, processor)?.1));
+                let blocks = blocks.collect::<Result<_>>()?;
+                return Ok(Self::Routine(LoadedRoutine { routine, blocks }).into());
+            }
+        };
         ensure_runs(code.target(), processor.target())?;
         Ok(Arc::new(match (code, processor) {
             (MachineCode::Objects { level, objects }, Processor::Host(_, threads)) => {
@@ -57,10 +85,62 @@ impl Variant {
         }))
     }
 
-    pub fn plan(&self) -> &Plan {
+    /// A routine has one for each block instead.
+    pub fn plan(&self) -> Option<&Plan> {
         match self {
-            Self::Host(program) => program.plan(),
-            Self::Gpu(program) => program.plan(),
+            Self::Host(program) => Some(program.plan()),
+            Self::Gpu(program) => Some(program.plan()),
+            Self::Routine(_) => None,
+        }
+    }
+
+    pub fn signature(&self) -> &Signature {
+        match self {
+            Self::Host(program) => &program.plan().signature,
+            Self::Gpu(program) => &program.plan().signature,
+            Self::Routine(loaded) => &loaded.routine.signature,
+        }
+    }
+
+    /// `threads` are needed only on the host.
+    pub fn run(
+        &self,
+        inputs: &Tensors,
+        processor: &Processor,
+        threads: Option<&Threads>,
+    ) -> Result<Tensors> {
+        match self {
+            Self::Host(program) => program.run(inputs, threads.expect("the host has threads")),
+            Self::Gpu(program) => program.run(inputs),
+            Self::Routine(loaded) if let Processor::Gpu(gpu) = processor => {
+                self.signature().bind(inputs)?;
+                let names = self.signature().inputs.iter().map(|(name, _)| name.as_str());
+                let given = names.chain([SEED_INPUT]).filter_map(|name| inputs.get_key_value(name));
+                let copies =
+                    given.map(|(name, it)| Ok((name.clone(), DeviceTensor::upload(gpu, it)?)));
+                let outputs =
+                    loaded.run(&copies.collect::<Result<_>>()?, processor, |block, inputs| {
+                        block.run_on_device(inputs, processor)
+                    })?;
+                outputs.into_iter().map(|(name, it)| Ok((name, it.download()?))).collect()
+            }
+            Self::Routine(loaded) => {
+                loaded.run(inputs, processor, |block, inputs| block.run(inputs, processor, threads))
+            }
+        }
+    }
+
+    pub fn run_on_device(
+        &self,
+        inputs: &DeviceTensors,
+        processor: &Processor,
+    ) -> Result<DeviceTensors> {
+        processor.gpu()?;
+        match self {
+            Self::Host(_) => unreachable!("host code is loaded only on the host"),
+            Self::Gpu(program) => program.run_on_device(inputs),
+            Self::Routine(loaded) => loaded
+                .run(inputs, processor, |block, inputs| block.run_on_device(inputs, processor)),
         }
     }
 
@@ -71,6 +151,23 @@ impl Variant {
 }
 
 impl Variants {
+    /// Also gives the first variant, if the source has one.
+    pub fn on_demand(
+        source: Source,
+        processor: &Processor,
+    ) -> Result<(Option<Arc<Variant>>, Self)> {
+        let (guard, code) = source.first.unzip();
+        let first = code.map(|code| Variant::load(code, processor)).transpose()?;
+        let loaded = Mutex::new(guard.zip(first.clone()).into_iter().collect());
+        let variants = OnDemand { compile: source.compile, loaded, compiling: Mutex::new(()) };
+        Ok((first, Self::OnDemand(variants)))
+    }
+
+    /// Those of `plans`, whose guards are what they require beyond the `general` plan.
+    pub fn saved(plans: impl IntoIterator<Item = Compiled>, general: &Signature) -> Self {
+        Self::Saved(plans.into_iter().map(|compiled| Saved::new(compiled, general)).collect())
+    }
+
     /// `None` if the run is for a saved program's general plan.
     pub fn select(&self, run: &Given, processor: &Processor) -> Result<Option<Arc<Variant>>> {
         match self {
@@ -88,11 +185,10 @@ impl Variants {
 }
 
 impl Saved {
-    /// Its guard is what it requires beyond the `general` plan.
-    pub fn new(compiled: Compiled, general: &Plan) -> Self {
+    fn new(compiled: Compiled, general: &Signature) -> Self {
         let mut facts = compiled.plan.signature.requirements.clone();
-        facts.retain(|fact| !general.signature.requirements.contains(fact));
-        let guard = Guard::of_facts(&general.signature.inputs, facts);
+        facts.retain(|fact| !general.requirements.contains(fact));
+        let guard = Guard::of_facts(&general.inputs, facts);
         Self { guard, compiled, loaded: Mutex::default() }
     }
 
@@ -100,17 +196,13 @@ impl Saved {
         let mut loaded = self.loaded.lock().unwrap_or_else(PoisonError::into_inner);
         let variant = match loaded.take() {
             Some(variant) => variant,
-            None => Variant::load(self.compiled.clone(), processor)?,
+            None => Variant::load(Code::Plan(self.compiled.clone()), processor)?,
         };
         Ok(loaded.insert(variant).clone())
     }
 }
 
 impl OnDemand {
-    pub fn new(first: Option<(Guard, Arc<Variant>)>, compile: Box<Compile>) -> Self {
-        Self { compile, loaded: Mutex::new(first.into_iter().collect()), compiling: Mutex::new(()) }
-    }
-
     fn select(&self, run: &Given, processor: &Processor) -> Result<Arc<Variant>> {
         if let Some(variant) = self.find(run)? {
             return Ok(variant);

@@ -8,6 +8,9 @@
 //! a row is open, so they hold a plan for each of several size classes.
 //!
 //! `v3_cpu.gfx` and `v3_gpu.gfx` give each `a[i]` the largest of its products with `b`, in tiles.
+//!
+//! `v4_cpu.gfx` and `v4_gpu.gfx` halve the positive elements of `x` until all are at most 1. So they have
+//! a computed dim, a branch and a loop.
 
 use std::{fs, thread};
 
@@ -71,7 +74,7 @@ fn version_1_runs_on_the_cpu() {
 fn version_1_is_saved_again_in_the_latest() {
     let file = tempfile::NamedTempFile::new().unwrap();
     Image::open(CPU.as_ref()).unwrap().save(file.path()).unwrap();
-    assert!(fs::read(&file).unwrap().starts_with(b"gradfuse program 3 "));
+    assert!(fs::read(&file).unwrap().starts_with(b"gradfuse program 4 "));
     assert_whole(&Program::load(&file, Device::Cpu).unwrap());
 }
 
@@ -86,7 +89,7 @@ fn version_1_runs_on_a_gpu_unless_that_is_too_old() {
 fn version_2_runs_in_each_of_its_classes() {
     let gpu = cfg!(feature = "cuda-sim").then_some(("tests/saved/v2_gpu.gfx", Device::CudaSim));
     for (path, device) in [("tests/saved/v2_cpu.gfx", Device::Cpu)].into_iter().chain(gpu) {
-        assert!(!Image::open(path.as_ref()).unwrap().classes.is_empty());
+        assert!(!Image::open(path.as_ref()).unwrap().blocks[0].classes.is_empty());
         let program = Program::load(path, device).unwrap();
         for length in [1, 60, 200, 1000, 4000, 8000, 9000] {
             let rows = |first: f64| {
@@ -105,7 +108,7 @@ fn version_3_repeats_its_launches() {
     for (path, device, length) in
         [("tests/saved/v3_cpu.gfx", Device::Cpu, 2000)].into_iter().chain(gpu)
     {
-        assert!(!Image::open(path.as_ref()).unwrap().general.plan.repeats.is_empty());
+        assert!(!Image::open(path.as_ref()).unwrap().blocks[0].general.plan.repeats.is_empty());
         let rows = |width: usize, scale: usize| {
             let values = (0..length * width).map(|at| (at / width * scale) as f64);
             Tensor::from_values(DType::F32, &[length, width], values).unwrap()
@@ -113,6 +116,20 @@ fn version_3_repeats_its_launches() {
         let inputs = [("a".into(), rows(2, 1)), ("b".into(), rows(2, 1))].into();
         let outputs = Program::load(path, device).unwrap().run(&inputs).unwrap();
         assert_eq!(outputs["y"], rows(1, 2 * (length - 1)), "{path}");
+    }
+}
+
+#[test]
+fn version_4_follows_its_control_flow() {
+    let gpu = cfg!(feature = "cuda-sim").then_some(("tests/saved/v4_gpu.gfx", Device::CudaSim));
+    let floats = |values: &[f64]| {
+        Tensor::from_values(DType::F32, &[values.len()], values.iter().copied()).unwrap()
+    };
+    for (path, device) in [("tests/saved/v4_cpu.gfx", Device::Cpu)].into_iter().chain(gpu) {
+        let program = Program::load(path, device).unwrap();
+        let y = |x| program.run(&[("x".into(), floats(x))].into()).unwrap().remove("y").unwrap();
+        assert_eq!(y(&[2.0, -3.0, 8.0]), floats(&[0.25, 1.0]), "{path}");
+        assert_eq!(y(&[0.5, -3.0]), floats(&[0.5]), "{path}");
     }
 }
 

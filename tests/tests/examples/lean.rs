@@ -9,8 +9,7 @@ use crate::core_op;
 /// Holds for each CPU level, with open dims and with fixed ones.
 fn assert_lean(case: &Case, most_launches: usize, most_bytes: impl Fn(&Tensors) -> usize) {
     let open = case.fullest().unwrap();
-    let host = CpuLevel::host().unwrap();
-    let levels = [CpuLevel::Avx2, CpuLevel::Avx512].into_iter().filter(|&level| level <= host);
+    let levels = CpuLevel::of_host().filter(|level| !level.has_vnni()).collect::<Vec<_>>();
     for lengths in case.runs() {
         let inputs = case.inputs(&open, &lengths).unwrap();
         let wanted = open.interpret(&inputs).unwrap();

@@ -6,6 +6,7 @@ mod launches;
 mod lean;
 mod locations;
 mod manual;
+mod quantized;
 mod repeats;
 mod setup;
 mod size_classes;

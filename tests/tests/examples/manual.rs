@@ -8,6 +8,8 @@ use strum::IntoEnumIterator;
 
 const IR: &str = include_str!("../../../docs/ir.md");
 const ARCHITECTURE: &str = include_str!("../../../docs/architecture.md");
+const CONTROL_FLOW: &str = include_str!("../../../docs/control-flow.md");
+const QUANTISED: &str = include_str!("../../../docs/quantised.md");
 const TESTING: &str = include_str!("../../../docs/testing.md");
 
 #[test]
@@ -29,7 +31,7 @@ fn every_listed_op_has_a_file_test_and_a_place_in_the_manual() {
 
 #[test]
 fn the_graphs_in_the_manual_parse() {
-    for page in [IR, TESTING] {
+    for page in [IR, CONTROL_FLOW, QUANTISED, TESTING] {
         let blocks = page.split("```").filter_map(|block| block.strip_prefix("gf\n")).collect_vec();
         assert!(!blocks.is_empty());
         for case in blocks.into_iter().map(Case::new).flat_map(Case::variants) {

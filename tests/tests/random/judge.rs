@@ -1,16 +1,19 @@
-//! Compares each stage of the compiler with the interpreter, on one graph.
+//! Compares each stage of the compiler with the interpreter, on one graph. One with control flow is
+//! outlined first, and each of its blocks is then judged on the inputs that it got.
 
 use std::cell::OnceCell;
-use std::iter;
+use std::{iter, slice};
 
 use fastrand::Rng;
 use gradfuse::{Bindings, CpuLevel, Graph, Model, Result, Target, Tensors};
-use gradfuse_ir::{ensure, interpret};
-use gradfuse_passes::{Settings, optimize};
-use gradfuse_tests::{Case, Line, OnHost, SIMULATOR, plan_on_simulator, plans};
+use gradfuse_ir::{Signature, ensure, interpret};
+use gradfuse_passes::{Outlined, Settings, optimize, outline};
+use gradfuse_tests::{Case, Line, OnHost, SIMULATOR, plan_on_simulator, plans, vnni_level};
+use itertools::{Itertools, chain, izip};
 use serde::{Deserialize, Serialize};
 use strum::{EnumIter, IntoEnumIterator};
 
+use crate::blocks::Recorder;
 use crate::exceptions::alternatives;
 use crate::planted::Plant;
 use crate::rounding::agree_but_for_rounding;
@@ -24,6 +27,7 @@ pub enum Stage {
     Rewrites,
     Avx2,
     Avx512,
+    Vnni,
     Simulator,
     Differences,
 }
@@ -31,7 +35,8 @@ pub enum Stage {
 impl Stage {
     /// Those that this machine can run.
     pub fn all() -> impl Iterator<Item = Self> {
-        Self::iter().filter(|&it| it != Self::Avx512 || CpuLevel::host() == Ok(CpuLevel::Avx512))
+        Self::iter()
+            .filter(|&it| it != Self::Avx512 || CpuLevel::of_host().contains(&CpuLevel::Avx512))
     }
 }
 
@@ -44,11 +49,18 @@ pub struct Fault {
 pub struct Judge {
     case: Case,
     plant: Option<Plant>,
-    subject: OnceCell<Result<Subject>>,
+    subjects: OnceCell<Result<Subjects>>,
+}
+
+struct Subjects {
+    whole: Subject,
+    /// Only with control flow.
+    blocks: Option<Vec<Subject>>,
 }
 
 struct Subject {
     model: Model,
+    /// With control flow, the graph as it is written.
     optimized: Graph,
     runs: Vec<Run>,
 }
@@ -56,52 +68,74 @@ struct Subject {
 struct Run {
     lengths: Bindings,
     inputs: Tensors,
-    /// What the interpreter gives for the optimized graph.
+    /// What the interpreter gives for the optimized graph, or for the routine.
     outputs: Result<Tensors>,
 }
 
 impl Judge {
     pub fn new(source: &str, plant: Option<Plant>) -> Self {
-        Self { case: Case::new(source), plant, subject: OnceCell::new() }
+        Self { case: Case::new(source), plant, subjects: OnceCell::new() }
     }
 
     pub fn fault_in(&self, stage: Stage) -> Option<Fault> {
-        let verdict = match self.subject.get_or_init(|| self.prepare()) {
-            Ok(subject) => self.check(subject, stage),
+        let verdict = match self.subjects.get_or_init(|| self.prepare()) {
+            Ok(subjects) => self.check(subjects, stage),
             Err(error) if stage == Stage::Rewrites => Err(error.clone()),
             Err(_) => Ok(()),
         };
         verdict.err().map(|error| Fault { stage, message: error.to_string() })
     }
 
-    fn prepare(&self) -> Result<Subject> {
+    fn prepare(&self) -> Result<Subjects> {
         let model = self.case.fullest()?;
+        let inputs = self.case.runs().into_iter().map(|run| self.case.inputs(&model, &run));
+        let inputs = inputs.try_collect()?;
+        if !model.graph().has_control_flow() {
+            return Ok(Subjects { whole: self.straight(model, inputs)?, blocks: None });
+        }
+        let Outlined { routine, blocks } = outline(model.graph())?;
+        let mut recorder = Recorder::new(&blocks);
+        let runs = Run::all(model.graph(), inputs, |inputs| routine.run(inputs, &mut recorder))?;
+        let blocks = izip!(&blocks, recorder.calls)
+            .map(|(block, calls)| self.straight(Model::from_graph(block.clone())?, calls));
+        let whole = Subject { optimized: model.graph().clone(), model, runs };
+        Ok(Subjects { whole, blocks: Some(blocks.try_collect()?) })
+    }
+
+    fn straight(&self, model: Model, inputs: Vec<Tensors>) -> Result<Subject> {
         let mut optimized = optimize(model.graph(), Target::Cpu(CpuLevel::Avx2))?;
         if let Some(plant) = self.plant {
             optimized = plant.in_graph(optimized)?;
         }
-        let runs = self.case.runs().into_iter().map(|lengths| {
-            let inputs = self.case.inputs(&model, &lengths)?;
-            let outputs = interpret(&optimized, &inputs);
-            Ok(Run { lengths, inputs, outputs })
-        });
-        Ok(Subject { runs: runs.collect::<Result<_>>()?, model, optimized })
+        let runs = Run::all(model.graph(), inputs, |inputs| interpret(&optimized, inputs))?;
+        Ok(Subject { runs, model, optimized })
     }
 
-    fn check(&self, subject: &Subject, stage: Stage) -> Result<()> {
+    fn check(&self, Subjects { whole, blocks }: &Subjects, stage: Stage) -> Result<()> {
+        let mut straight = blocks.as_deref().unwrap_or(slice::from_ref(whole)).iter();
+        let mut on_host = |level| straight.try_for_each(|it| self.check_host(it, level));
         match stage {
-            Stage::Rewrites => subject.each_run(|run| subject.check_rewrites(run)),
-            Stage::Avx2 => self.check_host(subject, CpuLevel::Avx2),
-            Stage::Avx512 => self.check_host(subject, CpuLevel::Avx512),
-            Stage::Simulator => subject.each_plan(SIMULATOR, |settings, runs| {
-                let program = plan_on_simulator(self.case.lower(&subject.model, settings)?)?;
-                subject.check_program(runs, |inputs| program.run(inputs))
-            }),
+            Stage::Rewrites => chain([whole], blocks.iter().flatten())
+                .try_for_each(|it| it.each_run(|run| it.check_rewrites(run))),
+            Stage::Avx2 => on_host(CpuLevel::Avx2),
+            Stage::Avx512 => on_host(CpuLevel::Avx512),
+            Stage::Vnni if self.case.has_bytes() => on_host(vnni_level()),
+            Stage::Simulator => straight.try_for_each(|it| self.check_simulator(it)),
             Stage::Differences if self.case.suits_differences() => {
-                subject.each_run(|run| self.check_slopes(&subject.model, run))
+                whole.each_run(|run| self.check_slopes(&whole.model, run))
             }
-            Stage::Differences => Ok(()),
+            Stage::Vnni | Stage::Differences => Ok(()),
         }
+    }
+
+    fn check_simulator(&self, subject: &Subject) -> Result<()> {
+        subject.each_plan(SIMULATOR, |settings, runs| {
+            let program = plan_on_simulator(self.case.lower(&subject.model, settings)?)?;
+            // Only the host sums dequantised bytes exactly, which leaves no rounding to try.
+            let is_written = self.case.has_bytes();
+            let graph = if is_written { subject.model.graph() } else { &subject.optimized };
+            check_program(graph, runs, |inputs| program.run(inputs))
+        })
     }
 
     fn check_host(&self, subject: &Subject, level: CpuLevel) -> Result<()> {
@@ -111,7 +145,9 @@ impl Judge {
                 lowered.kernels.iter_mut().for_each(|kernel| plant.in_kernel(kernel));
             }
             let mut program = OnHost::new(lowered, level)?;
-            subject.check_program(runs, |inputs| program.run_at_each_thread_count(inputs))
+            check_program(&subject.optimized, runs, |inputs| {
+                program.run_at_each_thread_count(inputs)
+            })
         })
     }
 
@@ -145,6 +181,18 @@ impl Judge {
 }
 
 impl Run {
+    fn all(
+        graph: &Graph,
+        inputs: Vec<Tensors>,
+        mut run: impl FnMut(&Tensors) -> Result<Tensors>,
+    ) -> Result<Vec<Self>> {
+        let signature = Signature::of(graph)?;
+        let each = |inputs: Tensors| {
+            Ok(Self { lengths: signature.bind(&inputs)?, outputs: run(&inputs), inputs })
+        };
+        inputs.into_iter().map(each).collect()
+    }
+
     fn naming(&self, verdict: Result<()>) -> Result<()> {
         verdict.map_err(|error| error.context(format!("{:?}", self.lengths)))
     }
@@ -177,25 +225,18 @@ impl Subject {
             alternatives(written, &run.inputs),
         )
     }
+}
 
-    fn check_program(
-        &self,
-        runs: &[&Run],
-        mut program: impl FnMut(&Tensors) -> Result<Tensors>,
-    ) -> Result<()> {
-        runs.iter().try_for_each(|run| {
-            // A kernel sums in its own order, and so may miss a step that the interpreter hits.
-            let (got, steps) = (program(&run.inputs), || Ok(Steps::default()));
-            run.naming(agree(
-                &got,
-                &run.outputs,
-                &self.optimized,
-                &run.inputs,
-                steps,
-                iter::empty(),
-            ))
-        })
-    }
+fn check_program(
+    graph: &Graph,
+    runs: &[&Run],
+    mut program: impl FnMut(&Tensors) -> Result<Tensors>,
+) -> Result<()> {
+    runs.iter().try_for_each(|run| {
+        // A kernel sums in its own order, and so may miss a step that the interpreter hits.
+        let (got, steps) = (program(&run.inputs), || Ok(Steps::default()));
+        run.naming(agree(&got, &run.outputs, graph, &run.inputs, steps, iter::empty()))
+    })
 }
 
 fn agree(

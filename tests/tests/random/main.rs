@@ -1,5 +1,6 @@
 //! Hunts miscompiles with random graphs. `GRADFUSE_SEEDS=0..20000` chooses the graphs.
 
+mod blocks;
 mod exceptions;
 mod generate;
 mod judge;
@@ -31,7 +32,7 @@ const USUAL_SEEDS: Range<u64> = 0..200;
 
 const OTHER_PRIMITIVES: &str = "select cast iota dim reshape transpose broadcast slice pad concat \
     reduce_sum reduce_max reduce_min contract unfold overlap_add gather scatter_add scatter_max \
-    scatter_min scale_gradient check scan weight";
+    scatter_min scale_gradient check scan weight size seed if while";
 
 fn main() -> ExitCode {
     if worker::is_worker() {

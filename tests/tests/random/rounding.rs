@@ -59,7 +59,9 @@ pub fn agree_but_for_rounding(
         for (name, tensor) in &retrial? {
             let values: Vec<_> = tensor.values().collect();
             differences.retain(|it| {
-                it.name != name || !it.is_explained_by(values[it.offset], has_poles.get())
+                // Rounding may have moved a computed dim.
+                let explains = |&again| it.is_explained_by(again, has_poles.get());
+                it.name != name || !values.get(it.offset).is_some_and(explains)
             });
         }
     }

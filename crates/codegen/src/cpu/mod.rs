@@ -1,5 +1,6 @@
 //! Kernels for x86-64.
 
+mod dot;
 mod table_permute;
 
 use gradfuse_ir::kernel::{Kernel, Statement, StoreMode, VectorType};
@@ -17,9 +18,13 @@ use crate::llvm::Processor;
 pub fn processor(level: CpuLevel) -> Processor {
     Processor {
         triple: "x86_64-unknown-linux-gnu",
-        name: level.name().into(),
+        name: level.without_vnni().name().into(),
         // LLVM's tuning for x86-64-v4 keeps to half of each register unless told otherwise.
-        features: "-prefer-256-bit",
+        features: match level {
+            CpuLevel::Avx2Vnni => "+avxvnni",
+            CpuLevel::Avx512Vnni => "-prefer-256-bit,+avx512vnni",
+            _ => "-prefer-256-bit",
+        },
     }
 }
 
@@ -150,7 +155,7 @@ impl<'a> Machine<'a> for Cpu<'a> {
 
     /// An empty piece of assembly that claims to overwrite the registers.
     fn vacate(&self) {
-        let count = if self.level == CpuLevel::Avx512 { 32 } else { 16 };
+        let count = if self.level.has_mask_registers() { 32 } else { 16 };
         let registers: Vec<_> = (0..count).map(|number| format!("~{{xmm{number}}}")).collect();
         self.empty_assembly(registers.join(","), &[]);
     }
@@ -168,6 +173,15 @@ impl<'a> Machine<'a> for Cpu<'a> {
         Ok(table_permute::table_permute(self.level, table, picks))
     }
 
+    fn dot_add(
+        &self,
+        operands: [Value<'a>; 2],
+        sums: Value<'a>,
+        is_narrow: bool,
+    ) -> Result<Value<'a>> {
+        Ok(dot::dot_add(self.level, operands, sums, is_narrow))
+    }
+
     fn prefetch(&self, address: Pointer<'a>) {
         let constant = |value: i64| self.code.constant(VectorType::scalar(DType::I32), value).raw;
         let [for_reading, into_all_levels, as_data] = [0, 3, 1].map(constant);
@@ -177,7 +191,7 @@ impl<'a> Machine<'a> for Cpu<'a> {
 
     fn gather(&self, base: Pointer<'a>, offsets: Value<'a>) -> Value<'a> {
         let has_instruction = base.dtype.size() >= 4 && offsets.ty.lanes >= 8;
-        match self.level >= CpuLevel::Avx512 && has_instruction {
+        match self.level.has_mask_registers() && has_instruction {
             true => base.gather_vector(offsets),
             false => base.gather_lanes(offsets),
         }

@@ -37,6 +37,12 @@ impl Value<'_> {
             BinaryOp::Min => self.extremum(other, Self::at_most),
             BinaryOp::And => self & other,
             BinaryOp::Or => self | other,
+            BinaryOp::Xor => self.instruction(Opcode::Xor, other),
+            BinaryOp::Shl => {
+                let count = self.shift_count(other);
+                self.instruction(Opcode::Shl, count).unless(count.compare(Comparison::Ne, other), 0)
+            }
+            BinaryOp::Shr => self.instruction(Opcode::AShr, self.shift_count(other)),
             BinaryOp::Pow if self.is_float() => math::pow(self, other),
             BinaryOp::Pow => self.integer_power(other),
             BinaryOp::Fmod if self.is_float() => math::fmod(self, other),
@@ -62,6 +68,12 @@ impl Value<'_> {
             // With AVX-512 the choice is only a mask on the instruction of `limit`.
             _ => result.unless(tested.is_nan(), tested),
         }
+    }
+
+    /// LLVM leaves a count outside the width undefined. Such a one becomes the greatest inside.
+    fn shift_count(self, count: Self) -> Self {
+        let last = 8 * self.ty.dtype.size() as i64 - 1;
+        count.unless((count & !last).compare(Comparison::Ne, 0), last)
     }
 
     /// The hardware traps on a divisor of 0, and on -1 under the least integer.

@@ -1,7 +1,7 @@
 //! Conversions between dtypes, as [`gradfuse_ir::Scalar::cast`] defines them.
 
 use gradfuse_ir::kernel::VectorType;
-use gradfuse_ir::{Comparison, CpuLevel, DType, Target};
+use gradfuse_ir::{Comparison, DType, Target};
 use inkwell::types::FloatType;
 use inkwell::values::{BasicValue, InstructionOpcode as Opcode};
 
@@ -37,8 +37,19 @@ impl<'a> Value<'a> {
             (F32 | F64, I32 | I64) => self.truncate_saturating(to),
             (F32 | F64, I8 | U8 | I16 | U16) => {
                 let (least, greatest) = to.integer_range();
-                let in_range = self.at_least(least).at_most(greatest).unless(self.is_nan(), 0);
-                in_range.convert(Opcode::FPToSI, I32).cast(to)
+                // One `max` instruction, which also makes a NaN the least value.
+                let raised = self.compare(Comparison::Gt, least).select(self, least);
+                let raised = if least == 0 { raised } else { raised.unless(self.is_nan(), 0) };
+                let narrow = raised.at_most(greatest).convert(Opcode::FPToSI, I32).cast(to);
+                // Told that no bit is lost, LLVM drops this along with a cast back to i32.
+                match narrow.raw.as_instruction_value() {
+                    Some(it) if least == 0 => {
+                        it.set_no_unsigned_wrap_flag(true).expect("it truncates")
+                    }
+                    Some(it) => it.set_no_signed_wrap_flag(true).expect("it truncates"),
+                    None => {}
+                }
+                narrow
             }
             (I32 | I64, F32 | F64) => self.convert(Opcode::SIToFP, to),
             (I8 | U8 | I16 | U16, F32 | F64) => self.cast(I32).cast(to),
@@ -76,7 +87,8 @@ impl<'a> Value<'a> {
     fn round_to_bf16(self) -> Self {
         const QUIET: i64 = 1 << 22;
         let bits = self.to_bits();
-        let is_masking = self.code.target == Target::Cpu(CpuLevel::Avx512) && self.ty.lanes > 1;
+        let is_masking = matches!(self.code.target, Target::Cpu(level) if level.has_mask_registers())
+            && self.ty.lanes > 1;
         let nearest = if is_masking {
             // Half a step is added unless the last kept bit and all below the half are 0.
             (bits + 0x8000).unless((bits & 0x1_7fff).compare(Comparison::Eq, 0), bits)

@@ -68,6 +68,14 @@ pub trait Machine<'a> {
     fn table_permute(&self, _table: &[Value<'a>], _picks: Value<'a>) -> Result<Value<'a>> {
         Err(invalid!("this target cannot index its registers"))
     }
+    fn dot_add(
+        &self,
+        _operands: [Value<'a>; 2],
+        _sums: Value<'a>,
+        _is_narrow: bool,
+    ) -> Result<Value<'a>> {
+        Err(invalid!("only the host has dot products of integers"))
+    }
     fn prefetch(&self, address: Pointer<'a>);
     fn gather(&self, base: Pointer<'a>, offsets: Value<'a>) -> Value<'a>;
     fn partial_access(&self, dtype: DType) -> PartialAccess;
@@ -217,6 +225,10 @@ impl<'a> Emitter<'a, '_> {
             Expression::UnitLog1p(x) => crate::math::unit_log1p(get(x)?),
             Expression::RoughDiv(x, y) => crate::math::rough_quotient(get(x)?, get(y)?),
             Expression::MulAdd(x, y, z) => get(x)?.mul_add(get(y)?, get(z)?),
+            Expression::DotAdd(x, y, sums) | Expression::NarrowDotAdd(x, y, sums) => {
+                let is_narrow = matches!(expression, Expression::NarrowDotAdd(..));
+                self.machine.dot_add([get(x)?, get(y)?], get(sums)?, is_narrow)?
+            }
             Expression::Compare(comparison, x, y) => get(x)?.compare(comparison, get(y)?),
             Expression::Select(condition, x, y) => get(condition)?.select(get(x)?, get(y)?),
             Expression::Cast(x) => get(x)?.cast(ty.dtype),

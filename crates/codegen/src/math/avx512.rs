@@ -8,7 +8,7 @@ use std::f64::consts::{LN_2, LOG2_E, PI};
 use std::sync::LazyLock;
 
 use gradfuse_ir::kernel::VectorType;
-use gradfuse_ir::{Comparison, CpuLevel, DType, Target};
+use gradfuse_ir::{Comparison, DType, Target};
 
 use super::exp::LN_2_REST;
 use super::{FRACTION_BITS, horner};
@@ -29,7 +29,8 @@ const ERF_DENSITY: f64 = 8.0;
 const ERF_DEGREE: usize = 5;
 
 pub fn applies_to(x: Value) -> bool {
-    x.code.target == Target::Cpu(CpuLevel::Avx512) && x.ty.dtype == DType::F32
+    matches!(x.code.target, Target::Cpu(level) if level.has_mask_registers())
+        && x.ty.dtype == DType::F32
 }
 
 /// `exp(rate * x)`, where `rate` is a power of two or its negative.

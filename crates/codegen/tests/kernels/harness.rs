@@ -10,8 +10,7 @@ use gradfuse_runtime::host::Program;
 pub const LANES: [u32; 5] = [1, 3, 8, 16, 35];
 
 pub fn levels() -> impl Iterator<Item = CpuLevel> {
-    let host = CpuLevel::host().unwrap();
-    [CpuLevel::Avx2, CpuLevel::Avx512].into_iter().filter(move |&level| level <= host)
+    CpuLevel::of_host().filter(|level| !level.has_vnni())
 }
 
 /// Loading fails if the code needs an outside symbol, so every test checks that too.

@@ -28,6 +28,7 @@ impl<'g> Key<'g> {
         if adds_windows {
             opaque.iter().for_each(|weight| weight.is_finite().hash(&mut transcript));
         }
+        opaque.iter().for_each(|weight| weight.has_seven_bits().hash(&mut transcript));
         Self { digest: blake3::hash(&transcript.0), constants, opaque }
     }
 
@@ -77,6 +78,10 @@ impl<'g> Walk<'g> {
                 Op::Scan(Scan { body, steps, carries, sequences, reverse }) => {
                     (steps, carries, sequences, reverse).hash(&mut self.transcript);
                     self.graph(body);
+                }
+                Op::Control(control) => {
+                    control.binds().hash(&mut self.transcript);
+                    control.bodies().iter().for_each(|body| self.graph(body));
                 }
                 Op::Input { .. }
                 | Op::Scalar(..)
@@ -190,6 +195,18 @@ output y = softmax(last * w, axis=0)";
         for (old, new) in changes {
             assert_ne!(usual, digest(&SOURCE.replace(old, new), HOST), "{new}");
         }
+    }
+
+    #[test]
+    fn the_range_of_a_weight_of_bytes_counts() {
+        let digest = |greatest: i64| {
+            let builder = Builder::new();
+            let w = Tensor::from_values(DType::I8, &[40], (0..40).map(|at| greatest - at)).unwrap();
+            builder.output("y", builder.weight("w", w));
+            Key::of(&builder.finish().unwrap(), &HOST.into()).digest
+        };
+        assert_eq!(digest(50), digest(64));
+        assert_ne!(digest(64), digest(65));
     }
 
     #[test]

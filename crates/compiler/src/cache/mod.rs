@@ -55,8 +55,9 @@ impl Cache {
     ) -> Result<Compiled> {
         let key = Key::of(graph, settings);
         let stored = self.read(&key.digest);
-        if let Some(Ok(image)) = stored.map(|bytes| Image::decode(&bytes.into(), &key.constants)) {
-            return Ok(image.general);
+        let image = stored.and_then(|bytes| Image::decode(&bytes.into(), &key.constants).ok());
+        if let Some(image) = image.filter(|it| it.routine.is_none()) {
+            return Ok(only_plan(image));
         }
         let (compiled, is_covered) = key.covers(compile);
         let image = Image::from(compiled?);
@@ -65,6 +66,10 @@ impl Cache {
             let encoded = image.encode(&key.constants, &mut contents);
             let _ = encoded.and_then(|()| self.write(&key.digest, &contents));
         }
-        Ok(image.general)
+        Ok(only_plan(image))
     }
+}
+
+fn only_plan(mut image: Image) -> Compiled {
+    image.blocks.swap_remove(0).general
 }

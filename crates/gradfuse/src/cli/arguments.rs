@@ -7,14 +7,14 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use clap::Args;
-use gradfuse_ir::{ensure, invalid};
+use gradfuse_ir::{SEED_INPUT, ensure, invalid};
 use itertools::{Itertools, chain};
 
 use super::progress;
 use crate::is_program;
 use crate::{
-    Bindings, Cache, CpuLevel, Device, Error, Model, Options, Program, Result, Scalar, Target,
-    Tensor, Tensors,
+    Bindings, Cache, CpuLevel, DType, Device, Error, Model, Options, Program, Result, Scalar,
+    Target, Tensor, Tensors,
 };
 
 /// A model that is transformed but not run.
@@ -91,7 +91,7 @@ pub struct Machine {
     /// [default: all]
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroUsize>,
-    /// x86-64-v3 (AVX2) or x86-64-v4 (AVX-512) [default: the widest that this CPU has]
+    /// x86-64-v3 (AVX2) or x86-64-v4 (AVX-512), either with -vnni or not [default: the widest that this CPU has]
     #[arg(long, value_name = "LEVEL", value_parser = cpu_level)]
     cpu_level: Option<CpuLevel>,
     /// Neither reads nor writes the cache of compiled programs
@@ -125,6 +125,9 @@ pub struct Job {
     /// One input, which wins over the same name in --inputs
     #[arg(long = "input", value_name = "NAME=FILE.npy", value_parser = assignment::<PathBuf>)]
     arrays: Vec<(String, PathBuf)>,
+    /// What random ops draw from; the same as the input `random_seed` [default: a fresh one]
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    seed: Option<i64>,
     #[command(flatten)]
     machine: Machine,
     #[command(flatten)]
@@ -153,13 +156,15 @@ impl Job {
             }
         }
         inputs.tensors.extend(read_arrays("--input", &self.arrays)?);
+        self.seed.into_iter().for_each(|seed| inputs.set_seed(seed));
         Ok(inputs)
     }
 
     pub fn load(&self, inputs: &Inputs) -> Result<Model> {
         let model = Model::load(&self.model)?;
         ensure_has_output(&model, &self.model)?;
-        let open = chain(model.graph().inputs().map(|(name, _)| name), model.fixed_inputs());
+        let seed = model.graph().is_random().then_some(SEED_INPUT);
+        let open = chain!(model.graph().inputs().map(|(name, _)| name), model.fixed_inputs(), seed);
         self.check_names(
             chain(open, model.defaults().keys().map(String::as_str)).collect(),
             inputs,
@@ -180,7 +185,11 @@ impl Job {
         }
         let program = Program::load(&self.model, options)?;
         let open = program.inputs().map(|(name, _)| name);
-        self.check_names(chain(open, program.fixed_inputs()).collect(), inputs)?;
+        self.check_names(
+            chain!(open, program.fixed_inputs(), program.is_random().then_some(SEED_INPUT))
+                .collect(),
+            inputs,
+        )?;
         Ok(program)
     }
 
@@ -246,10 +255,25 @@ pub struct Inputs {
     unreadable: BTreeMap<String, Error>,
 }
 
+impl Inputs {
+    /// Lets the runs of one command draw the same numbers, if they draw any.
+    pub fn into_seeded(mut self, is_random: bool) -> Tensors {
+        if is_random && !self.tensors.contains_key(SEED_INPUT) {
+            self.set_seed(fastrand::i64(..));
+        }
+        self.tensors
+    }
+
+    fn set_seed(&mut self, seed: i64) {
+        let seed = Tensor::from_values(DType::I64, &[], [seed]).expect("one value fills a scalar");
+        self.tensors.insert(SEED_INPUT.into(), seed);
+    }
+}
+
 fn cpu_level(name: &str) -> Result<CpuLevel> {
     match name.parse() {
         Ok(Target::Cpu(level)) => Ok(level),
-        _ => Err(invalid!("expected x86-64-v3 or x86-64-v4")),
+        _ => Err(invalid!("expected x86-64-v3 or x86-64-v4, either with -vnni or not")),
     }
 }
 

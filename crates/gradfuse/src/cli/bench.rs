@@ -1,7 +1,7 @@
 use std::time::{Duration, Instant};
 
 use clap::Args;
-use gradfuse_ir::ensure;
+use gradfuse_ir::{SEED_INPUT, ensure};
 use gradfuse_runtime::cuda::L2;
 use itertools::Itertools;
 use serde_json::{Value, json};
@@ -38,7 +38,7 @@ impl Bench {
         let timing = Duration::from_millis(self.timing_ms.into());
         let opened = Instant::now();
         let program = self.job.program(&options, &inputs)?;
-        let inputs = inputs.tensors;
+        let inputs = inputs.into_seeded(program.is_random());
         let labels = program.launches_for(&inputs)?;
         let compile_ms = milliseconds(opened.elapsed());
 
@@ -135,8 +135,9 @@ fn times_on_gpu(
     timing: Duration,
     l2: L2,
 ) -> Result<Vec<Duration>> {
-    let upload = |(name, _): (&str, _)| Ok((name.to_owned(), program.upload(&inputs[name])?));
-    let inputs = program.inputs().map(upload).collect::<Result<DeviceTensors>>()?;
+    let upload = |name: &str| Ok((name.to_owned(), program.upload(&inputs[name])?));
+    let names = program.inputs().map(|it| it.0).chain(program.is_random().then_some(SEED_INPUT));
+    let inputs = names.map(upload).collect::<Result<DeviceTensors>>()?;
     warm_times(timing, || Ok(program.time_from(l2, &inputs)?.unwrap_or_default()))
 }
 

@@ -20,8 +20,9 @@ impl Check {
     pub fn execute(self) -> Result<String> {
         let (options, inputs) = (self.job.options()?, self.job.read_inputs()?);
         let model = self.job.load(&inputs)?;
-        check(&model, &inputs.tensors, Precision::of(&options)?, |model| {
-            self.repeat.run(&progress::compile(model, &options)?, options.device, &inputs.tensors)
+        let inputs = inputs.into_seeded(model.graph().is_random());
+        check(&model, &inputs, Precision::of(&options)?, |model| {
+            self.repeat.run(&progress::compile(model, &options)?, options.device, &inputs)
         })
     }
 }

@@ -14,7 +14,7 @@ use crate::{Model, Result, Stage, Target, pass_names};
 pub struct Compile {
     #[command(flatten)]
     source: ModelArguments,
-    /// cpu, x86-64-v3, x86-64-v4 or sm_NN [default: cpu, or sm_80 for ptx and tuning]
+    /// cpu, x86-64-v3[-vnni], x86-64-v4[-vnni] or sm_NN [default: cpu, or sm_80 for ptx and tuning]
     #[arg(long)]
     target: Option<Target>,
     /// Says how long an open dim is likely to be; other lengths still run

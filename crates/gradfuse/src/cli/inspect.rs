@@ -1,6 +1,7 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use gradfuse_ir::ensure;
 
 use crate::Result;
 
@@ -12,6 +13,9 @@ pub struct Inspect {
 
 impl Inspect {
     pub fn execute(self) -> Result<String> {
-        crate::inspect(self.model)
+        let (report, is_stopped) = crate::inspect_with_verdict(&self.model)?;
+        super::print(&report)?;
+        ensure!(!is_stopped, "{}: it cannot run, for the reasons listed", self.model.display());
+        Ok(String::new())
     }
 }

@@ -22,7 +22,8 @@ impl Run {
         self.output.iter().try_for_each(|output| self.job.ensure_spared_by(output))?;
         let (options, inputs) = (self.job.options()?, self.job.read_inputs()?);
         let program = self.job.program(&options, &inputs)?;
-        let outputs = self.repeat.run(&program, options.device, &inputs.tensors)?;
+        let inputs = inputs.into_seeded(program.is_random());
+        let outputs = self.repeat.run(&program, options.device, &inputs)?;
         if let Some(path) = self.output {
             return crate::write_safetensors(path, &outputs).map(|()| String::new());
         }

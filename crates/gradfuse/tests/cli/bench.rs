@@ -21,7 +21,7 @@ fn folder_with(work: Option<Work>) -> Folder {
     let folder = Folder::new();
     folder.succeeds("compile model.onnx -o model.gfx");
     let mut image = Image::open(&folder.path("model.gfx")).unwrap();
-    image.general.plan.launches[0].work = work;
+    image.blocks[0].general.plan.launches[0].work = work;
     image.save(&folder.path("model.gfx")).unwrap();
     folder
 }

@@ -56,7 +56,8 @@ fn a_value_that_decides_a_shape_comes_from_the_inputs_or_from_const() {
     assert_eq!(outputs["y"], tensor(&[1, 2], &[3.0, 4.0]));
 
     let grad = "grad model.onnx --wrt x -o grad.gf";
-    folder.fails(grad, 1, &["`start`", "--const"]);
+    folder.succeeds(grad);
+    assert_holds(&folder.succeeds("inspect grad.gf"), &["start: i64[1]"]);
     folder.fails(&format!("{grad} --const start=one.npy --const x=one.npy"), 1, &["`x`"]);
     folder.succeeds(&format!("{grad} --const start=one.npy"));
     assert!(!folder.succeeds("inspect grad.gf").contains("start"));
@@ -107,9 +108,18 @@ fn inspect_describes_models_even_with_unsupported_ops() {
         &["fc.w: f32[2], used by reshape", "add: 1"],
     );
 
-    let nodes = [node("Det", "x", "a", &[]), node("acme::Fold", "a", "y", &[])];
-    save(&graph("N 2", &nodes, &[]), 13, &folder.path("odd.onnx"));
-    let report = folder.succeeds("inspect odd.onnx");
+    let nodes = [
+        node("Det", "x", "a", &[]),
+        node("acme::Fold", "a", "b", &[]),
+        node("MatMul", "x three", "c", &[]),
+        node("Transpose", "x", "d", &[ints("perm", &[0, 5])]),
+        node("Sum", "b c d", "y", &[]),
+    ];
+    save(&graph("N 2", &nodes, &[floats("three", &[3], &[1.0; 3])]), 13, &folder.path("odd.onnx"));
+    let done = folder.command("inspect odd.onnx").output().unwrap();
+    let report = String::from_utf8(done.stdout).unwrap();
+    assert_eq!(done.status.code(), Some(1));
+    assert_holds(&report, &["MatMul `c`", "Transpose `d`"]);
     assert_holds(&report, &["x: f32[N, 2]", "unsupported ops:\n  Det (", "acme::Fold ("]);
     folder.fails("run odd.onnx --inputs in.safetensors", 1, &["Det", "acme::Fold"]);
 }

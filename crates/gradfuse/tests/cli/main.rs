@@ -7,6 +7,7 @@ mod attributes;
 mod bench;
 mod cache;
 mod commands;
+mod control;
 mod failures;
 mod files;
 mod limits;

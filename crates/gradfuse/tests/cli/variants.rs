@@ -92,7 +92,7 @@ fn a_model_that_needs_a_value_runs_for_each() {
     model.input.push(declared("count", DataType::Int64, "1"));
     let folder = folder_with(&model);
     let model = Model::load(folder.path("model.onnx")).unwrap();
-    assert_holds(&model.grad("y", &["x"], "d").unwrap_err().to_string(), &["`count`"]);
+    model.grad("y", &["x"], "d").unwrap();
     let program = model.compile(&Options::default()).unwrap();
     for count in [2, 3, 2] {
         let counts = Tensor::from_values(DType::I64, &[1], [count as i64]).unwrap();

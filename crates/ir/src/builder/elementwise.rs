@@ -1,6 +1,6 @@
 //! Elementwise ops, with NumPy's broadcasting and Rust's operators.
 
-use std::ops::{Add, BitAnd, BitOr, Div, Mul, Neg, Not, Sub};
+use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Neg, Not, Shl, Shr, Sub};
 
 use itertools::Itertools;
 
@@ -145,7 +145,10 @@ macro_rules! operators {
     )*};
 }
 
-operators!(Add add Add, Sub sub Sub, Mul mul Mul, Div div Div, BitAnd bitand And, BitOr bitor Or);
+operators!(
+    Add add Add, Sub sub Sub, Mul mul Mul, Div div Div, BitAnd bitand And, BitOr bitor Or,
+    BitXor bitxor Xor, Shl shl Shl, Shr shr Shr
+);
 
 impl Neg for Tracer<'_> {
     type Output = Self;

@@ -3,14 +3,18 @@
 //! Methods that return a bare [`Tracer`] do not stop at a mistake. The builder keeps the first
 //! error, and [`Builder::finish`] returns it.
 
+mod control;
 mod elementwise;
+mod general_scan;
 mod locations;
 mod rebuild;
+mod region;
 mod scan;
 mod shapes;
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use itertools::Itertools;
 
@@ -20,11 +24,12 @@ use crate::infer::infer;
 use crate::limits::MAX_NODES;
 use crate::{
     Check, DType, Dim, Error, Graph, Location, Op, Requirement, Result, Scalar, Shape, Tensor,
-    Type, Value, ensure,
+    Type, Value,
 };
 
 pub use elementwise::Operand;
 pub use locations::LocationGuard;
+pub use region::{OpenRegion, Region};
 pub use scan::ScanOperands;
 
 /// A graph under construction. Adding the same op on the same operands twice gives one node.
@@ -37,6 +42,10 @@ pub struct Builder {
     aliases: RefCell<Vec<(String, String)>>,
     /// That of the nodes that are added now.
     location: RefCell<Location>,
+    /// The nodes of closed regions, which the finished graph will not have.
+    enclosed: RefCell<HashSet<NodeId>>,
+    /// The names that a new computed dim must avoid.
+    dims: RefCell<HashSet<Arc<str>>>,
 }
 
 /// A value of a graph under construction.
@@ -49,6 +58,11 @@ pub struct Tracer<'b> {
 impl Builder {
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// A builder for the body of a scan in this one's graph.
+    pub(crate) fn nested(&self) -> Self {
+        Self { location: self.location.clone(), dims: self.dims.clone(), ..Self::default() }
     }
 
     pub fn input(&self, name: &str, ty: Type) -> Tracer<'_> {
@@ -115,8 +129,7 @@ impl Builder {
     /// Adds exactly this node, with no broadcasting and no shortcuts.
     #[doc(hidden)]
     pub fn add(&self, op: Op, operands: &[Tracer]) -> Result<Vec<Tracer<'_>>> {
-        let is_own = operands.iter().all(|operand| std::ptr::eq(operand.builder, self));
-        ensure!(is_own, "{}: an operand belongs to another graph", op.name());
+        self.ensure_visible(operands).map_err(|error| error.context(op.name()))?;
         let key = (op, operands.iter().map(|operand| operand.value).collect_vec());
         let existing = self.known.borrow().get(&key).copied();
         let id = existing.map_or_else(|| self.insert(key), Ok)?;
@@ -142,10 +155,10 @@ impl Builder {
     }
 
     pub fn output(&self, name: &str, value: Tracer) {
-        if !std::ptr::eq(value.builder, self) {
-            return self.fail(crate::invalid!("output `{name}` belongs to another graph"));
+        match self.ensure_visible(&[value]) {
+            Ok(()) => self.graph.borrow_mut().outputs.push((name.into(), value.value)),
+            Err(error) => self.fail(error.context(format!("output `{name}`"))),
         }
-        self.graph.borrow_mut().outputs.push((name.into(), value.value));
     }
 
     /// Lets `output` overwrite `input` when that is part of a program's state. [`Self::finish`]
@@ -159,9 +172,17 @@ impl Builder {
         self.first_error.borrow().clone().map_or(Ok(()), Err)
     }
 
+    /// Forgets the first error, and gives it.
+    #[doc(hidden)]
+    pub fn take_status(&self) -> Result<()> {
+        self.first_error.take().map_or(Ok(()), Err)
+    }
+
     pub fn finish(self) -> Result<Graph> {
         self.status()?;
         let (graph, aliases) = (self.graph.into_inner(), self.aliases.into_inner());
+        let enclosed = self.enclosed.into_inner();
+        let graph = if enclosed.is_empty() { graph } else { graph.without(&enclosed) };
         if aliases.is_empty() { Ok(graph) } else { graph.with_aliases(&aliases) }
     }
 
@@ -174,7 +195,9 @@ impl Builder {
         let inferred = infer(&op, &operand_types).map_err(|error| error.context(op.name()))?;
         let node = graph.push(op.clone(), &operands, inferred.types, &self.location.borrow());
         graph.implied.extend(inferred.requirements.into_iter().map(|each| (node, each)));
-        if matches!(op, Op::Input { .. }) {
+        self.dims.borrow_mut().extend(op.binds().iter().cloned());
+        if let Op::Input { ty, .. } = &op {
+            self.dims.borrow_mut().extend(ty.shape.iter().flat_map(Dim::symbols));
             graph.inputs.push(Value { node, result: 0 });
         } else {
             self.known.borrow_mut().insert((op, operands), node);

@@ -18,6 +18,7 @@ impl Builder {
         arguments: &[Tracer<'b>],
         mut copy: impl FnMut(NodeId, &[Tracer<'b>]) -> Result<Vec<Tracer<'b>>>,
     ) -> Result<HashMap<Value, Tracer<'b>>> {
+        self.reserve_dims(graph);
         for requirement in graph.requirements() {
             self.require(&requirement.left, &requirement.right, &requirement.reason)?;
         }
@@ -37,6 +38,15 @@ impl Builder {
             }
         }
         Ok(copies)
+    }
+
+    /// Keeps what `copy` binds apart from what later nodes will.
+    fn reserve_dims(&self, graph: &Graph) {
+        for op in graph.node_ids().map(|id| graph.op(id)).filter(|op| matches!(op, Op::Control(_)))
+        {
+            self.dims.borrow_mut().extend(op.binds().iter().cloned());
+            op.bodies().iter().for_each(|body| self.reserve_dims(body));
+        }
     }
 
     /// Declares the same inputs as `graph` has.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use itertools::{Itertools, chain};
 
 use super::{Builder, Tracer};
-use crate::{Dim, Op, Result, Scan, Type, ensure};
+use crate::{Dim, Result, Scan, Type, ensure};
 
 /// The operands of a [`Scan`], each with the batch axes of `counts` first.
 pub struct ScanOperands<'a, 'b> {
@@ -28,7 +28,7 @@ impl Builder {
         let ScanOperands { counts, steps, reverse, carries, sequences, captured } = operands;
         let batch = counts.shape();
         let timed = chain!(&batch, [&steps]).cloned().collect_vec();
-        let body = Self { location: self.location.clone(), ..Self::default() };
+        let body = self.nested();
         let (mut outer, mut inner) = (vec![counts], Vec::new());
         for (role, group, leading) in [
             ("carry", carries, &batch),
@@ -46,7 +46,7 @@ impl Builder {
         }
         let (carries, sequences) = (carries.len(), sequences.len());
         let scan = Scan { body: Arc::new(body.finish()?), steps, carries, sequences, reverse };
-        self.add(Op::Scan(scan), &outer)
+        self.add_scan(scan, &outer)
     }
 }
 

@@ -2,11 +2,23 @@
 
 use itertools::{Itertools, chain};
 
+use super::softmax::logaddexp;
 use super::{Call, Definition};
 use crate::{DType, Dim, Result, ScanOperands, Tracer, ensure, infer, invalid};
 
 /// Each part is a result of its own.
 const MAX_PARTS: i64 = 4096;
+
+macro_rules! running {
+    ($name:literal, $operand:ident, $first:expr, $combine:expr) => {
+        Definition {
+            name: $name,
+            operands: &["x"],
+            attributes: &["axis", "exclusive", "reverse"],
+            define: |call| running(call, call.$operand("x")?, $first, $combine),
+        }
+    };
+}
 
 pub(super) const DEFINITIONS: &[Definition] = &[
     Definition { name: "unsqueeze", operands: &["x"], attributes: &["axes"], define: unsqueeze },
@@ -17,12 +29,9 @@ pub(super) const DEFINITIONS: &[Definition] = &[
         attributes: &["parts", "axis", "lengths"],
         define: split,
     },
-    Definition {
-        name: "cumsum",
-        operands: &["x"],
-        attributes: &["axis", "exclusive", "reverse"],
-        define: cumsum,
-    },
+    running!("cumsum", operand, 0.0, |total, term| total + term),
+    running!("cumprod", operand, 1.0, |total, factor| total * factor),
+    running!("logcumsumexp", floats, f64::NEG_INFINITY, logaddexp),
     Definition { name: "clip", operands: &["x", "low?", "high?"], attributes: &[], define: clip },
 ];
 
@@ -65,8 +74,12 @@ fn split<'b>(call: &Call<'_, 'b>) -> Result<Vec<Tracer<'b>>> {
 }
 
 /// Its state is all that lies after the axis, which is consecutive in memory.
-fn cumsum<'b>(call: &Call<'_, 'b>) -> Result<Vec<Tracer<'b>>> {
-    let x = call.operand("x")?;
+fn running<'b>(
+    call: &Call<'_, 'b>,
+    x: Tracer<'b>,
+    first: f64,
+    combine: for<'s> fn(Tracer<'s>, Tracer<'s>) -> Tracer<'s>,
+) -> Result<Vec<Tracer<'b>>> {
     infer::numeric(&x.ty())?;
     let (builder, shape, axis) = (x.builder(), x.shape(), call.axis("axis", -1, x.rank())?);
     let (batch, steps, terms) =
@@ -76,7 +89,7 @@ fn cumsum<'b>(call: &Call<'_, 'b>) -> Result<Vec<Tracer<'b>>> {
     let operands = ScanOperands {
         counts: builder.dim(&steps, DType::I64).broadcast(batch),
         carries: &[builder
-            .scalar(0, total)
+            .scalar(first, total)
             .broadcast(&chain(batch, &shape[axis + 1..]).cloned().collect_vec())],
         sequences: &[terms],
         captured: &[],
@@ -85,7 +98,7 @@ fn cumsum<'b>(call: &Call<'_, 'b>) -> Result<Vec<Tracer<'b>>> {
     };
     let is_exclusive = call.flag("exclusive")?;
     let sums = builder.scan(operands, |_, step| {
-        let sum = step[0] + step[1].cast(total);
+        let sum = combine(step[0], step[1].cast(total));
         Ok(vec![sum, if is_exclusive { step[0] } else { sum }.cast(step[1].dtype())])
     })?;
     Ok(vec![sums[1].cast(x.dtype())])

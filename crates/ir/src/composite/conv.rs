@@ -4,7 +4,7 @@ use itertools::{Itertools, chain, izip};
 
 use super::sliding::{AutoPad, LEADING, Sliding, Track, integers, with_last_windows};
 use super::{Call, Definition};
-use crate::{Contraction, Dim, Result, Tracer, Window, ensure};
+use crate::{Contraction, Dim, Result, Tracer, Window, ensure, infer};
 
 pub(super) const DEFINITIONS: &[Definition] = &[
     Definition {
@@ -98,7 +98,8 @@ fn kept_windows(call: &Call, stated: &Sliding, covered: &Sliding) -> Result<Vec<
 
 /// The data, the weights and the number of groups.
 fn operands<'b>(call: &Call<'_, 'b>) -> Result<(Tracer<'b>, Tracer<'b>, i64)> {
-    let (x, w) = (call.floats("x")?, call.floats("w")?);
+    let (x, w) = (call.operand("x")?, call.operand("w")?);
+    infer::numeric(&x.ty())?;
     let (x_ty, w_ty, most) = (x.ty(), w.ty(), POSITIONS.len());
     ensure!(Sliding::rank_of(x)? <= most, "expected at most {most} spatial axes, got {x_ty}");
     let alike = x.rank() == w.rank() && x.dtype() == w.dtype();

@@ -7,10 +7,12 @@ mod attribute;
 mod call;
 mod conv;
 mod ctc;
+mod fourier;
 mod labelled;
 mod matmul;
 mod norm;
 mod pool;
+mod random;
 mod reduction;
 mod resize;
 mod rnnt;
@@ -18,6 +20,7 @@ mod rounding;
 mod sliding;
 mod softmax;
 mod strided_slice;
+mod top_k;
 
 use std::hash::{Hash, Hasher};
 
@@ -36,15 +39,18 @@ const DEFINITIONS: &[&[Definition]] = &[
     arrays::DEFINITIONS,
     conv::DEFINITIONS,
     ctc::DEFINITIONS,
+    fourier::DEFINITIONS,
     matmul::DEFINITIONS,
     norm::DEFINITIONS,
     pool::DEFINITIONS,
+    random::DEFINITIONS,
     reduction::DEFINITIONS,
     resize::DEFINITIONS,
     rnnt::DEFINITIONS,
     rounding::DEFINITIONS,
     softmax::DEFINITIONS,
     strided_slice::DEFINITIONS,
+    top_k::DEFINITIONS,
 ];
 
 pub struct Definition {

@@ -8,11 +8,13 @@ pub(super) const DEFINITIONS: &[Definition] = &[
     Definition {
         name: "log_softmax",
         operands: &["x"],
-        attributes: &["axis"],
+        attributes: &["axis", "precise"],
         define: |call| {
             let x = call.floats("x")?;
             let axis = call.axis("axis", -1, x.rank())?;
             let LogSoftmax { shift, log_total } = LogSoftmax::over(x, &[axis]);
+            let log_total =
+                if call.flag("precise")? { precise_log_total(x - shift, axis) } else { log_total };
             Ok(vec![x - shift - log_total])
         },
     },
@@ -42,6 +44,16 @@ impl<'b> LogSoftmax<'b> {
     }
 }
 
+/// The others are summed apart from the greatest score's 1, so that the loss of a confident prediction
+/// keeps its digits. That takes a second sum.
+fn precise_log_total(shifted: Tracer, axis: usize) -> Tracer {
+    let (terms, is_less) = (shifted.exp(), shifted.lt(0.0));
+    let excess = terms.where_true(is_less, 0.0).sum(&[axis])
+        + (terms.unless(is_less, 0.0).sum(&[axis]) - 1.0);
+    let vanishes = excess.le(-1.0);
+    excess.unless(vanishes, 0.0).log1p().unless(vanishes, f64::NEG_INFINITY)
+}
+
 /// The greatest score if it is finite. Any shift cancels, so it needs no gradient.
 fn shift<'b>(x: Tracer<'b>, axes: &[usize]) -> Tracer<'b> {
     let peak = x.reduce(ReduceOp::Max, axes).stop_gradient();
@@ -61,12 +73,12 @@ pub(super) fn logsumexp<'b>(x: Tracer<'b>, axes: &[usize]) -> Tracer<'b> {
 }
 
 /// `log(exp(a) + exp(b))` with one exponential.
-fn logaddexp<'b>(a: Tracer<'b>, b: Tracer<'b>) -> Tracer<'b> {
+pub(super) fn logaddexp<'b>(a: Tracer<'b>, b: Tracer<'b>) -> Tracer<'b> {
     let (low, high) = sorted(a, b);
-    // Equal infinities have no gap. Their gradient is 0.
+    // Equal infinities have no gap. Their gradient is 0, and their sum keeps a NaN beside one.
     let is_settled = high.eq(f64::NEG_INFINITY) | low.eq(f64::INFINITY);
     let gap = (low - high).unless(is_settled, 0.0);
-    (high + gap.exp().log1p()).unless(is_settled, high.stop_gradient())
+    (high + gap.exp().log1p()).unless(is_settled, (high + low).stop_gradient())
 }
 
 /// The lesser and the greater. A smooth function that is the same for both orders keeps every

@@ -2,7 +2,7 @@
 
 use std::iter::repeat;
 
-use crate::{Error, Result, Scalar, Tensor};
+use crate::{DType, Error, Result, Scalar, Tensor};
 
 pub(super) struct Array {
     pub shape: Vec<usize>,
@@ -24,6 +24,10 @@ impl Array {
 
     pub fn of(tensor: &Tensor) -> Result<Self> {
         Self::collect(tensor.shape(), tensor.values())
+    }
+
+    pub fn rounded(&self, dtype: DType) -> Result<Self> {
+        Self::collect(&self.shape, self.elements.iter().map(|it| it.cast(dtype)))
     }
 
     pub fn filled(shape: &[usize], value: Scalar) -> Result<Self> {

@@ -2,6 +2,7 @@
 //! every pass and back end, and never runs in their place.
 
 mod array;
+mod control;
 mod primitives;
 mod scalar_ops;
 mod scan;
@@ -11,9 +12,10 @@ use std::rc::Rc;
 
 use itertools::Itertools;
 
+use crate::control::{SEED_INPUT, seed_of_run};
 use crate::{
-    Bindings, Check, DType, Dim, Error, Graph, NodeId, Op, Result, Scalar, Signature, Tensor,
-    Tensors, Value, Window, concrete_shape, invalid,
+    Bindings, Check, DType, Dim, Error, Graph, NodeId, Op, Requirement, Result, Scalar, Signature,
+    Tensor, Tensors, Value, Window, concrete_shape, invalid,
 };
 use array::Array;
 use primitives::Stride;
@@ -28,9 +30,11 @@ pub type Tamper<'t> = &'t dyn Fn(&Op, DType, &[&[Scalar]], &mut [Scalar]);
 
 /// Lets tests find out how far rounding can move the outputs.
 pub fn interpret_tampering(graph: &Graph, inputs: &Tensors, tamper: Tamper) -> Result<Tensors> {
-    let interpreter = Interpreter { bindings: Signature::of(graph)?.bind(inputs)?, tamper };
+    let seed = if graph.is_random() { seed_of_run(inputs.get(SEED_INPUT))? } else { 0 };
+    let mut interpreter =
+        Interpreter { bindings: Signature::of(graph)?.bind(inputs)?, tamper, seed };
     let arguments = graph.inputs().map(|(name, _)| Array::of(&inputs[name]).map(Rc::new));
-    let results = interpreter.run(graph, arguments.try_collect()?)?;
+    let results = interpreter.run_checking(graph, arguments.try_collect()?)?;
     let output = |((name, value), array): ((&str, Value), Rc<Array>)| {
         let elements = array.elements.iter().copied();
         Ok((name.to_owned(), Tensor::from_values(graph.ty(value).dtype, &array.shape, elements)?))
@@ -41,10 +45,30 @@ pub fn interpret_tampering(graph: &Graph, inputs: &Tensors, tamper: Tamper) -> R
 struct Interpreter<'t> {
     bindings: Bindings,
     tamper: Tamper<'t>,
+    seed: i64,
 }
 
 impl Interpreter<'_> {
-    fn run(&self, graph: &Graph, arguments: Vec<Rc<Array>>) -> Result<Vec<Rc<Array>>> {
+    /// For a graph whose requirements are its own. Each is checked once its dims have values.
+    fn run_checking(&mut self, graph: &Graph, arguments: Vec<Rc<Array>>) -> Result<Vec<Rc<Array>>> {
+        graph.computed_dims().iter().for_each(|name| _ = self.bindings.remove(name));
+        let mut pending = graph.all_requirements()?;
+        self.check_bound(&mut pending)?;
+        self.run(graph, arguments, &mut pending)
+    }
+
+    fn check_bound(&self, pending: &mut Vec<Requirement>) -> Result<()> {
+        let is_bound =
+            |it: &mut Requirement| it.symbols().iter().all(|it| self.bindings.contains_key(it));
+        pending.extract_if(.., is_bound).try_for_each(|it| it.check(&self.bindings))
+    }
+
+    fn run(
+        &mut self,
+        graph: &Graph,
+        arguments: Vec<Rc<Array>>,
+        pending: &mut Vec<Requirement>,
+    ) -> Result<Vec<Rc<Array>>> {
         let live = graph.live_nodes();
         let computes = |id: &NodeId| live[id.index()] && !matches!(graph.op(*id), Op::Input { .. });
         let nodes = graph.node_ids().filter(computes).collect_vec();
@@ -62,6 +86,9 @@ impl Interpreter<'_> {
                 // A failed check speaks for itself, in the same words as in a compiled run.
                 _ => error,
             })?;
+            if !graph.op(id).binds().is_empty() {
+                self.check_bound(pending)?;
+            }
             let results = graph.results(id).zip(results);
             arrays.extend(results.filter(|(value, _)| uses_left.contains_key(value)));
             for operand in operands {
@@ -73,7 +100,10 @@ impl Interpreter<'_> {
         Ok(outputs.iter().map(|output| arrays[output].clone()).collect())
     }
 
-    fn node(&self, graph: &Graph, id: NodeId, x: Vec<Rc<Array>>) -> Result<Vec<Rc<Array>>> {
+    fn node(&mut self, graph: &Graph, id: NodeId, x: Vec<Rc<Array>>) -> Result<Vec<Rc<Array>>> {
+        if let Op::Control(control) = graph.op(id) {
+            return self.control(control, x);
+        }
         let types = &graph.node(id).types;
         let shapes: Vec<_> =
             types.iter().map(|ty| concrete_shape(&ty.shape, &self.bindings)).try_collect()?;
@@ -81,6 +111,9 @@ impl Interpreter<'_> {
         let (shape, dtype) = (|| &shapes[0][..], || types[0].dtype.arithmetic());
         let result = match graph.op(id) {
             Op::Input { .. } => unreachable!("inputs are given, not computed"),
+            Op::Control(_) => {
+                unreachable!("it came first, since it may bind the dims of its types")
+            }
             Op::Constant { tensor, .. } => Array::of(tensor),
             Op::Scalar(value, _) => Array::filled(shape(), value.cast(dtype())),
             Op::Dim(dim, _) => Array::filled(shape(), Scalar::Int(self.dim(dim)?).cast(dtype())),
@@ -110,10 +143,7 @@ impl Interpreter<'_> {
                 primitives::scatter(*op, &x[0], &x[1], *axis, shape(), dtype())
             }
             Op::Contract(contraction) => {
-                let rounded = |x: &Array| {
-                    Array::collect(&x.shape, x.elements.iter().map(|it| it.cast(types[0].dtype)))
-                };
-                let (left, right) = (rounded(&x[0])?, rounded(&x[1])?);
+                let (left, right) = (x[0].rounded(types[0].dtype)?, x[1].rounded(types[0].dtype)?);
                 primitives::contract(&left, &right, contraction, shape(), dtype())
             }
             Op::Unfold(slides) => primitives::unfold(&x[0], slides, shape()),
@@ -124,7 +154,7 @@ impl Interpreter<'_> {
             Op::Composite(composite) => {
                 let operands =
                     graph.operands(id).iter().map(|&value| graph.ty(value)).collect_vec();
-                return self.run(&composite.in_primitives(&operands)?, x);
+                return self.run(&composite.in_primitives(&operands)?, x, &mut Vec::new());
             }
         };
         let (mut result, operands) = (result?, x.iter().map(|it| &it.elements[..]).collect_vec());

@@ -52,7 +52,9 @@ impl BinaryOp {
             // libm's is hundreds of steps off for an exponent above 2^31.
             Self::Pow => a.powf(b),
             Self::Fmod => a % b,
-            Self::And | Self::Or => unreachable!("only bools have `{self}`"),
+            Self::And | Self::Or | Self::Xor | Self::Shl | Self::Shr => {
+                unreachable!("floats have no `{self}`")
+            }
         }
     }
 
@@ -67,6 +69,10 @@ impl BinaryOp {
             Self::Min => a.min(b),
             Self::And => a & b,
             Self::Or => a | b,
+            Self::Xor => a ^ b,
+            Self::Shl if (0..64).contains(&b) => a << b,
+            Self::Shl => 0,
+            Self::Shr => a >> if (0..64).contains(&b) { b } else { 63 },
             Self::Pow => integer_power(a, b),
             Self::Fmod => a.wrapping_rem(b),
         }

@@ -10,7 +10,7 @@ use crate::{Result, Scalar, Scan, Type, concrete_shape};
 
 impl Interpreter<'_> {
     pub(super) fn scan(
-        &self,
+        &mut self,
         scan: &Scan,
         operands: &[Rc<Array>],
         types: &[Type],
@@ -35,7 +35,7 @@ impl Interpreter<'_> {
                 let row = sample * steps + if scan.reverse { count - 1 - turn } else { turn };
                 let elements = blocks(sequences, batch_rank + 1, row)?;
                 let arguments = chain!(carries, elements, captured.iter().cloned()).collect();
-                carries = self.run(&scan.body, arguments)?;
+                carries = self.run(&scan.body, arguments, &mut Vec::new())?;
                 for (stacked, output) in step_outputs.iter_mut().zip(carries.drain(scan.carries..))
                 {
                     stacked.set_block(row, &output);

@@ -242,6 +242,8 @@ impl Printer<'_> {
             Expression::WarpExtremum(op, _) => format!("warp_{op}({listed})"),
             Expression::PredicatedLoad(from) => self.predicated(*from),
             Expression::MulAdd(..) => format!("fma({listed})"),
+            Expression::DotAdd(..) => format!("dot_add({listed})"),
+            Expression::NarrowDotAdd(..) => format!("narrow_dot_add({listed})"),
             Expression::Select(..) => format!("select({listed})"),
             Expression::Cast(_) => format!("{}({listed})", ty.dtype),
             Expression::Reinterpret(_) => format!("bits_as_{}({listed})", ty.dtype),

@@ -181,6 +181,11 @@ pub enum Expression {
     UnitLog1p(Register),
     /// `a * b + c`, rounded once where the target can. Nothing else is ever contracted.
     MulAdd(Register, Register, Register),
+    /// `a * b + c` on the host, where `a` and `b` are short integers with several lanes for each i32 of
+    /// `c`. The products of those are added exactly, and wrap only with the sum.
+    DotAdd(Register, Register, Register),
+    /// The same for u8 and i8, where the sum of two neighbouring products is known to fit 16 bits.
+    NarrowDotAdd(Register, Register, Register),
     Compare(Comparison, Register, Register),
     /// The condition may be a scalar.
     Select(Register, Register, Register),
@@ -265,7 +270,9 @@ impl Expression {
                 vec![*a, *b]
             }
             PredicatedLoad(from) => from.operands(),
-            MulAdd(a, b, c) | Select(a, b, c) => vec![*a, *b, *c],
+            MulAdd(a, b, c) | DotAdd(a, b, c) | NarrowDotAdd(a, b, c) | Select(a, b, c) => {
+                vec![*a, *b, *c]
+            }
             Shuffle(parts, _) => parts.clone(),
             TablePermute { table, picks } => [&table[..], &[*picks]].concat(),
         }

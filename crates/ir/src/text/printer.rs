@@ -1,15 +1,16 @@
 //! The canonical text of a graph: inputs, requirements, one line for each op, outputs and aliases.
 //! Scalars stand inline where they are used.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
 
 use itertools::{Itertools, chain};
 
 use super::VERSION;
 use super::spelling::{self, Name, Text};
 use crate::{
-    Direction, Graph, Location, Nested, NodeId, Op, Scan, Slide, Source, Tensor, Tensors, UnaryOp,
-    Value, Window,
+    Control, Direction, Graph, Location, Nested, NodeId, Op, Requirement, Scan, Slide, Source,
+    Tensor, Tensors, UnaryOp, Value, Window,
 };
 
 /// The most elements that stay in the text when there is a weights file.
@@ -59,11 +60,31 @@ pub(super) fn file(
 struct Names<'g> {
     graph: &'g Graph,
     names: HashMap<Value, String>,
+    /// In a branch or a loop, how the graph around it spells each captured value.
+    outer: HashMap<Value, String>,
 }
 
 impl<'g> Names<'g> {
     /// The first value with a label keeps it. The others are numbered.
     fn of(graph: &'g Graph) -> Self {
+        Self::within(graph, HashMap::new(), &[])
+    }
+
+    /// Those of a body whose last inputs are the `captured` values of this graph.
+    fn of_body<'i>(&self, body: &'i Graph, captured: &[Value]) -> Names<'i> {
+        let inputs = body.inputs().skip(body.inputs().len() - captured.len()).map(|it| it.1);
+        let pairs = inputs.zip(captured).collect_vec();
+        let outer = pairs.iter().map(|&(input, &value)| (input, self.spell(value))).collect();
+        let reserved = captured.iter().filter_map(|value| self.names.get(value)).cloned();
+        let mut names = Names::within(body, outer, &reserved.collect_vec());
+        // A body within this one must keep clear of them too.
+        for (input, value) in pairs {
+            names.names.extend(self.names.get(value).map(|name| (input, name.clone())));
+        }
+        names
+    }
+
+    fn within(graph: &'g Graph, outer: HashMap<Value, String>, reserved: &[String]) -> Self {
         let outputs: HashSet<_> = graph.outputs().map(|(_, value)| value).collect();
         let is_inline = |value: Value| {
             matches!(graph.op(value.node), Op::Scalar(..))
@@ -75,10 +96,12 @@ impl<'g> Names<'g> {
             chain!(graph.inputs(), graph.weights().map(|(name, _, value)| (name, value)));
         let labelled = values.iter().filter_map(|&value| Some((graph.label(value)?, value)));
 
-        let (mut names, mut taken) = (HashMap::new(), HashSet::new());
+        let mut taken: HashSet<_> = reserved.iter().map(String::as_str).collect();
+        let mut names = HashMap::new();
         for (name, value) in declared {
-            taken.insert(name);
-            names.insert(value, name.to_owned());
+            if taken.insert(name) {
+                names.insert(value, name.to_owned());
+            }
         }
         for (label, value) in labelled {
             if !names.contains_key(&value) && taken.insert(label) {
@@ -89,7 +112,7 @@ impl<'g> Names<'g> {
         for value in values {
             names.entry(value).or_insert_with(|| numbered.next().expect("numbers do not end"));
         }
-        Self { graph, names }
+        Self { graph, names, outer }
     }
 
     fn is_inline(&self, value: Value) -> bool {
@@ -98,6 +121,7 @@ impl<'g> Names<'g> {
 
     fn spell(&self, value: Value) -> String {
         match self.names.get(&value) {
+            _ if let Some(spelled) = self.outer.get(&value) => spelled.clone(),
             Some(name) => Name(name).to_string(),
             None => self.expression(value.node),
         }
@@ -108,7 +132,7 @@ impl<'g> Names<'g> {
         let operands = self.graph.operands(id);
         let peers = match self.graph.op(id) {
             Op::Select => &operands[1..],
-            Op::Scan(_) => &[],
+            Op::Scan(_) | Op::Control(_) => &[],
             _ => &operands[..],
         };
         let is_implied = peers.iter().map(|&peer| self.graph.ty(peer).dtype).all_equal()
@@ -118,6 +142,19 @@ impl<'g> Names<'g> {
             _ => self.spell(*value),
         };
         operands.iter().map(spell).collect()
+    }
+
+    /// Captured values go unlisted, since a body calls them by their own names.
+    fn control_operands(&self, control: &Control, id: NodeId, mut all: Vec<String>) -> Vec<String> {
+        let Control::While { body, carries, .. } = control else {
+            all.truncate(1);
+            return all;
+        };
+        let inner = self.of_body(body, &self.graph.operands(id)[1 + carries..]);
+        let carried = body.inputs().zip(&all[1..=*carries]).map(|((_, carry), first)| {
+            format!("carry {}: {} = {first}", inner.spell(carry), body.ty(carry))
+        });
+        chain([all[0].clone()], carried).collect()
     }
 
     /// What follows the `=` of a node, up to a scan's body.
@@ -139,6 +176,7 @@ impl<'g> Names<'g> {
         let operands = match op.nested() {
             Some(Nested::Composite(composite)) => with_gaps(operands, composite.given()),
             Some(Nested::Scan(scan)) => scan_operands(scan, &operands),
+            Some(Nested::Control(control)) => self.control_operands(control, id, operands),
             None => operands,
         };
         format!("{}({})", op.name(), chain!(operands, attributes(op)).format(", "))
@@ -175,6 +213,7 @@ pub(crate) fn attributes(op: &Op) -> Vec<String> {
         | Op::Compare(_)
         | Op::Select
         | Op::Cotangent
+        | Op::Control(_)
         | Op::ScaleGradient => Vec::new(),
         Op::Dim(dim, dtype) | Op::Iota(dim, dtype) => vec![dim.to_string(), dtype.to_string()],
         Op::Cast(dtype) => vec![dtype.to_string()],
@@ -247,9 +286,8 @@ impl Printer {
 
     fn statements(&mut self, names: &Names) {
         let graph = names.graph;
-        for each in graph.requirements() {
-            self.line(format!("require {} == {}, {}", each.left, each.right, Text(&each.reason)));
-        }
+        let (mut pending, mut unbound) = (graph.requirements().to_vec(), graph.computed_dims());
+        self.requirements(&mut pending, &unbound);
         for node in graph.node_ids() {
             let typed = |value| format!("{}: {}", names.spell(value), graph.ty(value));
             let first = Value { node, result: 0 };
@@ -261,20 +299,38 @@ impl Printer {
                     self.line(format!("{} {}{data}", op.name(), typed(first)));
                 }
                 op => {
-                    let targets = graph.results(node).map(typed).join(", ");
+                    let targets = match op {
+                        Op::Control(Control::Size(name)) => Name(name).to_string(),
+                        _ => graph.results(node).map(typed).join(", "),
+                    };
                     let equals = if targets.is_empty() { "" } else { " = " };
-                    let line = format!("{targets}{equals}{}", names.expression(node));
+                    let mut line = format!("{targets}{equals}{}", names.expression(node));
                     let annotation = self.annotation(&graph.node(node).location);
-                    match op.nested() {
-                        Some(Nested::Scan(scan)) => {
-                            self.line(line + " {");
-                            self.body(&scan.body);
-                            self.line(format!("}}{annotation}"));
-                        }
-                        Some(Nested::Composite(_)) | None => self.line(line + &annotation),
+                    for (position, body) in op.bodies().iter().enumerate() {
+                        self.line(line + [" {", " else {"][position]);
+                        self.body(&match op {
+                            Op::Control(Control::While { carries, .. }) => {
+                                names.of_body(body, &graph.operands(node)[1 + carries..])
+                            }
+                            Op::Control(_) => names.of_body(body, &graph.operands(node)[1..]),
+                            _ => Names::of(body),
+                        });
+                        line = "}".into();
+                    }
+                    self.line(line + &annotation);
+                    if !op.binds().is_empty() {
+                        op.binds().iter().for_each(|name| _ = unbound.remove(name));
+                        self.requirements(&mut pending, &unbound);
                     }
                 }
             }
+        }
+    }
+
+    /// Writes, and removes, those of `pending` whose dims are all bound.
+    fn requirements(&mut self, pending: &mut Vec<Requirement>, unbound: &BTreeSet<Arc<str>>) {
+        for each in pending.extract_if(.., |it| it.symbols().is_disjoint(unbound)) {
+            self.line(format!("require {} == {}, {}", each.left, each.right, Text(&each.reason)));
         }
     }
 
@@ -290,10 +346,10 @@ impl Printer {
         format!("  at {}", chain(direction, source).format(" "))
     }
 
-    fn body(&mut self, body: &Graph) {
+    fn body(&mut self, names: &Names) {
+        let body = names.graph;
         self.depth += 1;
-        let names = Names::of(body);
-        self.statements(&names);
+        self.statements(names);
         let mut results = body.outputs().enumerate().map(|(position, (name, value))| {
             let is_usual = name == format!("out{position}");
             let key = if is_usual { String::new() } else { format!("{}=", Name(name)) };

@@ -126,7 +126,13 @@ pub fn binary_symbol(op: BinaryOp) -> Option<&'static str> {
         BinaryOp::Div => Some("/"),
         BinaryOp::And => Some("&"),
         BinaryOp::Or => Some("|"),
-        BinaryOp::Max | BinaryOp::Min | BinaryOp::Pow | BinaryOp::Fmod => None,
+        BinaryOp::Max
+        | BinaryOp::Min
+        | BinaryOp::Pow
+        | BinaryOp::Fmod
+        | BinaryOp::Xor
+        | BinaryOp::Shl
+        | BinaryOp::Shr => None,
     }
 }
 

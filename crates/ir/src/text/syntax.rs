@@ -92,6 +92,9 @@ pub(super) enum Form {
     Indexed(Box<Expression>, Vec<Spanned<Vec<Subscript>>>),
     Call(Callee, Vec<Argument>),
     Scan(Box<ScanExpression>),
+    /// The condition, and the two branches.
+    If(Box<(Expression, [Body; 2])>),
+    While(Box<WhileExpression>),
 }
 
 #[derive(Clone)]
@@ -139,4 +142,17 @@ pub(super) struct ScanHeader {
 pub(super) struct ScanExpression {
     pub header: ScanHeader,
     pub body: Body,
+}
+
+pub(super) struct WhileExpression {
+    pub condition: Expression,
+    pub carries: Vec<Carry>,
+    pub body: Body,
+}
+
+pub(super) struct Carry {
+    pub name: Name,
+    /// A new name among its axes is a length that may change.
+    pub ty: Option<TypeExpression>,
+    pub first: Expression,
 }

@@ -124,7 +124,7 @@ fn a_bad_index_or_name_is_told_why() {
         ("x[0, :, at]", "must stand next to"),
         ("x[x > 0]", "a tensor of indices"),
         ("x[::0]", "step"),
-        ("scan(carry s = at, steps=2) { return s[at] }", "use gather"),
+        ("scan(carry s = at, steps=2) { return s[at] }", "the index 2 is outside an axis"),
         ("reshape(x, [-1, -1])", "only one length may be -1"),
         ("reshape(x, [-1, 5])", "elements"),
         ("squeeze(x, 0)", "axis 0 must have length 1"),

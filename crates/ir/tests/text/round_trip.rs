@@ -70,6 +70,8 @@ fn every_composite_round_trips() {
         output m = unsqueeze(x, [0, -1]), o = squeeze(x, 0), p = split(x, 1), q = clip(x, _, 2)
         r, s = ctc_align(x, labels, n, n, time_major=false)
         output r, t = rnnt_loss(broadcast(x[:, :, None], [B, 4, L + 1, T]), labels, n, n, blank=-1)
+        u, v = top_k(x, 2, smallest=true)
+        output u, w = dft(x[..., None], length=12), y = random_uniform(x, n[0]), z = random_normal(x, n[0], 3)
         output d = logaddexp(x, 1), f = mod(x, 2), g = matmul(c, c)
         output h = conv(x, x, strides=2, auto_pad=\"SAME_LOWER\"), i = max_pool(x, [T], ceil_mode=true)
         output j = conv_transpose(x, transpose(x, [1, 0, 2]), output_shape=[2 * T])

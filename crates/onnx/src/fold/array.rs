@@ -17,8 +17,14 @@ pub(crate) struct Array {
 
 impl Array {
     pub fn of(tensor: &Tensor) -> Self {
-        let (dtype, shape) = (tensor.dtype(), tensor.shape().to_vec());
-        let elements = tensor.values().map(Element::Fixed).collect();
+        Self::new(
+            tensor.dtype(),
+            tensor.shape().to_vec(),
+            tensor.values().map(Element::Fixed).collect(),
+        )
+    }
+
+    pub(super) fn new(dtype: DType, shape: Vec<usize>, elements: Vec<Element>) -> Self {
         Self { dtype, shape, elements, assumptions: Vec::new(), scaling: Scaling::default() }
     }
 
@@ -150,6 +156,7 @@ fn element(
         | Op::Unfold(_)
         | Op::OverlapAdd(_)
         | Op::Scan(_)
+        | Op::Control(_)
         | Op::Cotangent
         | Op::Check(_) => return None,
     };

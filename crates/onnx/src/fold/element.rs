@@ -181,6 +181,8 @@ impl Arithmetic<'_> {
         let (numerator, denominator) = match op {
             BinaryOp::Add => (a_scaled + b_scaled, under),
             BinaryOp::Sub => (a_scaled - b_scaled, under),
+            BinaryOp::And | BinaryOp::Or if dtype != DType::Bool => return None,
+            BinaryOp::Xor | BinaryOp::Shl | BinaryOp::Shr => return None,
             BinaryOp::Mul | BinaryOp::And => (a * b, under),
             BinaryOp::Max | BinaryOp::Or => (self.lengths.greatest(&a_scaled, &b_scaled), under),
             BinaryOp::Min => (self.lengths.least(&a_scaled, &b_scaled), under),

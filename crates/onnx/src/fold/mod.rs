@@ -4,6 +4,7 @@
 //! model's shape arithmetic, and none needs a second rule for that.
 
 mod array;
+mod computed;
 mod element;
 
 use std::cell::{Cell, RefCell};
@@ -16,6 +17,7 @@ use gradfuse_ir::{
 use itertools::Itertools;
 
 pub(crate) use array::Array;
+use computed::SignedDims;
 pub(crate) use element::Element;
 
 use crate::lengths::Lengths;
@@ -25,14 +27,18 @@ use crate::lengths::Lengths;
 pub(crate) enum Reach {
     Literals,
     Weights,
+    /// As before, but through larger tensors.
+    Dims,
     /// The inputs that are reached become constants.
     Inputs,
+    /// The integers that only a run can tell become computed dims.
+    Data,
 }
 
 impl Reach {
     /// The most elements of any tensor on the way. Most nodes are tried with the shorter reaches.
     pub fn limit(self) -> usize {
-        if self == Self::Inputs { 4096 } else { 64 }
+        if matches!(self, Self::Dims | Self::Inputs) { 4096 } else { 64 }
     }
 }
 
@@ -42,10 +48,13 @@ pub(crate) struct Folder<'m> {
     fixed_inputs: RefCell<Tensors>,
     /// Whether the value of an input was needed and not given.
     pub lacks_value: Cell<bool>,
+    pub signed: SignedDims,
     memo: Memo,
+    /// What is known only in terms of computed dims.
+    computed: Memo,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Memo {
     known: RefCell<HashMap<Value, Rc<Array>>>,
     unknown: RefCell<HashSet<(Value, Reach)>>,
@@ -64,8 +73,8 @@ struct Walk<'w, 'm> {
 
 impl<'m> Folder<'m> {
     pub fn new(run: &'m Given<'m>) -> Self {
-        let (lengths, fixed_inputs, lacks_value, memo) = Default::default();
-        Self { lengths, run, fixed_inputs, lacks_value, memo }
+        let (lengths, fixed_inputs, lacks_value, signed, memo, computed) = Default::default();
+        Self { lengths, run, fixed_inputs, lacks_value, signed, memo, computed }
     }
 
     pub fn into_fixed_inputs(self) -> Tensors {
@@ -75,6 +84,24 @@ impl<'m> Folder<'m> {
     /// The elements of `root`, or `None` if no expression over open dims gives them.
     pub fn fold(&self, root: Tracer, reach: Reach) -> Result<Option<Rc<Array>>> {
         Walk { folder: self, memo: &self.memo, length: None }.fold(root, reach)
+    }
+
+    /// The elements of `root`, with a computed dim for each that only a run can tell. `None` unless
+    /// they are a few integers.
+    pub fn compute(&self, root: Tracer) -> Result<Option<Rc<Array>>> {
+        Walk { folder: self, memo: &self.computed, length: None }.fold(root, Reach::Data)
+    }
+
+    /// Forgets afterwards what is found during `work`.
+    pub fn apart<T>(&self, work: impl FnOnce() -> T) -> T {
+        let (lengths, memos) = (self.lengths.clone(), [self.memo.clone(), self.computed.clone()]);
+        let result = work();
+        self.lengths.restore(lengths);
+        for (own, earlier) in [&self.memo, &self.computed].into_iter().zip(memos) {
+            own.known.swap(&earlier.known);
+            own.unknown.swap(&earlier.unknown);
+        }
+        result
     }
 
     /// The elements of `root` as a run with these lengths would compute them, rounding and all.
@@ -128,7 +155,12 @@ impl Walk<'_, '_> {
                 waiting.pop();
                 continue;
             }
-            match self.step(value, reach)? {
+            let step = if reach == Reach::Data {
+                self.step_on_data(value)
+            } else {
+                self.step(value, reach)
+            };
+            match step? {
                 Folded::Done(array) => {
                     drop(self.memo.known.borrow_mut().insert(value.value(), array))
                 }
@@ -149,16 +181,50 @@ impl Walk<'_, '_> {
         self.memo.known.borrow().get(&value.value()).cloned()
     }
 
+    /// An element that is moved keeps its dim, and one that is worked out from data gets a new one.
+    fn step_on_data<'b>(&self, value: Tracer<'b>) -> Result<Folded<'b>> {
+        let is_few =
+            |x: Tracer| small_shape(&x.ty(), Reach::Data).filter(|_| is_discrete(x.dtype()));
+        let Some(shape) = is_few(value) else { return Ok(Folded::Unknown) };
+        let exact = self.folder.fold(value, Reach::Dims)?.filter(|it| it.assumptions.is_empty());
+        if let Some(array) = exact {
+            return Ok(Folded::Done(array));
+        }
+        let op = value.op();
+        let is_open = !matches!(op, Op::Input { .. } | Op::Composite(_))
+            && value.operands().into_iter().all(|x| is_few(x).is_some());
+        let found = match if is_open { self.step(value, Reach::Data)? } else { Folded::Unknown } {
+            Folded::Needs(operand) => return Ok(Folded::Needs(operand)),
+            Folded::Done(array) => Some(array),
+            Folded::Unknown => None,
+        };
+        let moves = !(op.is_elementwise() || op.reducer().is_some());
+        let element = |offset: usize| {
+            let known =
+                found.as_ref().map(|array| array.elements[offset].clone()).filter(|element| {
+                    let is_exact = found.as_ref().is_some_and(|it| it.assumptions.is_empty());
+                    let is_plain =
+                        is_exact && element.dim().is_some_and(|it| !self.folder.signed.are_in(&it));
+                    moves || is_plain || element.fixed().is_some()
+                });
+            known.map_or_else(|| self.folder.signed.bind(value, offset).map(Element::of_dim), Ok)
+        };
+        let elements = (0..shape.iter().product()).map(element).try_collect()?;
+        Ok(Folded::Done(Array::new(value.dtype(), shape, elements).into()))
+    }
+
     fn step<'b>(&self, value: Tracer<'b>, reach: Reach) -> Result<Folded<'b>> {
         let (ty, mut op) = (value.ty(), value.op());
         if let (Op::Dim(dim, dtype), Some(length)) = (&op, self.length) {
             op = Op::Dim(length(dim)?.into(), *dtype);
         }
-        if let (Op::Input { name, .. }, Reach::Inputs) = (&op, reach) {
+        if let (Op::Input { name, .. }, Reach::Inputs) = (&op, reach)
+            && value.is_input()
+        {
             return self.folder.fix_input(name, &ty);
         }
         let is_out_of_reach = match op {
-            Op::Input { .. } => true,
+            Op::Input { .. } | Op::Control(_) => true,
             Op::Constant { name: Some(_), .. } => reach < Reach::Weights,
             _ => self.memo.unknown.borrow().contains(&(value.value(), reach)),
         };

@@ -4,8 +4,8 @@ use gradfuse_ir::{Attribute, Result, Tensor, ensure, invalid, resolve_axis};
 use prost::Message;
 
 use super::Node;
+use super::subgraph::Subgraph;
 use crate::proto::{AttributeProto, AttributeType, GraphProto};
-use crate::scope::Output;
 
 pub(crate) type Setting = (&'static str, Attribute);
 
@@ -57,11 +57,10 @@ impl<'a, 'b> Node<'a, 'b> {
         tensor.map(|tensor| self.scope.context.tensors.read(tensor)).transpose()
     }
 
-    /// Adds the nodes of the subgraph in this attribute, and gives its outputs.
-    pub fn branch(&self, name: &'static str) -> Result<Vec<Output<'b>>> {
+    pub fn subgraph(&self, name: &'static str) -> Result<Subgraph<'a, 'b>> {
         let attribute = self.attribute(name, AttributeType::Graph)?;
         let attribute = attribute.ok_or_else(|| invalid!("the attribute `{name}` is missing"))?;
-        self.scope.branch(self.proto, &attribute.graph()?).map_err(|error| error.context(name))
+        Ok(Subgraph { scope: self.scope, owner: self.proto, name, graph: attribute.graph()? })
     }
 
     /// Those of these attributes that the node sets, for a composite op that has the same ones.
@@ -87,6 +86,11 @@ impl<'a, 'b> Node<'a, 'b> {
 
     pub fn optional_float(&self, name: &'static str) -> Result<Option<f64>> {
         Ok(self.attribute(name, AttributeType::Float)?.map(|found| found.f.into()))
+    }
+
+    pub fn floats(&self, name: &'static str) -> Result<Vec<f64>> {
+        let found = self.attribute(name, AttributeType::Floats)?;
+        Ok(found.into_iter().flat_map(|it| &it.floats).map(|&it| it.into()).collect())
     }
 
     pub fn text(&self, name: &'static str, default: &str) -> Result<String> {

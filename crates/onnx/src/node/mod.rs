@@ -2,11 +2,12 @@
 
 mod attributes;
 mod known;
+mod subgraph;
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
-use gradfuse_ir::{Attribute, Builder, Error, Result, Tracer, ensure, invalid};
+use gradfuse_ir::{Attribute, Builder, DType, Error, Result, Tracer, ensure, invalid};
 
 pub(crate) use attributes::{Kind, Setting};
 
@@ -14,7 +15,7 @@ use crate::decisions::Asker;
 use crate::lengths::Lengths;
 use crate::ops;
 use crate::proto::NodeProto;
-use crate::scope::{Output, Scope};
+use crate::scope::{Iteration, Output, Scope};
 
 impl NodeProto {
     pub(crate) fn is_constant(&self) -> bool {
@@ -44,6 +45,12 @@ impl NodeProto {
 
     pub(crate) fn describe(&self) -> String {
         format!("{} `{}`", self.qualified_op(), self.label())
+    }
+}
+
+impl std::fmt::Display for NodeProto {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.describe())
     }
 }
 
@@ -113,6 +120,43 @@ impl<'a, 'b> Node<'a, 'b> {
 
     pub fn all_inputs(&self) -> Result<Vec<Tracer<'b>>> {
         (0..self.proto.input.len().max(1)).map(|position| self.input(position)).collect()
+    }
+
+    pub fn inputs_from(&self, first: usize) -> Result<Vec<Tracer<'b>>> {
+        (first..self.proto.input.len()).map(|position| self.input(position)).collect()
+    }
+
+    /// Whether an input is a weight whose elements are all 0.
+    pub fn is_zeros(&self, position: usize) -> bool {
+        let weight = self.input_name(position).and_then(|name| self.scope.weight(name));
+        weight.is_some_and(|it| {
+            it.tensor.as_ref().is_ok_and(|it| it.bytes().iter().all(|&byte| byte == 0))
+        })
+    }
+
+    /// The least and greatest value of an input. Integers of 4 bits are held in a `dtype` of 8.
+    pub fn integer_range(&self, position: usize, dtype: DType) -> (i64, i64) {
+        let weight = self.input_name(position).and_then(|name| self.scope.weight(name));
+        match weight.and_then(|it| it.nibbles.as_ref()) {
+            Some(nibbles) if nibbles.is_signed => (-8, 7),
+            Some(_) => (0, 15),
+            None => dtype.integer_range(),
+        }
+    }
+
+    /// The seed for its random numbers, which differs in each iteration of a loop, and its own stream.
+    pub fn seed_and_stream(&self, own_seed: Option<f64>) -> (Tracer<'b>, i64) {
+        let builder = self.builder();
+        let (seed, stream) = match own_seed {
+            Some(seed) => (builder.scalar(seed.to_bits() as i64, DType::I64), 0),
+            None => (builder.seed(), self.scope.stream_of(self.proto)),
+        };
+        (self.scope.iteration.map_or(seed, |Iteration(iteration)| seed ^ iteration), stream)
+    }
+
+    /// Whether no other way to read the file is left to try.
+    pub fn is_last_resort(&self) -> bool {
+        self.scope.context.specialises && !self.scope.context.decisions.is_searching()
     }
 
     pub fn sequence(&self, position: usize) -> Result<Rc<[Tracer<'b>]>> {

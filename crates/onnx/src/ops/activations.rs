@@ -9,6 +9,7 @@ use crate::node::Node;
 pub(super) const OPS: &[Entry] = &[
     op("Celu", 12, |node| with_alpha(node, 1.0, |x, alpha| elu(x, alpha, 1.0 / alpha))),
     op("Elu", 6, |node| with_alpha(node, 1.0, |x, alpha| elu(x, alpha, 1.0))),
+    op("GeGLU", 29, |node| gated(node, gelu(node)?[0])),
     op("Gelu", 20, gelu),
     op("HardSigmoid", 6, |node| {
         let beta = node.float("beta", 0.5)?;
@@ -33,7 +34,8 @@ pub(super) const OPS: &[Entry] = &[
     op("Sigmoid", 6, |node| unary(node, Tracer::sigmoid)),
     op("Softplus", 1, |node| node.composite("softplus", 1, &[])),
     op("Softsign", 1, |node| unary(node, |x| x / (x.abs() + 1.0))),
-    op("Swish", 24, |node| with_alpha(node, 1.0, |x, alpha| x * (x * alpha).sigmoid())),
+    op("SwiGLU", 28, |node| gated(node, swish(node)?[0])),
+    op("Swish", 24, swish),
     op("ThresholdedRelu", 10, |node| with_alpha(node, 1.0, |x, a| x.where_true(x.gt(a), 0.0))),
 ];
 
@@ -43,6 +45,18 @@ fn with_alpha<'b>(
     apply: impl Fn(Tracer<'b>, f64) -> Tracer<'b>,
 ) -> Results<'b> {
     Ok(vec![apply(node.input(0)?, node.float("alpha", default)?)])
+}
+
+fn swish<'b>(node: &Node<'_, 'b>) -> Results<'b> {
+    with_alpha(node, 1.0, |x, alpha| x * (x * alpha).sigmoid())
+}
+
+fn gated<'b>(node: &Node<'_, 'b>, gate: Tracer<'b>) -> Results<'b> {
+    Ok(vec![
+        gate * node
+            .input(1)?
+            .conform(&gate.shape(), "the gate and the value must have one shape")?,
+    ])
 }
 
 /// The exponential never sees a positive value, whose overflow would spoil the gradient.

@@ -1,6 +1,6 @@
 //! Arithmetic, functions, comparisons, logic and casts.
 
-use gradfuse_ir::{DType, Result, Scalar, Tracer};
+use gradfuse_ir::{DType, Result, Scalar, Tracer, invalid};
 use itertools::Itertools;
 
 use super::{Entry, Results, composite, op, unary};
@@ -42,6 +42,15 @@ pub(super) const OPS: &[Entry] = &[
     op("And", 7, |node| binary(node, |a, b| a & b)),
     op("Or", 7, |node| binary(node, |a, b| a | b)),
     op("Xor", 7, |node| binary(node, Tracer::ne)),
+    op("BitwiseAnd", 18, |node| binary(node, |a, b| a & b)),
+    op("BitwiseOr", 18, |node| binary(node, |a, b| a | b)),
+    op("BitwiseXor", 18, |node| binary(node, |a, b| a ^ b)),
+    op("BitwiseNot", 18, |node| unary(node, |x| x ^ -1)),
+    op("BitShift", 11, |node| match &*node.text("direction", "")?.to_uppercase() {
+        "LEFT" => binary(node, |a, b| a << b),
+        "RIGHT" => binary(node, |a, b| a >> b),
+        other => Err(invalid!("`direction` must be LEFT or RIGHT, got {other:?}")),
+    }),
     op("Max", 6, |node| Ok(vec![variadic(node, Tracer::max)?])),
     op("Min", 6, |node| Ok(vec![variadic(node, Tracer::min)?])),
     op("Sum", 6, |node| Ok(vec![variadic(node, |a, b| a + b)?])),
@@ -89,7 +98,7 @@ fn is_infinite<'b>(node: &Node<'_, 'b>) -> Results<'b> {
 }
 
 /// Near 0, where a difference would cancel, this is `2 tanh(x / 2) / (1 - tanh(x / 2))`.
-fn expm1(x: Tracer) -> Tracer {
+pub(super) fn expm1(x: Tracer) -> Tracer {
     let is_small = x.abs().lt(1.0);
     let half = (x.where_true(is_small, 0.0) * 0.5).tanh();
     (half * 2.0 / (1.0 - half)).where_true(is_small, x.exp() - 1.0)

@@ -3,11 +3,18 @@
 use gradfuse_ir::{DType, Dim, Result, Scalar, SizeHints, Tracer, Type, ensure};
 use itertools::Itertools;
 
-use super::{Entry, Results, op, unary};
+use super::{Entry, Results, op, positions, unary};
 use crate::node::Node;
+use crate::tensor::dtype;
 
 pub(super) const OPS: &[Entry] = &[
     op("ConstantOfShape", 9, constant_of_shape),
+    op("EyeLike", 9, |node| {
+        let (x, offset) = (node.input(0)?, node.int("k")?.unwrap_or(0));
+        ensure!(x.rank() == 2, "expected a matrix, got {}", x.ty());
+        let to = node.int("dtype")?.map_or(Ok(x.dtype()), dtype)?;
+        Ok(vec![(positions(x, 1) - positions(x, 0)).eq(offset).cast(to)])
+    }),
     op("Range", 11, range),
     op("Shape", 1, shape),
     op("Size", 1, |node| unary(node, |x| x.builder().dim(x.ty().elements(), DType::I64))),
@@ -19,7 +26,7 @@ fn constant_of_shape<'b>(node: &Node<'_, 'b>) -> Results<'b> {
         ensure!(tensor.len() == 1, "`value` must have one element, got {}", tensor.ty());
         (value, dtype) = (tensor.values().collect_vec()[0], tensor.dtype());
     }
-    Ok(vec![node.builder().full(value, &Type::new(dtype, node.dims(0)?))])
+    Ok(vec![node.builder().full(value, &Type::new(dtype, node.lengths_at(0)?))])
 }
 
 fn shape<'b>(node: &Node<'_, 'b>) -> Results<'b> {
@@ -45,25 +52,38 @@ fn range<'b>(node: &Node<'_, 'b>) -> Results<'b> {
         let fits = given.dtype() == dtype && given.ty().elements().is(1);
         ensure!(fits, "each input must be one {dtype}, got {}", given.ty());
         // A number that decides the length is a literal, and has no gradient.
-        let fixed = node.folded(position)?.elements[0].fixed();
+        let fixed = node.known(position)?.and_then(|it| it.elements[0].fixed());
         let given = fixed.map_or(given, |value| node.builder().scalar(value, dtype));
         Ok(given.reshape(&[]).cast(dtype.arithmetic()))
     };
     let (start, limit, delta) = (scalar(0)?, scalar(1)?, scalar(2)?);
-    let is_zero = node.folded(2)?.elements[0].fixed().is_some_and(|step| !step.is_true());
+    let is_zero =
+        node.known(2)?.and_then(|it| it.elements[0].fixed()).is_some_and(|step| !step.is_true());
     ensure!(!is_zero, "the step is 0");
-    let count: Dim = if dtype.is_float() {
-        let steps = (limit - start).cast(DType::F64) / delta.cast(DType::F64);
-        node.folded_dim((-(-steps).floor()).cast(DType::I64), "the length")?
-    } else {
+    let step = (!dtype.is_float()).then(|| node.folded_dim(delta, "the step")).transpose()?;
+    let count: Dim = if let Some(step) = step.filter(|step| !node.is_signed(step)) {
+        let starts_at_zero = node.always_holds(start.eq(0))?;
+        let [start, limit] = [start, limit].map(|it| it.cast(DType::I64));
         let distance =
-            node.folded_dim(limit, "the limit")? - node.folded_dim(start, "the start")?;
-        let step = node.folded_dim(delta, "the step")?;
+            node.folded_dim(if starts_at_zero { limit } else { limit - start }, "the length")?;
         let rises = node.asker().is_nonnegative(&step, SizeHints::generic(&step) >= Some(0))?;
         let (distance, stride) = if rises { (distance, step) } else { (-distance, -step) };
         node.builder().require(&stride.least(1), &1.into(), "the step of a range must not be 0")?;
         distance.ceil_div(stride)
+    } else {
+        let is_moving = delta.ne(0);
+        if !node.always_holds(is_moving)? {
+            let message = format!("{}: the step is {{value}}", node.place());
+            node.builder().check(is_moving, delta.cast(DType::I64), &message, 0);
+        }
+        let distance = if dtype.is_float() {
+            limit - start
+        } else {
+            limit.cast(DType::I64) - start.cast(DType::I64)
+        };
+        let steps = distance.cast(DType::F64) / delta.cast(DType::F64);
+        node.folded_dim((-(-steps).floor()).cast(DType::I64), "the length")?
     };
-    let count = node.lengths().greatest(&count, &0.into());
+    let count = node.plain_length(&node.lengths().greatest(&count, &0.into()))?;
     Ok(vec![(node.builder().iota(count, dtype.arithmetic()) * delta + start).cast(dtype)])
 }

@@ -1,8 +1,10 @@
 //! Ops that read or write elements by their positions.
 
-use gradfuse_ir::{DType, Dim, Error, ReduceOp, Result, Tracer, Window, ensure, invalid};
+use gradfuse_ir::{
+    DType, Dim, Error, ReduceOp, Result, Tracer, Window, ensure, invalid, resolve_axis,
+};
 
-use super::{Entry, Results, along, op, positions};
+use super::{Entry, Results, along, composite, flattened, op, positions};
 use crate::lengths::renamed;
 use crate::node::Node;
 
@@ -10,13 +12,20 @@ pub(super) const OPS: &[Entry] = &[
     op("Gather", 1, gather),
     op("GatherElements", 11, gather_elements),
     op("GatherND", 11, gather_slices),
+    op("ReverseSequence", 10, reverse_sequences),
+    op("Scatter", 9, scatter_elements),
     op("ScatterElements", 11, scatter_elements),
     op("ScatterND", 11, scatter_slices),
+    op("TensorScatter", 24, update_cache),
     op("Trilu", 14, triangle),
 ];
 
 /// Makes indices that may count from the end count from the start. One out of range is an error.
-fn resolved<'b>(node: &Node<'_, 'b>, indices: Tracer<'b>, length: &Dim) -> Result<Tracer<'b>> {
+pub(super) fn resolved<'b>(
+    node: &Node<'_, 'b>,
+    indices: Tracer<'b>,
+    length: &Dim,
+) -> Result<Tracer<'b>> {
     ensure!(indices.dtype().is_integer(), "the indices must be integers, got {}", indices.ty());
     let given = indices.cast(DType::I64);
     let indices = (given + length).where_true(given.lt(0), given);
@@ -45,7 +54,7 @@ pub(super) fn picked<'b>(
     indices: Tracer<'b>,
     axis: usize,
 ) -> Result<Tracer<'b>> {
-    let listed = resolved(node, indices, &x.shape()[axis])?.reshape(&[indices.ty().elements()]);
+    let listed = flattened(resolved(node, indices, &x.shape()[axis])?);
     Ok(x.gather(along(listed, axis, x.rank()), axis).reshape(&picked_shape(x, indices, axis)))
 }
 
@@ -150,7 +159,7 @@ fn scatter_slices<'b>(node: &Node<'_, 'b>) -> Results<'b> {
 }
 
 /// `indices` broadcast to `updates`, which may be shorter than `x` along the other axes.
-fn scatter<'b>(
+pub(super) fn scatter<'b>(
     node: &Node<'_, 'b>,
     x: Tracer<'b>,
     updates: Tracer<'b>,
@@ -197,6 +206,49 @@ fn product<'b>(factors: Tracer<'b>, sums: impl Fn(Tracer<'b>) -> Tracer<'b>) -> 
     // A lone zero stays a factor, so that it has a gradient.
     let (zeros, lone) = (sums(is_zero), sums(factors.where_true(is_zero, 0.0)));
     lone.unless(zeros.gt(1.0), 0.0).unless(zeros.eq(0.0), 1.0) * sign * magnitude
+}
+
+fn reverse_sequences<'b>(node: &Node<'_, 'b>) -> Results<'b> {
+    let x = node.input(0)?;
+    let [batch, time] = [("batch_axis", 1), ("time_axis", 0)]
+        .map(|(name, usual)| resolve_axis(node.int(name)?.unwrap_or(usual), x.rank()));
+    let (batch, time) = (batch?, time?);
+    let lengths =
+        node.input(1)?.conform(&[x.count(&[batch])], "each sample must have one length")?;
+    let (lengths, steps) = (lengths.cast(DType::I64), x.count(&[time]));
+    let message =
+        format!("{}: the sequence length {{value}} is not between 0 and {{limit}}", node.place());
+    node.builder().check(lengths.ge(0) & lengths.le(&steps), lengths, &message, &steps);
+    let (lengths, at) = (along(lengths, batch, x.rank()), positions(x, time));
+    Ok(vec![x.gather((lengths - 1 - at).where_true(at.lt(lengths), at), time)])
+}
+
+/// Each sample's update goes into its cache from a position of its own.
+fn update_cache<'b>(node: &Node<'_, 'b>) -> Results<'b> {
+    let (cache, axis) = (node.input(0)?, node.axis(-2, node.input(0)?.rank())?);
+    let (mut shape, count) = (cache.shape(), node.input(1)?.count(&[axis]));
+    let room = std::mem::replace(&mut shape[axis], count.clone());
+    let update = node.input(1)?.conform(&shape, "the update must fit the cache")?;
+    let starts = node
+        .optional_input(2)?
+        .map(|it| it.conform(&shape[..1], "each sample must have one index"));
+    let starts = starts.unwrap_or(Ok(node.builder().scalar(0, DType::I64).with_rank(1)))?;
+    let mut source = positions(cache, axis) - along(starts, 0, cache.rank());
+    match &*node.text("mode", "linear")?.to_lowercase() {
+        "circular" => source = composite("mod", &[source, node.builder().dim(room, DType::I64)])?,
+        "linear" => {
+            let (last, complaint) =
+                (room - &count, "the index {value} is not between 0 and {limit}");
+            node.builder().check(
+                starts.ge(0) & starts.le(&last),
+                starts,
+                &format!("{}: {complaint}", node.place()),
+                &last,
+            );
+        }
+        other => return Err(invalid!("`mode` must be linear or circular, got {other:?}")),
+    }
+    Ok(vec![update.gather(source, axis).where_true(source.ge(0) & source.lt(&count), cache)])
 }
 
 fn triangle<'b>(node: &Node<'_, 'b>) -> Results<'b> {

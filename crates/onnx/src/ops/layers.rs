@@ -1,6 +1,6 @@
-//! Norms, softmax, dropout and CTC.
+//! Norms and softmax.
 
-use gradfuse_ir::{DType, Dim, Error, Result, Tracer, ensure};
+use gradfuse_ir::{DType, Dim, Result, Slide, Tracer, Window, ensure};
 
 use super::{Entry, Results, distinct_axes, op};
 use crate::node::{Node, Setting};
@@ -13,24 +13,25 @@ pub(super) const OPS: &[Entry] = &[
     op("GroupNormalization", 18, group_norm_with_group_parameters),
     op("GroupNormalization", 21, |node| node.composite("group_norm", 3, &grouping(node)?)),
     op("InstanceNormalization", 6, |node| node.composite("instance_norm", 3, &[epsilon(node)?])),
-    op("LayerNormalization", 17, layer_norm),
+    // ONNX Runtime's optimizers write it in earlier opsets too.
+    op("LayerNormalization", 1, layer_norm),
     op("LpNormalization", 1, lp_norm),
+    op("LRN", 1, local_response_norm),
     op("MeanVarianceNormalization", 9, mean_variance_norm),
     op("RMSNormalization", 23, rms_norm),
-    op("Softmax", 1, |node| over_trailing_axes(node, "softmax")),
+    op("Softmax", 1, |node| over_trailing_axes(node, "softmax", &[])),
     op("Softmax", 13, |node| node.composite("softmax", 1, &[axis(node)?])),
-    op("LogSoftmax", 1, |node| over_trailing_axes(node, "log_softmax")),
-    op("LogSoftmax", 13, |node| node.composite("log_softmax", 1, &[axis(node)?])),
-    op("Dropout", 7, |node| {
-        node.ignore("ratio");
-        keep_everything(node)
-    }),
-    op("Dropout", 12, dropout),
-    Entry { domain: "gradfuse", ..op("CTCLoss", 1, ctc_loss) },
+    op("LogSoftmax", 1, |node| over_trailing_axes(node, "log_softmax", &[precise()])),
+    op("LogSoftmax", 13, |node| node.composite("log_softmax", 1, &[axis(node)?, precise()])),
 ];
 
 fn epsilon(node: &Node) -> Result<Setting> {
     Ok(("epsilon", node.float("epsilon", 1e-5)?.into()))
+}
+
+/// The standard's tests ask for the digits of a loss near 0.
+pub(super) fn precise() -> Setting {
+    ("precise", true.into())
 }
 
 fn axis(node: &Node) -> Result<Setting> {
@@ -93,7 +94,7 @@ fn layer_norm<'b>(node: &Node<'_, 'b>) -> Results<'b> {
     Ok(results)
 }
 
-fn rms_norm<'b>(node: &Node<'_, 'b>) -> Results<'b> {
+pub(super) fn rms_norm<'b>(node: &Node<'_, 'b>) -> Results<'b> {
     node.ignore("stash_type");
     // The result has the dtype of the scale.
     let (x, scale) = (node.input(0)?, parameter(node, 1)?.map_or_else(|| node.input(1), Ok)?);
@@ -118,6 +119,18 @@ fn lp_norm<'b>(node: &Node<'_, 'b>) -> Results<'b> {
     Ok(vec![x / if order == 1 { total } else { total.sqrt() }])
 }
 
+fn local_response_norm<'b>(node: &Node<'_, 'b>) -> Results<'b> {
+    let (x, size) = (node.input(0)?, node.required_int("size")?);
+    ensure!(x.rank() >= 2 && size > 0, "it cannot sum {size} channels of {}", x.ty());
+    let length = x.count(&[1]) + (size - 1);
+    let squares = (x * x).pad_axis(1, Window::contiguous((size - 1) / 2, &length), 0.0);
+    let windows =
+        squares.unfold(vec![Slide { axis: 1, length, size: size.into(), step: 1, dilation: 1 }]);
+    let sums = windows.sum(&[x.rank()]).squeeze(&[x.rank()]);
+    let base = sums * (node.float("alpha", 1e-4)? / size as f64) + node.float("bias", 1.0)?;
+    Ok(vec![x / base.pow(node.float("beta", 0.75)?)])
+}
+
 fn mean_variance_norm<'b>(node: &Node<'_, 'b>) -> Results<'b> {
     let x = node.input(0)?;
     let axes = distinct_axes(&node.ints("axes")?.unwrap_or(vec![0, 2, 3]), x.rank())?;
@@ -128,42 +141,16 @@ fn mean_variance_norm<'b>(node: &Node<'_, 'b>) -> Results<'b> {
     Ok(vec![(centred / (deviation + node.float("epsilon", 1e-9)?)).cast(x.dtype())])
 }
 
-fn dropout<'b>(node: &Node<'_, 'b>) -> Results<'b> {
-    node.ignore("seed");
-    let is_training = node.has_input(2) && node.number(2)?.is_true();
-    if is_training && (!node.has_input(1) || node.number(1)?.is_true()) {
-        return Err(Error::Unsupported("dropping elements at random is not supported".into()));
-    }
-    keep_everything(node)
-}
-
-fn keep_everything<'b>(node: &Node<'_, 'b>) -> Results<'b> {
-    let x = node.input(0)?;
-    Ok(vec![x, node.builder().full(true, &x.ty().with_dtype(DType::Bool))])
-}
-
 /// Before opset 13, the axes from `axis` on count as one.
-fn over_trailing_axes<'b>(node: &Node<'_, 'b>, composite: &str) -> Results<'b> {
+fn over_trailing_axes<'b>(
+    node: &Node<'_, 'b>,
+    composite: &str,
+    settings: &[Setting],
+) -> Results<'b> {
     let x = node.input(0)?;
     let mut rows = x.shape();
     let trailing = rows.split_off(node.axis(1, x.rank())?);
     rows.push(trailing.iter().product::<Dim>());
-    let results = node.builder().composite(composite, &[Some(x.reshape(&rows))], &[])?;
+    let results = node.builder().composite(composite, &[Some(x.reshape(&rows))], settings)?;
     Ok(vec![results[0].reshape(&x.shape())])
-}
-
-fn ctc_loss<'b>(node: &Node<'_, 'b>) -> Results<'b> {
-    let mut settings = vec![
-        ("blank", node.int("blank")?.unwrap_or(0).into()),
-        ("reduction", node.text("reduction", "none")?.into()),
-    ];
-    for name in ["time_major", "zero_infinity", "norm_by_times"] {
-        if node.flag(name, false)? {
-            settings.push((name, true.into()));
-        }
-    }
-    if !node.flag("normalize", true)? {
-        settings.push(("normalize", false.into()));
-    }
-    node.composite("ctc_loss", 4, &settings)
 }

@@ -6,15 +6,25 @@ mod attention;
 mod control;
 mod einsum;
 mod elementwise;
+mod fused;
+mod fused_attention;
+mod fused_quantization;
 mod generators;
 mod indexing;
 mod layers;
+mod losses;
 mod products;
+mod quantization;
+mod random;
 mod recurrent;
 mod reduction;
+mod sampling;
+mod selection;
 mod sequences;
 mod shapes;
+mod signal;
 mod slices;
+mod trigonometry;
 mod windows;
 
 use std::collections::HashMap;
@@ -33,15 +43,25 @@ const TABLES: &[&[Entry]] = &[
     control::OPS,
     einsum::OPS,
     elementwise::OPS,
+    fused::OPS,
+    fused_attention::OPS,
+    fused_quantization::OPS,
     generators::OPS,
     indexing::OPS,
     layers::OPS,
+    losses::OPS,
     products::OPS,
+    quantization::OPS,
+    random::OPS,
     recurrent::OPS,
     reduction::OPS,
+    sampling::OPS,
+    selection::OPS,
     sequences::OPS,
     shapes::OPS,
+    signal::OPS,
     slices::OPS,
+    trigonometry::OPS,
     windows::OPS,
 ];
 
@@ -71,12 +91,21 @@ const fn op(
     Entry { domain: "", name, since, read: Reader::Tensors(read) }
 }
 
+/// An op of ONNX Runtime's own domain.
+const fn contrib(name: &'static str, read: for<'b> fn(&Node<'_, 'b>) -> Results<'b>) -> Entry {
+    Entry { domain: "com.microsoft", ..op(name, 1, read) }
+}
+
 const fn sequence_op(
     name: &'static str,
     since: i64,
     read: for<'b> fn(&Node<'_, 'b>) -> Outputs<'b>,
 ) -> Entry {
     Entry { domain: "", name, since, read: Reader::Outputs(read) }
+}
+
+fn flattened(x: Tracer) -> Tracer {
+    x.reshape(&[x.ty().elements()])
 }
 
 /// The standard domain has two names.
@@ -131,13 +160,16 @@ mod tests {
     fn the_manual_lists_exactly_the_ops_of_the_table() {
         let manual = include_str!("../../../../docs/onnx.md");
         let section = manual.split("\n## ").find(|section| section.starts_with("Ops\n")).unwrap();
-        let cells = section.lines().filter_map(|row| row.split('|').nth(2)).skip(2);
-        let listed: BTreeSet<_> = cells.flat_map(|cell| cell.trim().split(", ")).collect();
+        let (standard, contributed) = section.split_once("`com.microsoft`").unwrap();
+        let tables = [(standard, ""), (contributed, "com.microsoft::")].map(|(table, domain)| {
+            let cells = table.lines().filter_map(|row| row.split('|').nth(2)).skip(2);
+            cells.flat_map(|cell| cell.trim().split(", ")).map(move |op| format!("{domain}{op}"))
+        });
+        let listed: BTreeSet<_> = tables.into_iter().flatten().collect();
         let names = super::TABLES.iter().copied().flatten().map(|entry| match entry.domain {
             "" => entry.name.to_owned(),
             domain => format!("{domain}::{}", entry.name),
         });
-        let read: Vec<_> = names.chain(["Constant".to_owned()]).collect();
-        assert_eq!(listed, read.iter().map(String::as_str).collect());
+        assert_eq!(listed, names.chain(["Constant".to_owned()]).collect());
     }
 }

@@ -13,7 +13,7 @@ fn matmul<'b>(node: &Node<'_, 'b>) -> Results<'b> {
     Ok(vec![composite("matmul", &aligned_before(node, [node.input(0)?, node.input(1)?], 2)?)?])
 }
 
-fn gemm<'b>(node: &Node<'_, 'b>) -> Results<'b> {
+pub(super) fn gemm<'b>(node: &Node<'_, 'b>) -> Results<'b> {
     let (a, b) = (node.input(0)?, node.input(1)?);
     ensure!(b.rank() == 2, "the second operand must be a matrix, got {}", b.ty());
     let a = if node.flag("transA", false)? { transposed(a) } else { a };
@@ -31,13 +31,13 @@ fn gemm<'b>(node: &Node<'_, 'b>) -> Results<'b> {
 }
 
 /// Swaps the last two axes, if there are two.
-fn transposed(x: Tracer) -> Tracer {
+pub(super) fn transposed(x: Tracer) -> Tracer {
     let mut order = (0..x.rank()).collect_vec();
     order[x.rank().saturating_sub(2)..].reverse();
     x.transpose(&order)
 }
 
-fn scaled(x: Tracer, factor: f64) -> Tracer {
+pub(super) fn scaled(x: Tracer, factor: f64) -> Tracer {
     match factor {
         1.0 => x,
         _ if x.dtype().is_float() => x * factor,

@@ -1,34 +1,35 @@
 //! Ops that carry a state along an axis, as scans.
 
 use gradfuse_ir::{DType, Dim, Error, Result, ScanOperands, Tracer, Window, ensure, invalid};
-use itertools::Itertools;
+use itertools::{Itertools, chain};
 
-use super::{Entry, Results, composite, op};
+use super::quantization::{quantized_dynamically, widened};
+use super::{Entry, Results, composite, contrib, op};
 use crate::lengths::renamed;
 use crate::node::Node;
 
 pub(super) const OPS: &[Entry] = &[
-    op("CumSum", 11, running_sum),
+    op("CumProd", 26, |node| running(node, "cumprod")),
+    op("CumSum", 11, |node| running(node, "cumsum")),
+    op("LogCumSumExp", 29, |node| {
+        node.composite("logcumsumexp", 1, &[("axis", node.int("axis")?.unwrap_or(0).into())])
+    }),
     op("GRU", 7, |node| {
         let resets_last = node.flag("linear_before_reset", false)?;
         layer(node, Cell::Gru { resets_last })
     }),
-    op("LSTM", 7, |node| {
-        if node.flag("input_forget", false)? {
-            return Err(Error::Unsupported("`input_forget` is not supported".into()));
-        }
-        layer(node, Cell::Lstm)
-    }),
+    op("LSTM", 7, |node| layer(node, Cell::Lstm)),
+    contrib("DynamicQuantizeLSTM", |node| layer(node, Cell::QuantizedLstm)),
     op("RNN", 7, |node| layer(node, Cell::Plain)),
 ];
 
-fn running_sum<'b>(node: &Node<'_, 'b>) -> Results<'b> {
+fn running<'b>(node: &Node<'_, 'b>, composite: &str) -> Results<'b> {
     let attributes = [
         ("axis", node.number(1)?.as_i64().into()),
         ("exclusive", node.flag("exclusive", false)?.into()),
         ("reverse", node.flag("reverse", false)?.into()),
     ];
-    node.composite("cumsum", 1, &attributes)
+    node.composite(composite, 1, &attributes)
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -39,6 +40,52 @@ enum Cell {
         resets_last: bool,
     },
     Lstm,
+    /// Its weights are bytes, and it quantises what they multiply: the whole input, and each sample's state.
+    QuantizedLstm,
+}
+
+/// Rows of weights along the last axis.
+#[derive(Clone, Copy)]
+struct Weights<'b> {
+    /// Floats, or bytes less their zero points.
+    rows: Tracer<'b>,
+    /// For bytes, that of each row.
+    scales: Option<Tracer<'b>>,
+}
+
+impl<'b> Weights<'b> {
+    /// The input at `position`, as `[directions, rows, terms]`.
+    fn of(node: &Node<'_, 'b>, cell: Cell, position: usize, shape: [&Dim; 3]) -> Result<Self> {
+        ensure!(node.has_input(position), "the input at position {position} is missing");
+        let shape = shape.map(Dim::clone);
+        if cell != Cell::QuantizedLstm {
+            return Ok(Self { rows: shaped(node, position, &shape)?, scales: None });
+        }
+        let [scales, zeros] = [6, 7].map(|first| {
+            let given = node.input(first + 2 * position)?;
+            ensure!(matches!(given.rank(), 1 | 2), "it cannot quantise by {}", given.ty());
+            Ok(given.reshape(&[given.count(&[0]), given.ty().elements().floor_div(&shape[0])]))
+        });
+        let bytes = widened(node.input(position)?)?.transpose(&[0, 2, 1]);
+        let bytes = bytes
+            .conform(&shape, &format!("input {position} must be the transpose of {shape:?}"))?;
+        let rows = bytes - zeros?.cast(DType::I32).unsqueeze(&[2]);
+        Ok(Self { rows, scales: Some(scales?.broadcast(&shape[..2])) })
+    }
+
+    fn map(self, view: impl Fn(Tracer<'b>) -> Tracer<'b>) -> Self {
+        Self { rows: view(self.rows), scales: self.scales.map(view) }
+    }
+
+    /// `x` is the first operand of the `contraction`.
+    fn apply(self, x: Tracer<'b>, contraction: &str) -> Result<Tracer<'b>> {
+        let Some(scales) = self.scales else {
+            return Ok(x.contract(self.rows, contraction.parse()?));
+        };
+        let [bytes, scale, zero] = quantized_dynamically(x);
+        let centred = bytes.cast(DType::I32) - zero.cast(DType::I32);
+        Ok(centred.contract(self.rows, contraction.parse()?).cast(x.dtype()) * (scale * scales))
+    }
 }
 
 type Activation = for<'s> fn(Tracer<'s>) -> Result<Tracer<'s>>;
@@ -48,19 +95,23 @@ impl Cell {
         match self {
             Self::Plain => 1,
             Self::Gru { .. } => 3,
-            Self::Lstm => 4,
+            Self::Lstm | Self::QuantizedLstm => 4,
         }
     }
 
+    fn is_lstm(self) -> bool {
+        matches!(self, Self::Lstm | Self::QuantizedLstm)
+    }
+
     fn states(self) -> usize {
-        if self == Self::Lstm { 2 } else { 1 }
+        if self.is_lstm() { 2 } else { 1 }
     }
 
     fn default_activations(self) -> &'static [&'static str] {
         match self {
             Self::Plain => &["tanh"],
             Self::Gru { .. } => &["sigmoid", "tanh"],
-            Self::Lstm => &["sigmoid", "tanh", "tanh"],
+            Self::Lstm | Self::QuantizedLstm => &["sigmoid", "tanh", "tanh"],
         }
     }
 
@@ -68,14 +119,15 @@ impl Cell {
     fn step<'s>(
         self,
         states: &[Tracer<'s>],
-        [x, weights, bias]: [Tracer<'s>; 3],
+        [x, bias]: [Tracer<'s>; 2],
+        weights: Weights<'s>,
         activations: &[Activation],
     ) -> Result<Vec<Tracer<'s>>> {
         let (h, activate) = (states[0], |which: usize, x| activations[which](x));
         // The gates that take `h` as it is share one product.
         let count = self.gates() - usize::from(self == Self::Gru { resets_last: false });
-        let sharing = weights.slice_axis(0, Window::contiguous(0, count));
-        let shared = sharing.contract(h, "gnk,k->gn".parse()?);
+        let sharing = weights.map(|it| it.slice_axis(0, Window::contiguous(0, count)));
+        let shared = sharing.apply(h, "k,gnk->gn")?;
         let recurrent = |gate| entry(shared, gate) + entry(bias, gate);
         let gate = |gate, which| activate(which, entry(x, gate) + recurrent(gate));
         Ok(match self {
@@ -85,12 +137,12 @@ impl Cell {
                 let old = match resets_last {
                     true => reset * recurrent(2),
                     false => {
-                        entry(weights, 2).contract(reset * h, "nk,k->n".parse()?) + entry(bias, 2)
+                        weights.map(|it| entry(it, 2)).apply(reset * h, "k,nk->n")? + entry(bias, 2)
                     }
                 };
                 vec![(1.0 - update) * activate(1, entry(x, 2) + old)? + update * h]
             }
-            Self::Lstm => {
+            Self::Lstm | Self::QuantizedLstm => {
                 let (input, output, forget) = (gate(0, 0)?, gate(1, 0)?, gate(2, 0)?);
                 let memory = forget * states[1] + input * gate(3, 1)?;
                 vec![output * activate(2, memory)?, memory]
@@ -144,8 +196,8 @@ fn layer<'b>(node: &Node<'_, 'b>, cell: Cell) -> Results<'b> {
     let (given, recurrent, builder) = (node.input(0)?, node.input(2)?.ty(), node.builder());
     let is_valid = given.dtype().is_float() && given.rank() == 3 && recurrent.rank() == 3;
     ensure!(is_valid, "expected floats of rank 3, got {} and {recurrent}", given.ty());
-    if cell == Cell::Lstm && node.has_input(7) {
-        return Err(Error::Unsupported("peepholes are not supported".into()));
+    if cell.is_lstm() && (node.has_input(7) || node.flag("input_forget", false)?) {
+        return Err(Error::Unsupported("peepholes and `input_forget` are not supported".into()));
     }
     let reversals: &[bool] = match &*node.text("direction", "forward")?.to_lowercase() {
         "forward" => &[false],
@@ -157,13 +209,13 @@ fn layer<'b>(node: &Node<'_, 'b>, cell: Cell) -> Results<'b> {
     let x = given.transpose(if is_batch_first { &[0, 1, 2] } else { &[1, 0, 2] });
     let x = x.cast(x.dtype().arithmetic());
     let [batch, steps, features] = &x.shape()[..] else { unreachable!("the rank is 3") };
-    let hidden = node.int("hidden_size")?.map_or_else(|| recurrent.shape[2].clone(), Dim::from);
+    let terms = &recurrent.shape[if cell == Cell::QuantizedLstm { 1 } else { 2 }];
+    let hidden = node.int("hidden_size")?.map_or_else(|| terms.clone(), Dim::from);
     let (directions, gates) = (Dim::from(reversals.len()), Dim::from(cell.gates()));
     let dims = |lengths: &[&Dim]| lengths.iter().copied().cloned().collect_vec();
 
-    ensure!(node.has_input(1), "the input at position 1 is missing");
-    let weights = shaped(node, 1, &dims(&[&directions, &(&gates * &hidden), features]))?;
-    let recurrent = shaped(node, 2, &dims(&[&directions, &(&gates * &hidden), &hidden]))?;
+    let weights = Weights::of(node, cell, 1, [&directions, &(&gates * &hidden), features])?;
+    let recurrent = Weights::of(node, cell, 2, [&directions, &(&gates * &hidden), &hidden])?;
     let biases = shaped(node, 3, &dims(&[&directions, &(&gates * &hidden * 2)]))?;
     let counts = match node.optional_input(4)? {
         Some(given) => {
@@ -188,8 +240,11 @@ fn layer<'b>(node: &Node<'_, 'b>, cell: Cell) -> Results<'b> {
     let mut results = vec![Vec::new(); 1 + cell.states()];
     for (direction, &reverse) in reversals.iter().enumerate() {
         let biases = entry(biases, direction).reshape(&dims(&[&2.into(), &gates, &hidden]));
-        let projected = x.contract(entry(weights, direction), "btk,nk->btn".parse()?);
-        let recurrent = entry(recurrent, direction).reshape(&dims(&[&gates, &hidden, &hidden]));
+        let projected = weights.map(|it| entry(it, direction)).apply(x, "btk,nk->btn")?;
+        let by_gate =
+            |x: Tracer<'b>| x.reshape(&[&dims(&[&gates, &hidden]), &x.shape()[1..]].concat());
+        let recurrent = recurrent.map(|it| by_gate(entry(it, direction)));
+        let captured = chain([entry(biases, 1), recurrent.rows], recurrent.scales);
         let for_each_sample = |x: Tracer<'b>| x.broadcast(&[dims(&[batch]), x.shape()].concat());
         let operands = ScanOperands {
             counts,
@@ -199,12 +254,13 @@ fn layer<'b>(node: &Node<'_, 'b>, cell: Cell) -> Results<'b> {
             sequences: &[
                 projected.reshape(&dims(&[batch, steps, &gates, &hidden])) + entry(biases, 0)
             ],
-            captured: &[recurrent, entry(biases, 1)].map(for_each_sample),
+            captured: &captured.map(for_each_sample).collect_vec(),
         };
         let own = &activations[direction * cell.default_activations().len()..];
         let mut scanned = builder.scan(operands, |_, inputs| {
             let (states, others) = inputs.split_at(cell.states());
-            let next = cell.step(states, [others[0], others[1], others[2]], own)?;
+            let weights = Weights { rows: others[2], scales: others.get(3).copied() };
+            let next = cell.step(states, [others[0], others[1]], weights, own)?;
             Ok([&next[..], &next[..1]].concat())
         })?;
         // ONNX gives the sequence before the last states, each with an axis for the direction.

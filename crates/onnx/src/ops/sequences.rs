@@ -1,13 +1,27 @@
 //! Sequences whose number of tensors is known before the run, as PyTorch's splits give them.
 
-use gradfuse_ir::{Dim, Error, Result, SizeHints, ensure};
+use gradfuse_ir::{DType, Dim, Error, Result, SizeHints, ensure, invalid, resolve_axis};
 
 use super::{Entry, Results, op, sequence_op};
 use crate::node::Node;
 use crate::scope::Output;
 
 pub(super) const OPS: &[Entry] = &[
+    op("ConcatFromSequence", 11, |node| {
+        let (parts, adds_axis) = (node.sequence(0)?, node.flag("new_axis", false)?);
+        let rank = parts.first().ok_or_else(|| invalid!("the sequence is empty"))?.rank();
+        let axis = resolve_axis(node.required_int("axis")?, rank + usize::from(adds_axis))?;
+        let parts =
+            parts.iter().map(|&part| if adds_axis { part.unsqueeze(&[axis]) } else { part });
+        Ok(vec![node.builder().concat(&parts.collect::<Vec<_>>(), axis)?])
+    }),
     op("SequenceAt", 11, element),
+    sequence_op("SequenceConstruct", 11, |node| {
+        Ok(vec![Output::Sequence(node.all_inputs()?.into())])
+    }),
+    op("SequenceLength", 11, |node| {
+        Ok(vec![node.builder().dim(node.sequence(0)?.len(), DType::I64)])
+    }),
     sequence_op("SplitToSequence", 11, |node| Ok(vec![Output::Sequence(split(node)?.into())])),
 ];
 

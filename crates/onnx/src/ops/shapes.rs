@@ -1,7 +1,7 @@
 //! Ops that rearrange or repeat all the elements.
 
 use gradfuse_ir::limits::MAX_ELEMENTS;
-use gradfuse_ir::{Dim, Result, Tracer, Type, ensure, invalid, resolve_axis};
+use gradfuse_ir::{DType, Dim, Result, Tracer, Type, ensure, invalid, resolve_axis};
 use itertools::Itertools;
 
 use super::{Entry, Results, distinct_axes, op};
@@ -25,7 +25,7 @@ pub(super) const OPS: &[Entry] = &[
 /// The operand and the shape broadcast to each other.
 fn expand<'b>(node: &Node<'_, 'b>) -> Results<'b> {
     let x = node.input(0)?;
-    let frame = node.builder().full(0, &Type::new(x.dtype(), node.dims(1)?));
+    let frame = node.builder().full(0, &Type::new(x.dtype(), node.lengths_at(1)?));
     let rank = x.rank().max(frame.rank());
     let [x, frame] = aligned(node, [x, frame])?;
     let lengths = x.with_rank(rank).shape().into_iter().zip(frame.with_rank(rank).shape());
@@ -43,7 +43,11 @@ fn flatten<'b>(node: &Node<'_, 'b>) -> Results<'b> {
 fn reshape<'b>(node: &Node<'_, 'b>) -> Results<'b> {
     let (x, mut given) = (node.input(0)?, node.dims(1)?);
     let (ty, zero_copies) = (x.ty(), !node.flag("allowzero", false)?);
-    for axis in 0..given.len() {
+    let by_run = given.iter().positions(|length| node.is_signed(length)).collect_vec();
+    if !by_run.is_empty() {
+        given = resolved_by_run(node, &ty, &given, zero_copies)?;
+    }
+    for axis in (0..given.len()).filter(|axis| !by_run.contains(axis)) {
         given[axis] = literal_if_special(node, &ty, &given, axis, zero_copies)?;
     }
     let unfit = || invalid!("{ty} cannot take the shape {given:?}");
@@ -65,6 +69,24 @@ fn reshape<'b>(node: &Node<'_, 'b>) -> Results<'b> {
         shape[axis] = quotient(ty.elements(), &shape);
     }
     Ok(vec![x.reshape(&shape)])
+}
+
+/// A target in which each length that data decides has been worked out, should it be 0 or -1.
+fn resolved_by_run(node: &Node, from: &Type, to: &[Dim], zero_copies: bool) -> Result<Vec<Dim>> {
+    let number = |dim: &Dim| node.builder().dim(dim, DType::I64);
+    let copied = to.iter().enumerate().map(|(axis, length)| match from.shape.get(axis) {
+        Some(own) if zero_copies => number(length).unless(number(length).eq(0), own),
+        _ => number(length),
+    });
+    let copied = copied.collect_vec();
+    let others = copied.iter().fold(number(&1.into()), |all, it| all * it.unless(it.eq(-1), 1));
+    let resolved = to.iter().zip(copied).map(|(given, length)| match node.is_signed(given) {
+        true => {
+            node.builder().size(length.unless(length.eq(-1), number(&from.elements()) / others))
+        }
+        false => Ok(given.clone()),
+    });
+    resolved.collect()
 }
 
 /// One length of a Reshape's target, as a number where it is open but turns out to mean 0 or -1.
@@ -132,7 +154,7 @@ fn unsqueeze<'b>(node: &Node<'_, 'b>, axes: &[i64]) -> Results<'b> {
 }
 
 fn tile<'b>(node: &Node<'_, 'b>) -> Results<'b> {
-    let (mut x, repeats) = (node.input(0)?, node.dims(1)?);
+    let (mut x, repeats) = (node.input(0)?, node.lengths_at(1)?);
     ensure!(repeats.len() == x.rank(), "{} needs a count for each axis, got {repeats:?}", x.ty());
     for (axis, count) in repeats.iter().enumerate().filter(|(_, count)| !count.is(1)) {
         x = repeated(x, axis, count);

@@ -9,6 +9,7 @@ use crate::lengths::{Lengths, plainest, renamed};
 use crate::node::Node;
 
 pub(super) const OPS: &[Entry] = &[
+    op("CenterCropPad", 18, centre),
     op("Concat", 4, concat),
     op("Pad", 2, |node| {
         let fill = node.builder().scalar(node.float("value", 0.0)?, node.input(0)?.dtype());
@@ -106,6 +107,19 @@ fn plain_windows(
         windows[axis] = Window::contiguous(if count.is(0) { zero } else { first }, count);
     }
     Some(windows)
+}
+
+/// Crops or pads each axis to its new length. An odd element goes at the end.
+fn centre<'b>(node: &Node<'_, 'b>) -> Results<'b> {
+    let (mut x, lengths) = (node.input(0)?, node.lengths_at(1)?);
+    let axes = node.ints("axes")?.unwrap_or_else(|| (0..x.rank() as i64).collect());
+    ensure!(axes.len() == lengths.len(), "the axes {axes:?} cannot have the lengths {lengths:?}");
+    for (axis, length) in izip!(distinct_axes(&axes, x.rank())?, lengths) {
+        let (own, kept) = (x.count(&[axis]), x.count(&[axis]).least(&length));
+        x = x.slice_axis(axis, Window::contiguous((own - &kept).floor_div(2), &kept));
+        x = x.pad_axis(axis, Window::contiguous((&length - kept).floor_div(2), length), 0);
+    }
+    Ok(vec![x])
 }
 
 fn split<'b>(node: &Node<'_, 'b>, given: Option<Vec<Dim>>) -> Results<'b> {

@@ -100,16 +100,15 @@ fn folded_lengths_equal_those_of_a_run() {
 }
 
 #[test]
-fn what_no_expression_gives_waits_for_a_run() {
+fn what_no_expression_gives_is_a_computed_dim() {
     let inexact: [&[_]; _] = [
         &[("f32", "t"), ("Div", "n 3.0"), ("Mul", "n 3.0"), ("i64", "n")],
         &[("f32", "t"), ("Sqrt", "n"), ("i64", "n")],
+        &[vec![("Add", "t b")], vec![("Mul", "n n"); 40]].concat(),
     ];
     for steps in inexact {
-        assert_refused(output_type(&zeros(steps)), &["ConstantOfShape `y`", "--dim"]);
+        assert!(!import(&zeros(steps), 23).unwrap().computed_dims().is_empty());
     }
-    let squares = [vec![("Add", "t b")], vec![("Mul", "n n"); 40]].concat();
-    assert_refused(output_type(&zeros(&squares)), &["ConstantOfShape `y`"]);
 }
 
 #[test]
@@ -180,7 +179,7 @@ fn a_trimmed_convolution_keeps_the_length_of_its_input() {
 fn an_input_is_fixed_through_the_ops_that_make_a_shape_of_it() {
     let mut model = zeros(&[("i64", "sizes"), ("ReduceMax", "n")]);
     model.input.push(declared("sizes", DataType::Int32, "K"));
-    assert_refused(import(&model, 23), &["input `sizes`", "--const"]);
+    assert!(import(&model, 23).unwrap().has_control_flow());
     let sizes = Tensor::from_values(DType::I32, &[2], [3, 7]).unwrap();
     let imported = open(&model, 23).import(&Tensors::from([("sizes".into(), sizes)])).unwrap();
     assert_eq!(Vec::from_iter(imported.guard.values.keys()), ["sizes"]);

@@ -1,6 +1,7 @@
 //! Tests of the ONNX reader, on files that they write.
 
 mod attributes;
+mod control;
 mod folding;
 mod functions;
 mod indexing;

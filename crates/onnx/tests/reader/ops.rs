@@ -220,7 +220,7 @@ fn dropout_does_nothing_unless_it_trains() {
     for harmless in [model(0.5, 0), model(0.0, 1)] {
         assert_close(&run_on_ramp(&harmless, &[2]).unwrap(), "f32[2]", &[0.0, 1.0]);
     }
-    assert_refused(import(&model(0.5, 1), 22), &["Dropout `y`", "random"]);
+    assert!(import(&model(0.5, 1), 22).unwrap().is_random());
 }
 
 #[test]

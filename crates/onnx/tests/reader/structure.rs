@@ -23,7 +23,7 @@ fn unnamed_dims_are_fresh_symbols_and_declared_outputs_are_ignored() {
 }
 
 #[test]
-fn an_input_that_decides_a_shape_becomes_a_constant() {
+fn an_input_that_decides_a_shape_becomes_a_constant_if_it_is_offered() {
     let end =
         |dtype| Tensors::from([("end".into(), Tensor::from_values(dtype, &[1], [6]).unwrap())]);
     let file = open(&sliced_by_input(), 13);
@@ -32,8 +32,7 @@ fn an_input_that_decides_a_shape_becomes_a_constant() {
     assert_eq!(Vec::from_iter(imported.guard.values.keys()), ["end"]);
     assert_eq!(graph.inputs().map(|(name, _)| name).collect::<Vec<_>>(), ["x"]);
     assert_eq!(graph.ty(graph.outputs().next().unwrap().1).to_string(), "f32[4]");
-    assert_refused(file.import(&end(DType::F32)), &["`end`", "i64[1]", "f32[1]"]);
-    assert_refused(file.import(&Tensors::new()), &["Slice `y`", "input `end`"]);
+    assert!(file.import(&Tensors::new()).unwrap().graph.has_control_flow());
 }
 
 #[test]

@@ -64,9 +64,9 @@ fn a_factor_that_is_too_high_matters_unless_the_product_is_rounded_down() {
 }
 
 #[test]
-fn a_shape_that_is_no_expression_takes_a_variant_for_each_size() {
+fn a_shape_that_is_no_expression_takes_one_variant() {
     let root = zeros(&[("f32", "t"), ("Sqrt", "n"), ("i64", "n")]);
-    assert_eq!(count_variants(&root, 9, usize::isqrt), 10);
+    assert_eq!(count_variants(&root, 9, usize::isqrt), 1);
 }
 
 #[test]

@@ -166,6 +166,21 @@ impl Code {
         self.pure(Expression::MulAdd(a, b, c), ty)
     }
 
+    /// `terms` fill one lane of `sums`, and serve every lane.
+    pub fn dot_add(
+        &mut self,
+        [terms, vector]: [Register; 2],
+        sums: Register,
+        is_narrow: bool,
+    ) -> Register {
+        let (ty, dtype) = (self.ty(sums), self.ty(terms).dtype);
+        let word = self.pure(Expression::Reinterpret(terms), VectorType::scalar(ty.dtype));
+        let words = self.splat(word, ty.lanes);
+        let all = self.pure(Expression::Reinterpret(words), self.ty(vector).with_dtype(dtype));
+        let op = if is_narrow { Expression::NarrowDotAdd } else { Expression::DotAdd };
+        self.pure(op(all, vector, sums), ty)
+    }
+
     pub fn compare(&mut self, op: Comparison, a: Register, b: Register) -> Register {
         let ([a, b], ty) = self.broadcast([a, b]);
         let expression = match self.integer(a).zip(self.integer(b)) {

@@ -15,7 +15,7 @@ use gradfuse_ir::plan::{BufferId, Work};
 pub(crate) use accumulator::{Accumulator, TERMS_PER_BLOCK};
 pub(crate) use builder::{KernelBuilder, scratch_stride};
 pub(crate) use code::{Code, Epoch};
-pub(crate) use evaluate::{Loader, evaluate, evaluate_nest, record_failure};
+pub(crate) use evaluate::{Loader, evaluate, evaluate_nest, evaluate_rows, record_failure};
 pub(crate) use vector::{LaneValues, VectorIteration};
 
 /// A kernel, and the arguments to launch it with.

@@ -1,4 +1,4 @@
-//! The axes of the values around a contraction.
+//! The axes of the values around a contraction or a reshape.
 
 use gradfuse_ir::{Dim, Graph, NodeId, Op, OpKind, Tracer};
 use itertools::{Itertools, izip};
@@ -38,4 +38,30 @@ pub(crate) fn sides_of(graph: &Graph, id: NodeId) -> [Dim; 2] {
         let axes = izip!(letters[side], &graph.ty(operands[side]).shape);
         axes.filter(|(it, _)| !letters[1 - side].contains(it)).map(|(_, length)| length).product()
     })
+}
+
+/// Neighbouring axes of a reshape's operand, and those of the result that hold the same elements.
+pub(crate) struct AxisGroup {
+    pub from: Vec<usize>,
+    pub to: Vec<usize>,
+}
+
+/// Leaves out the axes of length 1. The last group has all whose lengths cannot be matched.
+pub(crate) fn reshape_groups(source: &[Dim], shape: &[Dim]) -> Vec<AxisGroup> {
+    let long = |lengths: &[Dim]| lengths.iter().positions(|length| !length.is(1)).collect_vec();
+    let elements =
+        |lengths: &[Dim], axes: &[usize]| axes.iter().map(|&it| &lengths[it]).product::<Dim>();
+    let (mut rest, mut groups) = (AxisGroup { from: long(source), to: long(shape) }, Vec::new());
+    while let Some((from, to)) = (1..rest.from.len())
+        .cartesian_product(1..rest.to.len())
+        .find(|&(from, to)| elements(source, &rest.from[..from]) == elements(shape, &rest.to[..to]))
+        .filter(|&(from, _)| !elements(source, &rest.from[..from]).is(0))
+    {
+        groups.push(AxisGroup {
+            from: rest.from.drain(..from).collect(),
+            to: rest.to.drain(..to).collect(),
+        });
+    }
+    groups.push(rest);
+    groups
 }

@@ -173,6 +173,10 @@ impl Substitution {
             Op::Scan(Scan { body, steps, .. }) => {
                 (*body, *steps) = (Arc::new(self.graph(body)?), self.dim(steps));
             }
+            Op::Control(control) => {
+                let map_type = |ty: &Type| Type::new(ty.dtype, self.shape(&ty.shape));
+                *control = control.map(|body| self.graph(body), map_type)?;
+            }
             Op::Check(check) => check.limit = self.dim(&check.limit),
             Op::Composite(composite) => {
                 *composite = composite.map_attributes(|it| it.map_dims(&|dim| self.dim(dim)));

@@ -62,7 +62,9 @@ impl Exact {
         for id in graph.node_ids().rev() {
             match graph.op(id).nested() {
                 Some(Nested::Scan(scan)) => self.propagate_through(graph, id, scan),
-                Some(Nested::Composite(_)) | None => self.propagate_to_operands(graph, id),
+                Some(Nested::Composite(_) | Nested::Control(_)) | None => {
+                    self.propagate_to_operands(graph, id)
+                }
             }
         }
     }
@@ -135,13 +137,14 @@ fn demanded(graph: &Graph, id: NodeId, operands: &[Value]) -> Option<Demand> {
             is_root.then_some(Demand::Elementwise)
         }
         Op::Unary(Neg | Abs | Exp | Sigmoid | Tanh | Erf | Sin | Cos | Not)
-        | Op::Binary(Add | Sub | Mul | Div | Max | Min | And | Or)
+        | Op::Binary(Add | Sub | Mul | Div | Max | Min | And | Or | Xor | Shl | Shr)
         | Op::Select
         | Op::Reduce { .. }
         | Op::Scatter { .. }
         | Op::Contract(_)
         | Op::OverlapAdd(_)
         | Op::Scan(_)
+        | Op::Control(_)
         | Op::Check(_)
         | Op::Composite(_)
         | source_op!()
@@ -199,6 +202,7 @@ fn passed(op: &Op, demand: Demand) -> Option<Demand> {
         | Op::Select
         | Op::Cast(_)
         | Op::Scan(_)
+        | Op::Control(_)
         | Op::Check(_)
         | Op::Composite(_)
         | source_op!()

@@ -92,7 +92,7 @@ fn add_graph(edges: &mut Edges, graph: &Graph, dependence: Dependence) -> Vertic
                     edges.add_edge(inner[&source], vertices[&result], ());
                 }
             }
-            Some(Nested::Composite(_)) | None => {
+            Some(Nested::Composite(_) | Nested::Control(_)) | None => {
                 for position in
                     (0..operands.len()).filter(|&at| dependence(graph, id, &operands, at))
                 {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use gradfuse_ir::{Builder, DType, Graph, Op, Result, Scalar, Tensor};
+use gradfuse_ir::{Builder, DType, Graph, Op, Result, Scalar, Tensor, Type};
 use itertools::Itertools;
 
 /// Every value of the dtype `narrow` becomes one of `wide`: inputs, weights, literals and casts.
@@ -25,6 +25,10 @@ pub fn promote(graph: &Graph, narrow: DType, wide: DType) -> Result<Graph> {
             Op::Dim(_, dtype) | Op::Iota(_, dtype) => *dtype = promoted(*dtype),
             Op::Cast(dtype) => return Ok(vec![operands[0].cast(promoted(*dtype))]),
             Op::Scan(scan) => scan.body = Arc::new(promote(&scan.body, narrow, wide)?),
+            Op::Control(control) => {
+                let map_type = |ty: &Type| ty.with_dtype(promoted(ty.dtype));
+                *control = control.map(|body| promote(body, narrow, wide), map_type)?;
+            }
             _ => {}
         }
         let results = builder.add(op, operands)?.into_iter().zip_eq(graph.results(id));

@@ -11,6 +11,10 @@ use crate::graph::flow::{ANY, Flow, body_values};
 /// Drops dead nodes, and the dead carries, step outputs, sequences and captured values of scans.
 /// A carry that never changes becomes a captured value. The graph's inputs all stay.
 pub fn prune(graph: &Graph) -> Result<Graph> {
+    // Its blocks are pruned when they are compiled.
+    if graph.has_control_flow() {
+        return graph.without_dead_nodes();
+    }
     let graph = capture_constant_carries(graph)?;
     let checks = graph.node_ids().filter(|&id| matches!(graph.op(id), Op::Check(_)));
     let roots =
@@ -24,7 +28,7 @@ fn capture_constant_carries(graph: &Graph) -> Result<Graph> {
     graph.rebuild(|builder, id, operands| {
         let scan = match graph.op(id).nested() {
             Some(Nested::Scan(scan)) => scan,
-            Some(Nested::Composite(_)) | None => {
+            Some(Nested::Composite(_) | Nested::Control(_)) | None => {
                 return builder.add(graph.op(id).clone(), operands);
             }
         };
@@ -75,7 +79,7 @@ fn extract(
                 let operand = |position: usize| copies[&operands[position]];
                 trimmed_scan(&builder, scan, operand, &wanted)?
             }
-            Some(Nested::Composite(_)) | None => {
+            Some(Nested::Composite(_) | Nested::Control(_)) | None => {
                 let given = operands.iter().map(|operand| copies[operand]).collect_vec();
                 let results = builder.add(op.clone(), &given)?;
                 results.into_iter().enumerate().collect()

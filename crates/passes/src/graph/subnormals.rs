@@ -77,6 +77,7 @@ fn passed(op: &Op, least: Cause) -> Option<Cause> {
         | Op::Scatter { .. }
         | Op::OverlapAdd(_)
         | Op::Scan(_)
+        | Op::Control(_)
         | Op::Check(_)
         | Op::Composite(_)
         | source_op!()
@@ -96,13 +97,14 @@ fn magnified(graph: &Graph, op: &Op, operands: &[Value], position: usize) -> Opt
         Op::Cast(dtype) => (!dtype.is_float()).then_some(Cause::Data),
         Op::Compare(_) => (!has_normal_literal(graph, operands)).then_some(Cause::Data),
         Op::Unary(Neg | Abs | Exp | Log1p | Sigmoid | Tanh | Erf | Sin | Cos | Not)
-        | Op::Binary(Add | Sub | Max | Min | And | Or | Fmod)
+        | Op::Binary(Add | Sub | Max | Min | And | Or | Xor | Shl | Shr | Fmod)
         | Op::Select
         | Op::Reduce { .. }
         | Op::Scatter { .. }
         | Op::Contract(_)
         | Op::OverlapAdd(_)
         | Op::Scan(_)
+        | Op::Control(_)
         | Op::Check(_)
         | Op::Composite(_)
         | source_op!()
@@ -131,7 +133,7 @@ fn cause_of(graph: &Graph, id: NodeId, causes: &Causes) -> Option<Cause> {
         Op::Input { .. } => Some(Cause::Data),
         Op::Constant { tensor, .. } if tensor.len() > LARGEST_SETTING => Some(Cause::Data),
         op @ (Op::Scalar(..) | Op::Constant { .. }) => holds_tiny(op).then_some(Cause::Literal),
-        Op::Scan(_) => has_literal(graph, id, causes).then_some(Cause::Literal),
+        Op::Scan(_) | Op::Control(_) => has_literal(graph, id, causes).then_some(Cause::Literal),
         Op::Contract(_)
             if operands.iter().any(|&it| holds_tiny(graph.op(viewed(graph, it).node))) =>
         {
@@ -170,7 +172,7 @@ fn cause_of(graph: &Graph, id: NodeId, causes: &Causes) -> Option<Cause> {
 fn underflows(op: &Op) -> bool {
     use UnaryOp::*;
     match op {
-        Op::Unary(Exp | Sigmoid) | Op::Contract(_) | Op::Scan(_) => true,
+        Op::Unary(Exp | Sigmoid) | Op::Contract(_) | Op::Scan(_) | Op::Control(_) => true,
         Op::Unary(Neg | Abs | Floor | Sqrt | Log | Log1p | Tanh | Erf | Sin | Cos | Not)
         | Op::Binary(_)
         | Op::Compare(_)

@@ -10,8 +10,8 @@ use gradfuse_ir::{
 };
 use itertools::{Itertools, chain};
 
-/// Moves all arithmetic on 16-bit floats to f32, where values stay until a cast, a contraction or
-/// an output rounds them. Short integers compute in i32, and wrap after each op. Ops that only move
+/// Moves all arithmetic on 16-bit floats to f32, where values stay until a cast, a contraction, a
+/// branch, a loop or an output rounds them. Short integers compute in i32, and wrap after each op. Ops that only move
 /// stored values keep their bits. `graph` must be decomposed.
 pub fn widen(graph: &Graph) -> Result<Graph> {
     widen_between(graph, |dtype| dtype)
@@ -29,6 +29,7 @@ fn widen_between(graph: &Graph, border: fn(DType) -> DType) -> Result<Graph> {
         let (op, types) = (graph.op(id), &graph.node(id).types);
         let prepared = |(position, &x)| match op {
             Op::Contract(_) if types[0].dtype.is_float() => rounded(x, types[0].dtype),
+            Op::Control(_) => converted(x, graph.ty(graph.operands(id)[position]).dtype),
             _ if computes_with(op, position) => converted(x, x.dtype().promoted()),
             _ => x,
         };
@@ -57,6 +58,7 @@ fn computes_with(op: &Op, position: usize) -> bool {
         Op::Gather { .. } => position == 1,
         Op::Scan(_) => position == 0,
         Op::Select
+        | Op::Control(_)
         | Op::Cast(_)
         | Op::Reshape(_)
         | Op::Transpose(_)
@@ -104,6 +106,9 @@ fn widen_op<'b>(builder: &'b Builder, op: &Op, operands: &[Tracer<'b>]) -> Resul
         Op::Scan(scan) => {
             let body = Arc::new(widen_between(&scan.body, DType::arithmetic)?);
             builder.add(Op::Scan(Scan { body, ..scan.clone() }), &wide())
+        }
+        Op::Control(control) => {
+            builder.add(Op::Control(control.map(widen, Clone::clone)?), operands)
         }
         Op::ScaleGradient => {
             Ok(vec![operands[0].scale_gradient(converted(operands[1], operands[0].dtype()))])

@@ -18,10 +18,14 @@ pub(crate) struct Matmul {
     /// These move `rhs` alone.
     pub n: Vec<Index>,
     pub k: Vec<Index>,
-    /// An operand is zero where one of its guards fails. Its buffer may be f16 or bf16.
+    /// The consecutive terms that each point of `k` stands for. Only packed integers have more than one.
+    pub group: i64,
+    /// An operand is zero where one of its guards fails. Its buffer may be f16 or bf16, or for sums
+    /// of i32, a shorter integer.
     pub lhs: Access,
     pub rhs: Access,
     pub rhs_is_constant: bool,
+    pub rhs_has_seven_bits: bool,
     /// That of the sums.
     pub dtype: DType,
     pub form: MatmulForm,

@@ -16,6 +16,7 @@ pub(super) struct MatmulChoice {
     /// The position of the operand that is on the right.
     pub rhs: usize,
     pub rhs_is_constant: bool,
+    pub rhs_has_seven_bits: bool,
     /// The contraction, and the nodes that need only one element of it for one of theirs, in order.
     pub epilogue: Vec<NodeId>,
     /// The last of those through which all uses of the contraction pass.
@@ -81,6 +82,17 @@ fn stored_for(
     stored
 }
 
+/// Whether all its elements are those of a weight with seven bits.
+fn has_seven_bits(graph: &Graph, value: Value) -> bool {
+    match graph.op(value.node) {
+        Op::Constant { tensor, .. } => tensor.has_seven_bits(),
+        op if op.is_view() || *op == Op::Cast(DType::I32) => {
+            has_seven_bits(graph, graph.operands(value.node)[0])
+        }
+        _ => false,
+    }
+}
+
 fn choice_for(
     graph: &Graph,
     id: NodeId,
@@ -97,7 +109,14 @@ fn choice_for(
     let axes = [0, 1].map(|k| looped(contraction.operands()[k], operands[k]));
     let is_empty = operands.iter().any(|&operand| graph.ty(operand).elements().is(0));
     let has_terms = axes[0].iter().any(|letter| !result.contains(letter));
-    let last = result.last().filter(|_| ty.dtype.is_float() && has_terms && !is_empty)?;
+    let is_short = |&operand: &Value| {
+        matches!(graph.ty(source(graph, operand, true)).dtype, DType::I8 | DType::U8 | DType::I16)
+    };
+    let is_of_short_integers =
+        ty.dtype == DType::I32 && support.integers.is_some() && operands.iter().all(is_short);
+    let last = result
+        .last()
+        .filter(|_| (ty.dtype.is_float() || is_of_short_integers) && has_terms && !is_empty)?;
     let own_axes = |k: usize| axes[k].iter().filter(|it| !axes[1 - k].contains(it)).count();
     let is_constant = |k: usize| constant[operands[k].node.index()];
 
@@ -111,10 +130,18 @@ fn choice_for(
     let pays = match form {
         MatmulForm::Gemm if support.gemv && is_constant(rhs) => true,
         MatmulForm::Gemm => has_rows && !(has_few_rows && needs_transposing),
-        MatmulForm::Depthwise => has_rows && support.depthwise,
+        MatmulForm::Depthwise => has_rows && support.depthwise && ty.dtype.is_float(),
     };
     let rhs_is_constant = is_constant(rhs);
-    pays.then(|| MatmulChoice { form, rhs, rhs_is_constant, epilogue: vec![id], outlet: id })
+    let rhs_has_seven_bits = is_of_short_integers && has_seven_bits(graph, operands[rhs]);
+    pays.then(|| MatmulChoice {
+        form,
+        rhs,
+        rhs_is_constant,
+        rhs_has_seven_bits,
+        epilogue: vec![id],
+        outlet: id,
+    })
 }
 
 /// Whether a pad reads a tensor that lies with another axis last.
@@ -124,8 +151,8 @@ fn is_padded_transposition(graph: &Graph, padded: Value) -> bool {
     matches!(graph.op(x.node), Op::Transpose(order) if order.last() != order.iter().max())
 }
 
-/// The value of which an operand is a view. Unless it `is_bare`, it may also be widened, and padded
-/// with zeros.
+/// The value of which an operand is a view. Unless it `is_bare`, a float may also be widened, and
+/// padded with zeros.
 pub(super) fn source(graph: &Graph, mut value: Value, is_bare: bool) -> Value {
     loop {
         let operands = graph.operands(value.node);
@@ -134,6 +161,10 @@ pub(super) fn source(graph: &Graph, mut value: Value, is_bare: bool) -> Value {
             Op::Pad(_) => !is_bare && is_zero(operands[1]),
             Op::Cast(DType::F32) => {
                 !is_bare && graph.ty(operands[0]).dtype.arithmetic() == DType::F32
+            }
+            // Short integers are multiplied as they are stored.
+            Op::Cast(DType::I32) => {
+                matches!(graph.ty(operands[0]).dtype, DType::I8 | DType::U8 | DType::I16)
             }
             op => op.is_view() || op.kind() == OpKind::Marker,
         };

@@ -232,6 +232,7 @@ impl<'c> Inliner<'c> {
             | Op::Contract(_)
             | Op::OverlapAdd(_)
             | Op::Scan(_)
+            | Op::Control(_)
             | Op::Check(_)
             | Op::Composite(_)) => unreachable!("{} is stored or decomposed", op.name()),
         };

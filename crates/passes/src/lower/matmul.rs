@@ -57,8 +57,24 @@ pub(super) fn matmul(
     for &(value, buffer) in stores {
         scope.storage.insert(value, ValueStorage::Buffer { buffer, prefix: Vec::new() });
     }
-    let (dtype, &MatmulChoice { form, rhs_is_constant, .. }) = (ty.dtype, choice);
-    Matmul { batch, m, n, k, lhs, rhs, rhs_is_constant, dtype, form, sum, epilogue, provenance }
+    let (dtype, &MatmulChoice { form, rhs_is_constant, rhs_has_seven_bits, .. }) =
+        (ty.dtype, choice);
+    Matmul {
+        batch,
+        m,
+        n,
+        k,
+        group: 1,
+        lhs,
+        rhs,
+        rhs_is_constant,
+        rhs_has_seven_bits,
+        dtype,
+        form,
+        sum,
+        epilogue,
+        provenance,
+    }
 }
 
 /// Only views, casts and pads of zeros lie between an operand and memory, so its expression is one

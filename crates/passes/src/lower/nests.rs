@@ -243,8 +243,8 @@ impl<'c> Lowering<'c> {
             | Op::Cotangent => {
                 self.copy(&provenance, scope, result, &[], buffers[0], &scope.sample)
             }
-            Op::Input { .. } | Op::Constant { .. } | Op::Composite(_) => {
-                unreachable!("{} has storage or is decomposed", op.name())
+            Op::Input { .. } | Op::Constant { .. } | Op::Composite(_) | Op::Control(_) => {
+                unreachable!("{} has storage, or is decomposed or outlined", op.name())
             }
         }
     }

@@ -45,11 +45,12 @@ impl Tally {
             Item::Serial(serial) => serial.body.iter().for_each(|it| self.item(it, &loops)),
             Item::Matmul(matmul) => {
                 let all = chain(loops, matmul.loops()).collect_vec();
-                self.count(2, points(&all, &(0..all.len()).collect()));
+                self.count(2 * matmul.group, points(&all, &(0..all.len()).collect()));
                 for operand in [&matmul.lhs, &matmul.rhs] {
                     let ids = operand.index_ids();
                     let moving = all.iter().positions(|index| ids.contains(&index.id)).collect();
-                    self.elements.insert((operand.clone(), false), points(&all, &moving));
+                    self.elements
+                        .insert((operand.clone(), false), points(&all, &moving) * matmul.group);
                 }
                 self.sum = Some(matmul.sum.buffer);
                 let results = &all[..all.len() - matmul.k.len()];

@@ -4,12 +4,14 @@
 mod inline;
 mod interchange;
 
-use gradfuse_ir::{Atom, Dim, Signature, Type};
+use gradfuse_ir::plan::BufferId;
+use gradfuse_ir::{Atom, DType, Dim, Signature, Type};
 use itertools::Itertools;
 
 pub(crate) use inline::inline_maps;
 pub(crate) use interchange::follow_sources;
 
+use crate::graph::constants::LEAST_QUANTIZED;
 use crate::loop_ir::{Context, Footprint, Item, LoopKernel, LoopProgram, Role, Sink};
 use crate::target::MachineModel;
 
@@ -63,7 +65,9 @@ fn done_once(kernels: &[LoopKernel], context: &Context) -> Vec<bool> {
         let mut changed = false;
         for (kernel, is_once) in kernels.iter().zip(&mut is_once).filter(|(_, is_once)| **is_once) {
             let footprint = Footprint::of(&kernel.body);
-            if !footprint.buffers().all(|buffer| is_fixed[buffer.0 as usize]) || needs_a_run(kernel)
+            if !footprint.buffers().all(|buffer| is_fixed[buffer.0 as usize])
+                || needs_a_run(kernel)
+                || decodes(&footprint, context)
             {
                 footprint.writes.iter().for_each(|buffer| is_fixed[buffer.0 as usize] = false);
                 (*is_once, changed) = (false, true);
@@ -73,6 +77,16 @@ fn done_once(kernels: &[LoopKernel], context: &Context) -> Vec<bool> {
             return is_once;
         }
     }
+}
+
+/// Whether a kernel expands a quantised weight. To keep its result would undo the saving.
+fn decodes(footprint: &Footprint, context: &Context) -> bool {
+    let large = |buffer: BufferId| {
+        let buffer = context.buffer(buffer);
+        (buffer.elements().as_constant() >= Some(LEAST_QUANTIZED)).then_some(buffer.dtype)
+    };
+    footprint.buffers().filter_map(large).any(|dtype| matches!(dtype, DType::I8 | DType::U8))
+        && footprint.writes.iter().filter_map(|&it| large(it)).any(|dtype| dtype.size() > 1)
 }
 
 /// Whether a kernel checks something or uses an open dim.

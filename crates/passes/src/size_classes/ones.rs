@@ -5,6 +5,7 @@
 //! | An input's last axis | Another axis fills the vectors |
 //! | The rows of a product of two run-time values, up to a few | Nothing is packed for them |
 //! | The batch of an input that windows slide on, or of a scan with a product | One sample keeps all the workers busy |
+//! | The rows of a product with large weights | Those stream from memory at its full speed |
 //! | An axis that windows slide along | Taps that lie on padding alone are dropped |
 
 use gradfuse_ir::{Bindings, Dim, Graph, NodeId, Op, Type};
@@ -14,8 +15,13 @@ use super::{Gives, Ladder, SizeClass};
 use crate::graph::axes::sides_of;
 use crate::graph::constants::constant_nodes;
 
+/// So many elements come from beyond the L2 cache.
+const LARGE_WEIGHTS: i64 = 1 << 17;
+
 pub(super) fn of(graph: &Graph, few_rows: i64) -> Vec<Ladder> {
-    let shapes = graph.inputs().map(|(_, input)| &graph.ty(input).shape).collect_vec();
+    let shapes = graph.inputs().map(|(_, input)| &graph.ty(input).shape);
+    // An input with no elements only tells a block its dims.
+    let shapes = shapes.filter(|shape| !shape.iter().any(|it| it.is(0))).collect_vec();
     // The only axis of a vector is most often the batch.
     let pairs = shapes.iter().filter_map(|shape| shape.last_chunk());
     let last = pairs.filter(|pair| !runs_as_one(graph, pair)).map(|[_, last]| last.clone());
@@ -37,6 +43,13 @@ pub(super) fn of(graph: &Graph, few_rows: i64) -> Vec<Ladder> {
             && graph.operands(id).iter().all(|operand| !constant[operand.node.index()])
     };
     let rows = graph.node_ids().filter(packs).flat_map(|id| sides_of(graph, id)).collect_vec();
+    // The operand that is given at run time has the rows.
+    let with_weights = graph.node_ids().filter_map(|id| {
+        let operands = matches!(graph.op(id), Op::Contract(_)).then(|| graph.operands(id))?;
+        let weights = operands.iter().position(|it| constant[it.node.index()])?;
+        let is_large = graph.ty(operands[weights]).elements().as_constant()? >= LARGE_WEIGHTS;
+        is_large.then(|| sides_of(graph, id)[1 - weights].clone())
+    });
     let ladder = |length: Dim| {
         let ones = length.symbols();
         let is_product = length == ones.iter().map(|name| Dim::symbol(name)).product();
@@ -49,7 +62,10 @@ pub(super) fn of(graph: &Graph, few_rows: i64) -> Vec<Ladder> {
             Ladder::new(Gives::Ones, (&length - 1).greatest(-length + 1), rungs)
         })
     };
-    chain!(last, rows.clone(), around_windows, samples).unique().filter_map(ladder).collect()
+    chain!(last, rows.clone(), around_windows, samples, with_weights)
+        .unique()
+        .filter_map(ladder)
+        .collect()
 }
 
 /// Whether two open axes are never parted, as an image's are in a norm, so that one loop covers both.

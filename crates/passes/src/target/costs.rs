@@ -37,7 +37,7 @@ pub(crate) fn arithmetic(op: &Op) -> u32 {
         // Two clamps and an address.
         Op::Gather { .. } => 3,
         // These hold loops of their own.
-        Op::Contract(_) | Op::Scan(_) | Op::Composite(_) => 16,
+        Op::Contract(_) | Op::Scan(_) | Op::Control(_) | Op::Composite(_) => 16,
         Op::Input { .. }
         | Op::Constant { .. }
         | Op::Scalar(..)
@@ -71,9 +71,9 @@ pub(crate) fn unary(op: UnaryOp) -> u32 {
 }
 
 pub(crate) fn binary(op: BinaryOp) -> u32 {
-    use BinaryOp::{Add, And, Div, Fmod, Max, Min, Mul, Or, Pow, Sub};
+    use BinaryOp::{Add, And, Div, Fmod, Max, Min, Mul, Or, Pow, Shl, Shr, Sub, Xor};
     match op {
-        Add | Sub | Mul | Max | Min | And | Or => 1,
+        Add | Sub | Mul | Max | Min | And | Or | Xor | Shl | Shr => 1,
         Div => DIVISION,
         Fmod => 20,
         Pow => 80,

@@ -136,7 +136,13 @@ pub(super) fn machine(gpu: Gpu) -> MachineModel {
             row_period: ROW_PERIOD.into(),
             scans_on_one_thread: false,
         },
-        matmul: MatmulSupport { depthwise: false, gemv: false, few_rows: 0, converts_lhs: true },
+        matmul: MatmulSupport {
+            depthwise: false,
+            gemv: false,
+            few_rows: 0,
+            converts_lhs: true,
+            integers: None,
+        },
         // A tile must fill the machine in a product with few columns.
         repeats: RepeatLimits {
             tile_elements: 1 << 25,

@@ -4,7 +4,8 @@ use gradfuse_ir::CpuLevel;
 use gradfuse_ir::plan::ALIGNMENT;
 
 use super::{
-    Backend, FusionModel, MachineModel, MatmulSupport, RepeatLimits, SizeLimits, TransposeTile,
+    Backend, FusionModel, IntegerDot, MachineModel, MatmulSupport, RepeatLimits, SizeLimits,
+    TransposeTile,
 };
 
 /// A cache line. The runtime aligns buffers to it.
@@ -24,6 +25,7 @@ pub(crate) struct Host {
     /// The register tiles of a GEMM. Each leaves registers for one row of the right operand and
     /// one element of the left.
     pub gemm_tiles: &'static [GemmTile],
+    pub dot: IntegerDot,
     pub l1_bytes: i64,
     pub l2_bytes: i64,
     /// A program's share of the last level.
@@ -56,6 +58,7 @@ const AVX2: Host = Host {
         GemmTile { mr: 8, vectors: 1, time: 1.25 },
         GemmTile { mr: 1, vectors: 8, time: 2.0 },
     ],
+    dot: IntegerDot::Pairs,
     l1_bytes: 32 << 10,
     l2_bytes: 512 << 10,
     l3_bytes: 8 << 20,
@@ -92,7 +95,9 @@ pub(crate) const LONGEST_TABLE: i64 = 3 * LANES;
 pub(super) fn described(level: CpuLevel) -> Option<Host> {
     match level {
         CpuLevel::Avx2 => Some(AVX2),
+        CpuLevel::Avx2Vnni => Some(Host { dot: IntegerDot::Bytes, ..AVX2 }),
         CpuLevel::Avx512 => Some(AVX512),
+        CpuLevel::Avx512Vnni => Some(Host { dot: IntegerDot::Bytes, ..AVX512 }),
         _ => None,
     }
 }
@@ -125,6 +130,7 @@ pub(super) fn machine(host: Host) -> MachineModel {
             gemv: true,
             few_rows: FEW_ROWS,
             converts_lhs: false,
+            integers: Some(host.dot),
         },
         repeats: RepeatLimits {
             tile_elements: 1 << 19,

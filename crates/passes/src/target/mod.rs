@@ -88,6 +88,17 @@ pub(crate) struct MatmulSupport {
     pub few_rows: i64,
     /// Whether a GEMM can pad and widen its left operand as it loads it.
     pub converts_lhs: bool,
+    /// How it multiplies short integers, if it has a GEMM for them.
+    pub integers: Option<IntegerDot>,
+}
+
+/// The terms that one instruction multiplies and adds to a lane of 32 bits.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum IntegerDot {
+    /// Two of i16.
+    Pairs,
+    /// Also four of u8 by i8.
+    Bytes,
 }
 
 /// When launches are repeated, for the tiles of a large value or for the steps of a scan.

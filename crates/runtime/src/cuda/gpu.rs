@@ -3,11 +3,13 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::time::Duration;
 
 use gradfuse_ir::{Error, Identity, Result, ensure};
 
 use super::constant::Constant;
 use super::driver::{Address, Driver, Stream};
+use super::flush::{Flush, L2};
 
 /// The idle memory may be this many times the most that was in use at once.
 const IDLE_PEAKS: usize = 2;
@@ -109,6 +111,19 @@ impl Gpu {
     }
 
     /// Drop no [`Allocation`] while this is held.
+    /// The time between events on the stream before and after `work`. The simulator has none.
+    pub(crate) fn time(
+        &self,
+        l2: L2,
+        work: impl FnOnce() -> Result<()>,
+    ) -> Result<Option<Duration>> {
+        let flush = Flush::new(self, l2)?;
+        flush.submit(&mut *self.lock().driver)?;
+        self.lock().driver.start_timer()?;
+        work()?;
+        self.lock().driver.stop_timer()
+    }
+
     pub(super) fn lock(&self) -> MutexGuard<'_, State> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }

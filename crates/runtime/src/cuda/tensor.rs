@@ -70,6 +70,10 @@ impl DeviceTensor {
         &self.shape
     }
 
+    pub(crate) fn start(&self) -> Address {
+        self.memory.address
+    }
+
     pub(super) fn bytes(&self) -> usize {
         bytes(self.dtype, &self.shape)
     }

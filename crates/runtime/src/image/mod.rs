@@ -2,6 +2,7 @@
 
 mod container;
 mod dims;
+mod routine;
 mod stored;
 
 use std::io::{self, Write};
@@ -10,6 +11,7 @@ use std::path::Path;
 use bytes::Bytes;
 use gradfuse_ir::mapping::map_file;
 use gradfuse_ir::plan::{ALIGNMENT, Plan, WORKSPACE_MARGIN};
+use gradfuse_ir::routine::Routine;
 use gradfuse_ir::{CpuLevel, Error, Result, Target, Tensor, Tensors, invalid};
 
 use crate::files::{AtomicFile, naming};
@@ -18,7 +20,7 @@ use stored::Absent;
 
 /// Rises with every change to the container, to a stored type, or to how kernels are called.
 /// Files of earlier versions must still load.
-const VERSION: u32 = 3;
+const VERSION: u32 = 4;
 
 // Saved kernels rely on these.
 const _: () = assert!(ALIGNMENT == 64 && WORKSPACE_MARGIN == 1024);
@@ -26,12 +28,21 @@ const _: () = assert!(ALIGNMENT == 64 && WORKSPACE_MARGIN == 1024);
 /// All that loading a program takes.
 #[derive(Debug)]
 pub struct Image {
+    pub target: Target,
+    /// Without it, there is just one block.
+    pub routine: Option<Routine>,
+    pub blocks: Vec<Block>,
+    /// The model's inputs that became constants.
+    pub fixed_inputs: Tensors,
+}
+
+/// The plans of a graph with no control flow.
+#[derive(Debug)]
+pub struct Block {
     /// The plan that serves every valid run.
     pub general: Compiled,
     /// Plans for classes of size. A run takes the first whose requirements it meets, if there is one.
     pub classes: Vec<Compiled>,
-    /// The model's inputs that became constants.
-    pub fixed_inputs: Tensors,
 }
 
 /// One plan, with the code of its kernels.
@@ -43,7 +54,9 @@ pub struct Compiled {
 
 impl From<Compiled> for Image {
     fn from(general: Compiled) -> Self {
-        Self { general, classes: Vec::new(), fixed_inputs: Tensors::new() }
+        let target = general.code.target();
+        let blocks = vec![Block { general, classes: Vec::new() }];
+        Self { target, routine: None, blocks, fixed_inputs: Tensors::new() }
     }
 }
 
@@ -79,7 +92,7 @@ impl Image {
         let mut data = Data::default();
         let description = stored::Program::of(self, outside, &mut data);
         let description = postcard::to_stdvec(&description).expect("sequences know their lengths");
-        container::write(self.general.code.target(), &description, &data, file)
+        container::write(self.target, &description, &data, file)
     }
 
     /// `outside` has tensors of the types that [`Self::encode`] was given. The checksum finds
@@ -88,8 +101,10 @@ impl Image {
         let Sections { version, target, description, data } = container::read(file)?;
         match version {
             1 => stored::Program::parse_v1(&description)?.restore(target, outside, &data),
-            2 => stored::Program::<_, Absent>::parse(&description)?.restore(target, outside, &data),
-            _ => <stored::Program>::parse(&description)?.restore(target, outside, &data),
+            2 => stored::Program::<_, Absent>::parse_v2(&description)?
+                .restore(target, outside, &data),
+            3 => <stored::Program>::parse_v2(&description)?.restore(target, outside, &data),
+            _ => stored::parse::<stored::Program>(&description)?.restore(target, outside, &data),
         }
     }
 }

@@ -6,12 +6,13 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use gradfuse_ir::plan::{self, BufferId, PlannedCheck, Turns};
-use gradfuse_ir::{DType, Identity, Requirement, Result, Signature, Target, Tensor, Type};
+use gradfuse_ir::{DType, Identity, Result, Signature, Target, Tensor, Type};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::container::{Data, Span};
 use super::dims::{DimId, DimReader, DimWriter, StoredDim};
+use super::routine::Routine;
 use super::{Compiled, Image, MachineCode, damaged};
 
 /// `W` is a launch's work, which is [`Absent`] in version 1. `R` is a plan's repeats, which are
@@ -22,6 +23,12 @@ pub struct Program<W = Option<Work>, R = Vec<Repeat>> {
     /// They are numbered after those that are kept outside, of which a `.gfx` file has none.
     constants: Vec<Constant>,
     fixed_inputs: Vec<(String, Constant)>,
+    blocks: Vec<Block<W, R>>,
+    routine: Option<Routine>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Block<W = Option<Work>, R = Vec<Repeat>> {
     general: Variant<W, R>,
     classes: Vec<Variant<W, R>>,
 }
@@ -45,6 +52,15 @@ pub struct Repeat {
     dims: Vec<(String, DimId)>,
 }
 
+/// Versions 2 and 3.
+#[derive(Deserialize)]
+struct ProgramV2<R> {
+    dims: Vec<StoredDim>,
+    constants: Vec<Constant>,
+    fixed_inputs: Vec<(String, Constant)>,
+    block: Block<Option<Work>, R>,
+}
+
 #[derive(Deserialize)]
 struct ProgramV1 {
     dims: Vec<StoredDim>,
@@ -66,16 +82,18 @@ struct Constant {
 struct Plan<W> {
     inputs: Vec<Port>,
     outputs: Vec<Port>,
-    /// The two sides, and the reason.
-    requirements: Vec<(DimId, DimId, String)>,
+    requirements: Vec<Requirement>,
     buffers: Vec<Buffer>,
     launches: Vec<Launch<W>>,
     checks: Vec<Check>,
     in_place: Vec<(usize, usize)>,
 }
 
+/// The two sides, and the reason.
+pub type Requirement = (DimId, DimId, String);
+
 #[derive(Serialize, Deserialize)]
-struct Port {
+pub struct Port {
     name: String,
     dtype: String,
     shape: Vec<DimId>,
@@ -141,30 +159,38 @@ struct Check {
 
 impl Program {
     pub fn of<'i>(image: &'i Image, outside: &[&Tensor], data: &mut Data<'i>) -> Self {
-        let Image { general, classes, fixed_inputs } = image;
+        let Image { target: _, routine, blocks, fixed_inputs } = image;
         let numbers = outside.iter().enumerate().map(|(at, it)| (it.identity(), at)).collect();
         let mut writer =
             Writer { dims: DimWriter::default(), numbers, outside: outside.len(), own: Vec::new() };
-        let general = writer.variant(general, data);
-        let classes = classes.iter().map(|it| writer.variant(it, data)).collect();
+        let blocks = blocks.iter().map(|super::Block { general, classes }| Block {
+            general: writer.variant(general, data),
+            classes: classes.iter().map(|it| writer.variant(it, data)).collect(),
+        });
+        let (blocks, routine) = (blocks.collect(), routine.as_ref().map(|it| writer.routine(it)));
         let constants = writer.own.into_iter().map(|it| Constant::of(it, data)).collect();
         let fixed = fixed_inputs.iter().map(|(name, it)| (name.clone(), Constant::of(it, data)));
-        Self { dims: writer.dims.list, constants, fixed_inputs: fixed.collect(), general, classes }
+        Self { dims: writer.dims.list, constants, fixed_inputs: fixed.collect(), blocks, routine }
     }
 }
 
+pub fn parse<T: DeserializeOwned>(description: &[u8]) -> Result<T> {
+    postcard::from_bytes(description).map_err(|_| damaged())
+}
+
 impl<R: DeserializeOwned> Program<Option<Work>, R> {
-    pub fn parse(description: &[u8]) -> Result<Self> {
-        postcard::from_bytes(description).map_err(|_| damaged())
+    pub fn parse_v2(description: &[u8]) -> Result<Self> {
+        let ProgramV2 { dims, constants, fixed_inputs, block } = parse(description)?;
+        Ok(Self { dims, constants, fixed_inputs, blocks: vec![block], routine: None })
     }
 }
 
 impl Program<Absent, Absent> {
     pub fn parse_v1(description: &[u8]) -> Result<Self> {
-        let ProgramV1 { dims, code, constants, fixed_inputs, setup, run } =
-            postcard::from_bytes(description).map_err(|_| damaged())?;
+        let ProgramV1 { dims, code, constants, fixed_inputs, setup, run } = parse(description)?;
         let general = Variant { code, setup, run, repeats: Absent };
-        Ok(Self { dims, constants, fixed_inputs, general, classes: Vec::new() })
+        let blocks = vec![Block { general, classes: Vec::new() }];
+        Ok(Self { dims, constants, fixed_inputs, blocks, routine: None })
     }
 }
 
@@ -174,11 +200,15 @@ impl<W: Into<Option<Work>>, R: Into<Vec<Repeat>>> Program<W, R> {
         let constants = outside.iter().map(|&it| it.clone()).chain(own).collect();
         let reader = Reader { dims: DimReader::new(self.dims)?, constants };
         let fixed_inputs = each(self.fixed_inputs, |(name, it)| Ok((name, it.restore(data)?)))?;
-        Ok(Image {
-            general: reader.variant(self.general, target, data)?,
-            classes: each(self.classes, |it| reader.variant(it, target, data))?,
-            fixed_inputs: fixed_inputs.into_iter().collect(),
-        })
+        let blocks = each(self.blocks, |Block { general, classes }| {
+            let classes = each(classes, |it| reader.variant(it, target, data))?;
+            Ok(super::Block { general: reader.variant(general, target, data)?, classes })
+        })?;
+        let routine = self.routine.map(|it| reader.routine(it)).transpose()?;
+        if routine.is_none() && blocks.len() != 1 {
+            return Err(damaged());
+        }
+        Ok(Image { target, routine, blocks, fixed_inputs: fixed_inputs.into_iter().collect() })
     }
 }
 
@@ -193,7 +223,7 @@ impl Constant {
     }
 }
 
-struct Writer<'i> {
+pub struct Writer<'i> {
     dims: DimWriter,
     /// Tied weights are stored once.
     numbers: HashMap<Identity, usize>,
@@ -229,14 +259,11 @@ impl<'i> Writer<'i> {
     fn plan(&mut self, plan: &'i plan::Plan) -> Plan<Option<Work>> {
         let plan::Plan { setup: _, repeats: _, signature, buffers, launches, checks, in_place } =
             plan;
-        let Signature { inputs, outputs, requirements } = signature;
-        let requirement = |Requirement { left, right, reason }: &Requirement| {
-            (self.dims.id(left), self.dims.id(right), reason.clone())
-        };
+        let (inputs, outputs, requirements) = self.signature(signature);
         Plan {
-            requirements: requirements.iter().map(requirement).collect(),
-            inputs: inputs.iter().map(|it| self.port(it)).collect(),
-            outputs: outputs.iter().map(|it| self.port(it)).collect(),
+            requirements,
+            inputs,
+            outputs,
             buffers: buffers.iter().map(|it| self.buffer(it)).collect(),
             launches: launches.iter().map(|it| self.launch(it)).collect(),
             checks: checks.iter().map(|it| self.check(it)).collect(),
@@ -244,7 +271,19 @@ impl<'i> Writer<'i> {
         }
     }
 
-    fn port(&mut self, (name, Type { dtype, shape }): &(String, Type)) -> Port {
+    pub fn signature(&mut self, signature: &Signature) -> (Vec<Port>, Vec<Port>, Vec<Requirement>) {
+        let requirements = signature.requirements.iter().map(|it| self.requirement(it)).collect();
+        let [inputs, outputs] = [&signature.inputs, &signature.outputs]
+            .map(|ports| ports.iter().map(|it| self.port(it)).collect());
+        (inputs, outputs, requirements)
+    }
+
+    pub fn requirement(&mut self, requirement: &gradfuse_ir::Requirement) -> Requirement {
+        let gradfuse_ir::Requirement { left, right, reason } = requirement;
+        (self.dims.id(left), self.dims.id(right), reason.clone())
+    }
+
+    pub fn port(&mut self, (name, Type { dtype, shape }): &(String, Type)) -> Port {
         Port { name: name.clone(), dtype: dtype.to_string(), shape: self.dims.ids(shape) }
     }
 
@@ -292,7 +331,7 @@ impl<'i> Writer<'i> {
     }
 }
 
-struct Reader {
+pub struct Reader {
     dims: DimReader,
     constants: Vec<Tensor>,
 }
@@ -328,17 +367,10 @@ impl Reader {
     }
 
     fn plan(&self, plan: Plan<impl Into<Option<Work>>>) -> Result<plan::Plan> {
-        let requirement = |(left, right, reason)| {
-            Ok(Requirement { left: self.dims.dim(left)?, right: self.dims.dim(right)?, reason })
-        };
         Ok(plan::Plan {
             setup: None,
             repeats: Vec::new(),
-            signature: Signature {
-                inputs: each(plan.inputs, |it| self.port(it))?,
-                outputs: each(plan.outputs, |it| self.port(it))?,
-                requirements: each(plan.requirements, requirement)?,
-            },
+            signature: self.signature(plan.inputs, plan.outputs, plan.requirements)?,
             buffers: each(plan.buffers, |it| self.buffer(it))?,
             launches: each(plan.launches, |it| self.launch(it))?,
             checks: each(plan.checks, |it| self.check(it))?,
@@ -346,7 +378,31 @@ impl Reader {
         })
     }
 
-    fn port(&self, Port { name, dtype, shape }: Port) -> Result<(String, Type)> {
+    pub fn signature(
+        &self,
+        inputs: Vec<Port>,
+        outputs: Vec<Port>,
+        requirements: Vec<Requirement>,
+    ) -> Result<Signature> {
+        Ok(Signature {
+            inputs: each(inputs, |it| self.port(it))?,
+            outputs: each(outputs, |it| self.port(it))?,
+            requirements: each(requirements, |it| self.requirement(it))?,
+        })
+    }
+
+    pub fn requirement(
+        &self,
+        (left, right, reason): Requirement,
+    ) -> Result<gradfuse_ir::Requirement> {
+        Ok(gradfuse_ir::Requirement {
+            left: self.dims.dim(left)?,
+            right: self.dims.dim(right)?,
+            reason,
+        })
+    }
+
+    pub fn port(&self, Port { name, dtype, shape }: Port) -> Result<(String, Type)> {
         Ok((name, Type { dtype: named(&dtype)?, shape: self.dims.dims(&shape)? }))
     }
 
@@ -392,6 +448,6 @@ fn named(dtype: &str) -> Result<DType> {
     dtype.parse().map_err(|_| damaged())
 }
 
-fn each<T, U>(items: Vec<T>, restore: impl Fn(T) -> Result<U>) -> Result<Vec<U>> {
+pub fn each<T, U>(items: Vec<T>, restore: impl Fn(T) -> Result<U>) -> Result<Vec<U>> {
     items.into_iter().map(restore).collect()
 }

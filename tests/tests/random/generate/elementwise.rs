@@ -38,6 +38,19 @@ pub fn binary(sketch: &mut Sketch) -> Option<Named> {
     sketch.assign(format!("{op}({a}, {b})"))
 }
 
+pub fn bits(sketch: &mut Sketch) -> Option<Named> {
+    let (x, dtype) = (sketch.numbers(0)?, sketch.word("i32 i32 i64 u8 i8 i16"));
+    let x = sketch.assign(format!("{dtype}({x} * 50)"))?;
+    let (op, y) = (sketch.word("and or xor shl shr"), sketch.partner_or_literal(&x)?);
+    sketch.assign(format!("{op}({x}, {y})"))
+}
+
+pub fn random(sketch: &mut Sketch) -> Option<Named> {
+    let x = sketch.floats(0)?;
+    let (op, seed) = (sketch.word("random_uniform random_normal"), sketch.word("seed() i64(5)"));
+    sketch.assign(format!("{x} * {op}({x}, {seed})"))
+}
+
 fn condition(sketch: &mut Sketch, x: &Named) -> Option<Named> {
     if x.dtype() == DType::Bool || sketch.one_in(3) {
         return sketch.partner(x, DType::Bool);

@@ -3,11 +3,13 @@
 //! Each kind of step proposes a statement. The parser types it, and a proposal that it refuses, or
 //! that is too large, is dropped. So no typing rule is repeated here.
 
+mod control;
 mod elementwise;
 mod expansions;
 mod indexing;
 mod layers;
 mod operands;
+mod quantized;
 mod reductions;
 mod scan;
 mod sketch;
@@ -43,7 +45,7 @@ const GENERATORS: &[(usize, Generator)] = &[
     (2, views::chain),
     (6, reductions::reduce),
     (2, reductions::centre),
-    (1, reductions::cumsum),
+    (2, reductions::running),
     (2, reductions::contract),
     (2, reductions::matmul),
     (2, indexing::gather),
@@ -60,6 +62,14 @@ const GENERATORS: &[(usize, Generator)] = &[
     (1, layers::rnnt_loss),
     (4, expansions::expansion),
     (4, scan::scan),
+    (3, elementwise::bits),
+    (2, elementwise::random),
+    (1, reductions::top_k),
+    (1, reductions::dft),
+    (8, quantized::product),
+    (3, control::cut),
+    (2, control::branch),
+    (2, control::repeat),
 ];
 
 const MOST_OUTPUTS: usize = 4;

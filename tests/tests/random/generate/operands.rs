@@ -64,6 +64,9 @@ impl Sketch {
 
     /// A value of exactly this type: an earlier one, a new input or a constant.
     pub fn tensor(&mut self, ty: Type) -> Option<Named> {
+        if std::mem::take(&mut self.is_quantizing) {
+            return super::quantized::operand(self, ty);
+        }
         if let Some(earlier) = self.pick(|x| x.ty == ty).filter(|_| self.one_in(2)) {
             return Some(earlier);
         }

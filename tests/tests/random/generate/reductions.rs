@@ -19,11 +19,26 @@ pub fn reduce(sketch: &mut Sketch) -> Option<Named> {
     })
 }
 
-pub fn cumsum(sketch: &mut Sketch) -> Option<Named> {
+pub fn running(sketch: &mut Sketch) -> Option<Named> {
     let x = sketch.numbers(1)?;
     let (axis, exclusive, reverse) =
         (sketch.random.usize(..x.rank()), sketch.one_in(3), sketch.one_in(3));
-    sketch.assign(format!("cumsum({x}, {axis}, exclusive={exclusive}, reverse={reverse})"))
+    let op = sketch.word("cumsum cumsum cumprod logcumsumexp");
+    sketch.assign(format!("{op}({x}, {axis}, exclusive={exclusive}, reverse={reverse})"))
+}
+
+pub fn top_k(sketch: &mut Sketch) -> Option<Named> {
+    let x = sketch.numbers(1)?;
+    let (axis, smallest) = (sketch.random.usize(..x.rank()), sketch.one_in(2));
+    let k = if sketch.one_in(3) { x.ty.shape[axis].clone() } else { sketch.length_up_to(5).into() };
+    sketch.assign_all(2, format!("top_k({x}, {k}, {axis}, smallest={smallest})"))?.pop()
+}
+
+pub fn dft(sketch: &mut Sketch) -> Option<Named> {
+    let x = sketch.floats(1)?;
+    let (axis, length) = (sketch.random.usize(..x.rank()), sketch.length_up_to(129));
+    let option = sketch.word("inverse=false inverse=true onesided=true");
+    sketch.assign(format!("dft({x}[..., None], {axis}, {length}, {option})"))
 }
 
 /// Joins a value with its own statistic, which is what the fusion of rows is for.

@@ -30,7 +30,10 @@ pub struct Sketch {
     /// Whether the gradient must be the true derivative, to the precision of f64.
     pub is_smooth: bool,
     pub has_special_values: bool,
+    /// Whether a new operand is to be made of 8-bit integers.
+    pub is_quantizing: bool,
     pub most_elements: usize,
+    /// With the most that each computed dim can be.
     pub runs: Vec<Bindings>,
     pub header: Vec<String>,
     pub inputs: Vec<Named>,
@@ -51,6 +54,7 @@ impl Sketch {
             float: if is_smooth { DType::F64 } else { random.choice(floats).unwrap() },
             is_smooth,
             has_special_values: !is_smooth && random.u8(..3) == 0,
+            is_quantizing: false,
             most_elements: if random.u8(..16) == 0 { 60_000 } else { 4000 },
             random,
             runs: vec![Bindings::new(); 2],
@@ -148,13 +152,21 @@ impl Sketch {
         let graph = decompose(graph).unwrap();
         let work = |id| {
             let types = chain(graph.operands(id), graph.results(id)).map(|value| graph.ty(value));
-            let sizes = types.map(|ty| self.elements(ty) as f64);
+            // A dim that no run bounds is that of a `compress`, which only shortens an axis.
+            let sizes = types.map(|ty| self.elements(ty)).filter(|&it| it < usize::MAX);
+            let sizes = sizes.map(|it| it as f64);
             match graph.op(id) {
                 Op::Contract(_) => sizes.product::<f64>().sqrt() / 8.0,
                 _ => sizes.fold(0.0, f64::max),
             }
         };
         checks.all(|(requirement, run)| requirement.check(run).is_ok())
+            && self
+                .inputs
+                .iter()
+                .flat_map(|it| &it.ty.shape)
+                .flat_map(Dim::symbols)
+                .all(|it| is_open(&it))
             && graph.node_ids().all(|id| work(id) <= 150_000.0)
     }
 
@@ -175,17 +187,24 @@ impl Sketch {
     }
 
     pub fn text(&self) -> String {
-        let lengths = |run: &Bindings| run.iter().map(|(dim, n)| format!("{dim}={n}")).join(" ");
-        let runs = self.runs.iter().filter(|run| !run.is_empty());
+        let lengths = |run: &Bindings| {
+            run.iter().filter(|it| is_open(it.0)).map(|(dim, n)| format!("{dim}={n}")).join(" ")
+        };
+        let runs = self.runs.iter().map(lengths).filter(|run| !run.is_empty());
         let mut lines = chain!(
             ["gradfuse 1".into()],
-            runs.map(|run| format!("#! run {}", lengths(run))),
+            runs.map(|run| format!("#! run {run}")),
             self.header.iter().map(|line| format!("#! {line}")),
             self.inputs.iter().map(|input| format!("input {input}: {}", input.ty)),
             chain(&self.weights, &self.statements).cloned(),
         );
         lines.join("\n") + "\n"
     }
+}
+
+/// The names of computed dims are in lower case.
+fn is_open(dim: &str) -> bool {
+    dim.starts_with(char::is_uppercase)
 }
 
 impl Named {

@@ -52,7 +52,7 @@ fn sliding(sketch: &mut Sketch, axes: usize) -> String {
 }
 
 pub fn conv(sketch: &mut Sketch) -> Option<Named> {
-    let x = sketch.floats(3)?;
+    let x = sketch.numbers(3)?;
     let (channels, axes) = (&x.ty.shape[1], x.rank() - 2);
     let known = channels.as_constant().unwrap_or(1).max(1);
     let group = sketch.choose(&[1, 1, 1, known, known, 2, 4]);

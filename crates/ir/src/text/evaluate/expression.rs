@@ -3,12 +3,15 @@
 use itertools::Itertools;
 
 use super::arguments::Options;
+use super::control::CALLS;
 use super::item::{Item, not_a_dtype};
 use super::suggestion::suggestion;
 use super::{Scope, fixed};
 use crate::limits::check_nesting;
 use crate::text::error::{At, Failure, Parsed, Span};
-use crate::text::syntax::{Argument, Callee, Expression, Form, Function, Infix, Literal, Spanned};
+use crate::text::syntax::{
+    Argument, Callee, Expression, Form, Function, Infix, Literal, Spanned, Target,
+};
 use crate::{Attribute, BinaryOp, Dim, Op, Result, Tracer, Type, invalid};
 
 /// Where an expression stands. Tensors and open dims may share a name, and this tells them apart.
@@ -26,8 +29,24 @@ impl<'s, 'b> Scope<'s, 'b> {
         expression: &'s Expression,
         place: Place,
     ) -> Parsed<Vec<Item<'b>>> {
+        self.results_for(&[], expression, place)
+    }
+
+    /// The types of `targets` may name the dims that the expression computes.
+    pub(super) fn results_for(
+        &mut self,
+        targets: &'s [Target],
+        expression: &'s Expression,
+        place: Place,
+    ) -> Parsed<Vec<Item<'b>>> {
         let span = expression.span;
         match &expression.item {
+            Form::Call(Callee::Op(name), arguments) if CALLS.contains(&name.as_str()) => {
+                match self.nested(span, |scope| scope.control_call(name, arguments, span))? {
+                    Item::Tensor(result) => Ok(self.naming_dims(vec![result], targets)),
+                    dim => Ok(vec![dim]),
+                }
+            }
             Form::Call(Callee::Op(name), arguments) => {
                 self.nested(span, |scope| scope.call_op(name, arguments, place, span))
             }
@@ -35,12 +54,10 @@ impl<'s, 'b> Scope<'s, 'b> {
                 let function = &self.globals.functions[*position];
                 self.nested(span, |scope| scope.call_function(function, arguments, span))
             }
-            Form::Scan(scan) => {
-                self.depth.scans += 1;
-                let results =
-                    check_nesting(self.depth.scans).at(span).and_then(|()| self.scan(scan, span));
-                self.depth.scans -= 1;
-                results
+            Form::Scan(scan) => self.with_body(span, |scope| scope.scan(scan, span)),
+            Form::If(parts) => self.with_body(span, |scope| scope.branches(parts, targets, span)),
+            Form::While(parts) => {
+                self.with_body(span, |scope| scope.while_loop(parts, targets, span))
             }
             _ => Ok(vec![self.item(expression, place)?]),
         }
@@ -66,7 +83,7 @@ impl<'s, 'b> Scope<'s, 'b> {
                 brackets.iter().try_fold(value, |value, it| scope.indexed(value, &it.item, it.span))
             }),
             Form::Chain(first, rest) => self.chain(first, rest, place),
-            Form::Call(..) | Form::Scan(_) => {
+            Form::Call(..) | Form::Scan(_) | Form::If(_) | Form::While(_) => {
                 let one = self.results(expression, place)?.into_iter().exactly_one();
                 one.map_err(|all| invalid!("expected one result, got {}", all.len())).at(span)
             }
@@ -96,10 +113,12 @@ impl<'s, 'b> Scope<'s, 'b> {
     }
 
     pub(super) fn named(&mut self, name: &'s str, place: Place) -> Result<Item<'b>> {
-        let is_dim = || self.globals.dims.contains(name);
         match self.find(name) {
-            Some(Item::Tensor(_)) if place == Place::Attribute && is_dim() => {
-                Ok(Item::Fixed(Dim::symbol(name).into()))
+            Some(Item::Tensor(_))
+                if place == Place::Attribute
+                    && let Some(dim) = self.find_dim(name) =>
+            {
+                Ok(Item::Fixed(dim.into()))
             }
             Some(Item::Tensor(outer)) if !self.names.contains_key(name) => {
                 let input = Item::Tensor(self.builder.input(name, outer.ty()));
@@ -109,7 +128,7 @@ impl<'s, 'b> Scope<'s, 'b> {
                 Ok(input)
             }
             Some(item) => Ok(item.clone()),
-            None if is_dim() => Ok(Item::Fixed(Dim::symbol(name).into())),
+            None if let Some(dim) = self.find_dim(name) => Ok(Item::Fixed(dim.into())),
             None => dtype_called(name).ok_or_else(|| {
                 let scopes = std::iter::successors(Some(&*self), |scope| scope.outer);
                 let known = scopes.flat_map(|scope| scope.names.keys()).chain(&self.globals.dims);
@@ -203,6 +222,13 @@ impl<'s, 'b> Scope<'s, 'b> {
             body.results.iter().map(returned).flatten_ok().collect()
         });
         results.map_err(|failure| Box::new(Failure { call: Some(span), ..*failure }))
+    }
+
+    fn with_body<T>(&mut self, span: Span, run: impl FnOnce(&mut Self) -> Parsed<T>) -> Parsed<T> {
+        self.depth.bodies += 1;
+        let result = check_nesting(self.depth.bodies).at(span).and_then(|()| run(self));
+        self.depth.bodies -= 1;
+        result
     }
 
     fn nested<T>(&mut self, span: Span, run: impl FnOnce(&mut Self) -> Parsed<T>) -> Parsed<T> {

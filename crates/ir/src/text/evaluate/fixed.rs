@@ -21,7 +21,9 @@ pub(super) fn arithmetic(op: BinaryOp, a: &Attribute, b: &Attribute) -> Option<R
         BinaryOp::Max => a.max(b),
         BinaryOp::Min => a.min(b),
         BinaryOp::Pow | BinaryOp::Fmod => op.evaluate(a.into(), b.into(), DType::F64).as_f64(),
-        BinaryOp::And | BinaryOp::Or => return None,
+        BinaryOp::And | BinaryOp::Or | BinaryOp::Xor | BinaryOp::Shl | BinaryOp::Shr => {
+            return None;
+        }
     };
     Some(Ok(result.into()))
 }
@@ -49,7 +51,9 @@ fn dim_arithmetic(op: BinaryOp, a: &Dim, b: &Dim) -> Result<Dim> {
         BinaryOp::Pow | BinaryOp::Fmod => {
             return Err(invalid!("{op}: expected a tensor or a float, got {a} and {b}"));
         }
-        BinaryOp::And | BinaryOp::Or => return Err(invalid!("{op}: expected bools, got {a}")),
+        BinaryOp::And | BinaryOp::Or | BinaryOp::Xor | BinaryOp::Shl | BinaryOp::Shr => {
+            return Err(invalid!("{op}: expected a tensor, got {a}"));
+        }
     };
     check_dim(&result).map(|()| result)
 }

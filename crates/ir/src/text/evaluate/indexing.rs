@@ -99,10 +99,6 @@ impl<'s, 'b> Scope<'s, 'b> {
                     )
                 }
                 Pick::Many(indices) => {
-                    ensure!(
-                        self.depth.scans == 0,
-                        "a scan's body cannot check a tensor of indices; use gather, which clamps them"
-                    );
                     let taken = take(x, axis, *indices)?;
                     (taken, axis + 1 + taken.rank() - rank)
                 }

@@ -1,6 +1,7 @@
 //! Runs the statements of a file, which builds its graph.
 
 mod arguments;
+mod control;
 mod expression;
 mod fixed;
 mod indexing;
@@ -18,11 +19,12 @@ use self::item::Item;
 pub(super) use self::locations::Lines;
 use super::error::{At, Parsed};
 use super::syntax::{
-    Data, Expression, File, Form, Function, Name, Role, Statement, Target, TypeExpression,
+    Callee, Data, Expression, File, Form, Function, Name, Role, Statement, Target, TypeExpression,
 };
 use crate::aliases::Aliases;
 use crate::{
-    Builder, Comparison, Graph, Location, LocationGuard, Op, Result, Tensor, Tensors, Type, invalid,
+    Builder, Comparison, Dim, Graph, Location, LocationGuard, Op, Result, Tensor, Tensors, Type,
+    invalid,
 };
 
 pub(super) fn graph(
@@ -92,19 +94,24 @@ struct Scope<'s, 'b> {
     outer: Option<&'b Scope<'s, 'b>>,
     /// The outer tensors that a scan body has mentioned, in the order of their inputs.
     shared: Vec<&'s str>,
+    /// The computed dims, whose names tensors may have too.
+    dims: HashMap<&'s str, Dim>,
+    /// Within a branch or a loop: each name that it has bound, and what that stood for.
+    shadowed: Option<Vec<(&'s str, Option<Item<'b>>)>>,
     depth: Depth,
 }
 
-/// Scans are counted apart, so that the deepest body has room for brackets.
+/// Bodies are counted apart, so that the deepest body has room for brackets.
 #[derive(Clone, Copy, Default)]
 struct Depth {
     brackets: usize,
-    scans: usize,
+    bodies: usize,
 }
 
 impl<'s, 'b> Scope<'s, 'b> {
     fn new(globals: &'s Globals<'s>, builder: &'b Builder, depth: Depth) -> Self {
-        Self { globals, builder, names: HashMap::new(), outer: None, shared: Vec::new(), depth }
+        let (names, outer, shared, dims, shadowed) = Default::default();
+        Self { globals, builder, names, outer, shared, dims, shadowed, depth }
     }
 
     fn run(&mut self, statements: &'s [Statement]) -> Parsed<()> {
@@ -159,7 +166,16 @@ impl<'s, 'b> Scope<'s, 'b> {
     }
 
     fn assign(&mut self, targets: &'s [Target], value: &'s Expression) -> Parsed<()> {
-        let items = self.results(value, expression::Place::Operand)?;
+        if let (Form::Call(Callee::Op(op), arguments), [Target { name: Some(name), ty: None }]) =
+            (&value.item, targets)
+            && op == "size"
+        {
+            let dim = self.size(&name.item, arguments, value.span)?;
+            self.dims.insert(&name.item, dim.clone());
+            let is_tensor = matches!(self.find(&name.item), Some(Item::Tensor(_)));
+            return if is_tensor { Ok(()) } else { self.bind(name, Item::Fixed(dim.into())) };
+        }
+        let items = self.results_for(targets, value, expression::Place::Operand)?;
         if items.len() != targets.len() {
             let (results, names) = (items.len(), targets.len());
             let error = invalid!("expected a name for each of {results} results, got {names}");
@@ -189,7 +205,8 @@ impl<'s, 'b> Scope<'s, 'b> {
         if let Item::Tensor(tensor) = item {
             tensor.labelled(&name.item);
         }
-        self.names.insert(&name.item, item);
+        let earlier = self.names.insert(&name.item, item);
+        self.shadowed.iter_mut().for_each(|log| log.push((&name.item, earlier.clone())));
         Ok(())
     }
 

@@ -147,9 +147,9 @@ fn elementwise_op(name: &str) -> Option<(Op, &'static [&'static str])> {
 fn op_names() -> impl Iterator<Item = String> {
     let listed =
         chain!(PRIMITIVES.iter().map(|it| it.name), definitions().map(|it| it.name), FILLED);
-    let others = ["select", "concat", "scan", "dtype", "shape", "length"];
+    let others = ["select", "concat", "scan", "if", "while", "dtype", "shape", "length"];
     chain!(
-        listed.chain(others).map(String::from),
+        chain!(listed, others, super::control::CALLS).map(String::from),
         UnaryOp::iter().map(|op| op.to_string()),
         BinaryOp::iter().map(|op| op.to_string()),
         Comparison::iter().map(|op| op.to_string()),

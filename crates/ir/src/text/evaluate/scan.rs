@@ -10,7 +10,7 @@ use super::item::Item;
 use super::{Scope, fixed};
 use crate::text::error::{At, Parsed, Span};
 use crate::text::syntax::{Body, Name, ScanExpression};
-use crate::{Builder, DType, Dim, Graph, Op, Scan, Tracer, Type, invalid};
+use crate::{DType, Dim, Graph, Scan, Tracer, Type, invalid};
 
 const OPTIONS: &[&str] = &["counts", "steps", "reverse", "batch"];
 
@@ -58,8 +58,8 @@ impl<'s, 'b> Scope<'s, 'b> {
             operands.push(tensor.broadcast(&[&batch[..], &tensor.shape()].concat()));
         }
         self.builder.status().at(span)?;
-        let op = Op::Scan(Scan { body: Arc::new(body), steps, carries, sequences, reverse });
-        Ok(self.builder.add(op, &operands).at(span)?.into_iter().map(Item::Tensor).collect())
+        let scan = Scan { body: Arc::new(body), steps, carries, sequences, reverse };
+        Ok(self.builder.add_scan(scan, &operands).at(span)?.into_iter().map(Item::Tensor).collect())
     }
 
     /// The body's graph, and the outer tensors that follow `parameters` among its inputs.
@@ -69,7 +69,7 @@ impl<'s, 'b> Scope<'s, 'b> {
         block: &'s Body,
         span: Span,
     ) -> Parsed<(Graph, Vec<&'s str>)> {
-        let builder = Builder::new();
+        let builder = self.builder.nested();
         let mut scope =
             Scope { outer: Some(self), ..Scope::new(self.globals, &builder, self.depth) };
         for (name, ty) in parameters {

@@ -169,6 +169,14 @@ impl Parser<'_> {
         if self.eat_keyword("scan") {
             return self.scan();
         }
+        // A file's own function may have the name of any op but `scan`.
+        if !self.functions.contains_key(self.lexeme()) {
+            if self.eat_keyword("if") {
+                return self.branches();
+            } else if self.eat_keyword("while") {
+                return self.while_loop();
+            }
+        }
         let name = match self.peek() {
             Token::Word => Spanned { item: self.lexeme().into(), span: self.advance() },
             _ => self.name()?,

@@ -1,5 +1,6 @@
 //! A recursive-descent parser. This file has its cursor over the tokens.
 
+mod control;
 mod expression;
 mod statement;
 

@@ -201,7 +201,7 @@ impl Parser<'_> {
         Ok(Statement::Require { left, relation, right, reason })
     }
 
-    fn type_expression(&mut self) -> Parsed<TypeExpression> {
+    pub(super) fn type_expression(&mut self) -> Parsed<TypeExpression> {
         if self.peek() != Token::Word {
             return self.expected("a type, such as f32[B, 10]");
         }

@@ -5,8 +5,8 @@
 use gradfuse_ir::{Builder, Graph, Result, SizeHints, Type};
 use itertools::{Itertools, chain};
 
-use super::names::Names;
 use super::split::witnesses;
+use crate::graph::names::Names;
 use crate::prune;
 
 /// `joint` is `model` with its cotangents and gradients, and `saved` is what it would keep otherwise.

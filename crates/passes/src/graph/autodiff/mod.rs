@@ -1,9 +1,9 @@
 //! Reverse-mode differentiation. The result is an ordinary graph, so it can be differentiated
 //! again. Composite ops have no rules: their gradients follow from their definitions.
 
+mod control;
 mod cut;
 mod early;
-mod names;
 mod norms;
 mod residuals;
 mod reverse;
@@ -14,14 +14,14 @@ mod split;
 use std::collections::HashMap;
 
 use gradfuse_ir::{
-    Builder, Direction, Graph, LocationGuard, NodeId, Result, SizeHints, Tracer, Value, ensure,
-    invalid,
+    Builder, Dim, Direction, Graph, LocationGuard, NodeId, Result, SizeHints, Tracer, Type, Value,
+    ensure, invalid,
 };
 use itertools::{Itertools, chain};
 
 use crate::graph::flow::{ANY, Flow};
+use crate::graph::names::Names;
 use crate::{decompose, prune};
-use names::Names;
 use reverse::ReversePass;
 pub use split::split;
 
@@ -66,7 +66,10 @@ fn with_cotangents(graph: &Graph, of: &[&str], wrt: &[&str]) -> Result<Graph> {
     let inputs = builder.inputs_of(&model);
     let seed = |name: &&str| {
         let target = output(&model, name)?;
-        Ok((target, builder.input(&names.fresh(format!("seed_{name}")), model.ty(target).clone())))
+        Ok((
+            target,
+            cotangent_input(&builder, &names.fresh(format!("seed_{name}")), &model, target),
+        ))
     };
     let seeds = of.iter().map(seed).collect::<Result<_>>()?;
     let wrt = wrt.iter().map(|&name| (name, names.fresh(format!("grad_{name}")))).collect_vec();
@@ -88,7 +91,12 @@ fn add_gradients<'b>(
     let pass = ReversePass::forward(builder, model, inputs, active, &SizeHints::of(model))?;
     // A gradient of zeros comes from no op, and is located at what was differentiated.
     let _at = seeds.first().map(|(target, _)| at_gradient_of(builder, model, target.node));
-    let gradients = pass.backward(seeds)?;
+    let fitted = seeds.into_iter().map(|(target, seed)| {
+        let reason =
+            format!("the cotangent {} must fit its output {}", seed.ty(), model.ty(target));
+        Ok((target, seed.conform(&model.ty(target).shape, &reason)?))
+    });
+    let gradients = pass.backward(fitted.collect::<Result<Vec<_>>>()?)?;
 
     model.outputs().for_each(|(name, value)| builder.output(name, pass.copy(value)));
     for (variable, name) in wrt.iter().map(|(variable, name)| (variables[variable], name)) {
@@ -136,15 +144,35 @@ fn seed<'b>(
         return Ok(builder.scalar(1.0, ty.dtype));
     }
     if chain!(variables(model), model.outputs()).all(|(taken, _)| taken != name) {
-        return Ok(builder.input(&name, ty.clone()));
+        return Ok(cotangent_input(builder, &name, model, target));
     }
     // An earlier gradient of the same output left its seed, which this one shares.
     let sources = Flow::of(model, ANY).upstream([target]);
-    let is_seed = |(own, input)| own == name && model.ty(input) == ty && !sources.contains(&input);
+    let fits = |own: &Type| {
+        own == ty
+            || (own.dtype, own.rank(), true) == (ty.dtype, ty.rank(), model.has_control_flow())
+    };
+    let is_seed = |(own, input)| own == name && fits(model.ty(input)) && !sources.contains(&input);
     let position = model.inputs().position(is_seed);
     position.map(|position| inputs[position]).ok_or_else(|| {
         invalid!("the cotangent of `{of}` needs an input `{name}`, but that name is taken")
     })
+}
+
+/// An input of the type of `target`, but with an open dim for each length that is computed.
+fn cotangent_input<'b>(
+    builder: &'b Builder,
+    name: &str,
+    model: &Graph,
+    target: Value,
+) -> Tracer<'b> {
+    let (mut ty, computed) = (model.ty(target).clone(), model.computed_dims());
+    for (axis, length) in ty.shape.iter_mut().enumerate() {
+        if !length.symbols().is_disjoint(&computed) {
+            *length = Dim::symbol(&builder.fresh_dim(&format!("{name}_{axis}")));
+        }
+    }
+    builder.input(name, ty)
 }
 
 /// `graph` with every weight that `model` has, whether it uses them or not.

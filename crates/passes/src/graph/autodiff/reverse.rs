@@ -1,4 +1,4 @@
-//! The reverse pass of autodiff, for a whole model or for one step of a scan: the graph is copied
+//! The reverse pass of autodiff, for a whole model or for one run of a body: the graph is copied
 //! forward, and cotangents then flow back through it.
 
 use std::collections::{HashMap, HashSet};
@@ -8,7 +8,7 @@ use itertools::Itertools;
 
 use super::at_gradient_of;
 use super::rules::{self, Application};
-use super::scan::Recording;
+use super::{control, scan};
 
 /// A value that has no entry has the cotangent zero, which is never built.
 pub(super) type Cotangents<'b> = HashMap<Value, Tracer<'b>>;
@@ -19,6 +19,11 @@ pub(super) struct ReversePass<'g, 'b> {
     active: HashSet<Value>,
     copies: HashMap<Value, Tracer<'b>>,
     recordings: HashMap<NodeId, Recording<'g, 'b>>,
+}
+
+enum Recording<'g, 'b> {
+    Scan(scan::Recording<'g, 'b>),
+    Control(control::Recording<'g, 'b>),
 }
 
 impl<'g, 'b> ReversePass<'g, 'b> {
@@ -35,8 +40,16 @@ impl<'g, 'b> ReversePass<'g, 'b> {
             Op::Scan(scan) if graph.results(id).any(|result| active.contains(&result)) => {
                 let wanted = graph.operands(id).iter().map(|x| active.contains(x)).collect_vec();
                 let given = graph.results(id).map(|y| active.contains(&y)).collect_vec();
-                let (results, recording) = Recording::run(scan, operands, &wanted, &given, hints)?;
-                recordings.insert(id, recording);
+                let (results, recording) =
+                    scan::Recording::run(scan, operands, &wanted, &given, hints)?;
+                recordings.insert(id, Recording::Scan(recording));
+                Ok(results)
+            }
+            Op::Control(control) if graph.results(id).any(|result| active.contains(&result)) => {
+                let wanted = graph.operands(id).iter().map(|x| active.contains(x)).collect_vec();
+                let (results, recording) =
+                    control::Recording::run(control, operands, &wanted, hints)?;
+                recordings.insert(id, Recording::Control(recording));
                 Ok(results)
             }
             op => builder.add(op.clone(), operands),
@@ -84,8 +97,10 @@ impl<'g, 'b> ReversePass<'g, 'b> {
         given: &[Option<Tracer<'b>>],
         first: Tracer<'b>,
     ) -> Result<Vec<Option<Tracer<'b>>>> {
-        if let Some(recording) = self.recordings.get(&id) {
-            return recording.reverse(given);
+        match self.recordings.get(&id) {
+            Some(Recording::Scan(recording)) => return recording.reverse(given),
+            Some(Recording::Control(recording)) => return recording.reverse(given),
+            None => {}
         }
         let operands = self.graph.operands(id);
         let application = Application::new(

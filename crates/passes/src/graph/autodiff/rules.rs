@@ -37,13 +37,14 @@ pub(super) fn has_gradient(graph: &Graph, id: NodeId, operands: &[Value], positi
         | Op::Unfold(_)
         | Op::OverlapAdd(_)
         | Op::Scan(_)
+        | Op::Control(_)
         | Op::Cotangent
         | Op::Check(_)
         | Op::Composite(_)
         | source_op!() => false,
     };
     let is_float = |value| graph.ty(value).dtype.is_float();
-    !is_stopped && is_float(operands[position]) && graph.results(id).all(is_float)
+    !is_stopped && is_float(operands[position]) && graph.results(id).any(is_float)
 }
 
 /// One node of the forward pass.
@@ -98,7 +99,10 @@ impl<'g, 'b> Application<'g, 'b> {
                     sum_to(g * y * other().unless(is_zero(other()), 1.0).log(), x)
                 }
                 (BinaryOp::Fmod, _) => -sum_to(g * ((other() - y) / x).stop_gradient(), x),
-                (BinaryOp::And | BinaryOp::Or, _) => return None,
+                (
+                    BinaryOp::And | BinaryOp::Or | BinaryOp::Xor | BinaryOp::Shl | BinaryOp::Shr,
+                    _,
+                ) => return None,
             },
             Op::Select => {
                 let condition = self.operands[0];
@@ -154,7 +158,7 @@ impl<'g, 'b> Application<'g, 'b> {
             Op::ScaleGradient => g * other(),
             Op::Cotangent => g,
             Op::Compare(_) | Op::Check(_) | source_op!() => return None,
-            Op::Scan(_) => unreachable!("a scan is reversed from its recording"),
+            Op::Scan(_) | Op::Control(_) => unreachable!("it is reversed from its recording"),
             Op::Composite(_) => unreachable!("the graph is decomposed first"),
         })
     }

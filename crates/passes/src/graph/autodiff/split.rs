@@ -2,12 +2,14 @@
 
 use std::collections::{HashMap, HashSet};
 
-use gradfuse_ir::{Builder, DType, Dim, Graph, Op, OpKind, Result, SizeHints, Tracer, Type, Value};
+use gradfuse_ir::{
+    Builder, DType, Dim, Graph, Op, OpKind, Result, SEED_INPUT, SizeHints, Tracer, Type, Value,
+};
 use itertools::{Itertools, chain};
 
 use super::cut::{Cut, NEVER, arithmetic, downstream};
-use super::names::Names;
-use super::{at_gradient_of, early, with_cotangents};
+use super::{at_gradient_of, early, pullback, with_cotangents};
+use crate::graph::names::Names;
 use crate::graph::rematerialize::renew_expansions;
 use crate::target::costs::{Cost, LOAD_BYTE, STORE_BYTE};
 use crate::{prune, rewrite, widen};
@@ -21,6 +23,9 @@ const LARGEST_KEPT_EXPANSION: f64 = 1e6;
 /// second takes some of those inputs and the saved values, by their names, and last a cotangent
 /// for each of `of`. It gives the gradient of each of `wrt`. Only the first has checks.
 pub fn split(graph: &Graph, of: &[&str], wrt: &[&str]) -> Result<(Graph, Graph)> {
+    if graph.has_control_flow() {
+        return computing_again(graph, of, wrt);
+    }
     // The rewrites need to see what a saved value is, and a saved 16-bit float must not be rounded.
     let written = with_cotangents(graph, of, wrt)?;
     let joint = prune(&rewrite(&prune(&widen(&written)?)?)?)?;
@@ -34,6 +39,25 @@ pub fn split(graph: &Graph, of: &[&str], wrt: &[&str]) -> Result<(Graph, Graph)>
         return early::split(graph, &written);
     }
     Ok((halves.forward()?, halves.backward()?))
+}
+
+/// Saves nothing but the seed, with which the backward graph draws the same numbers again.
+fn computing_again(graph: &Graph, of: &[&str], wrt: &[&str]) -> Result<(Graph, Graph)> {
+    let needs_seed = graph.is_random() && graph.inputs().all(|(name, _)| name != SEED_INPUT);
+    let (forward, backward, whole) = (Builder::new(), Builder::new(), pullback(graph, of, wrt)?);
+    let results = forward.inline(graph, &forward.inputs_of(graph))?;
+    graph.outputs().zip(results).for_each(|((name, _), result)| forward.output(name, result));
+
+    let declare = |(name, value): (&str, Value)| backward.input(name, whole.ty(value).clone());
+    let mut arguments = whole.inputs().take(graph.inputs().len()).map(declare).collect_vec();
+    if needs_seed {
+        forward.output(SEED_INPUT, forward.seed());
+        backward.input(SEED_INPUT, Type::scalar(DType::I64));
+    }
+    arguments.extend(whole.inputs().skip(arguments.len()).map(declare));
+    let results = backward.inline(&whole, &arguments)?;
+    whole.outputs().zip(results).for_each(|((name, _), result)| backward.output(name, result));
+    Ok((forward.finish()?, backward.finish()?))
 }
 
 struct Halves<'g> {

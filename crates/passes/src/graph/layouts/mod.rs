@@ -84,6 +84,7 @@ fn following_operands<'b>(
         Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Select | Op::Cast(_) => op.clone(),
         Op::Contract(_)
         | Op::Scan(_)
+        | Op::Control(_)
         | Op::ScaleGradient
         | Op::Cotangent
         | Op::Check(_)

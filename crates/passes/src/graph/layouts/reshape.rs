@@ -4,19 +4,14 @@ use gradfuse_ir::Dim;
 use itertools::{Itertools, chain};
 
 use super::with_layout::WithLayout;
-
-/// Neighbouring axes of the operand, and those of the result that hold the same elements.
-struct AxisGroup {
-    from: Vec<usize>,
-    to: Vec<usize>,
-}
+use crate::graph::axes::reshape_groups;
 
 pub(super) fn reshape<'b>(x: &WithLayout<'b>, shape: &[Dim]) -> WithLayout<'b> {
     let (long_axes, source) = (x.long_axes(), x.as_written().shape());
     if long_axes.is_sorted() {
         return WithLayout { stored: x.stored.reshape(shape), order: (0..shape.len()).collect() };
     }
-    let mut groups = groups(&source, shape);
+    let mut groups = reshape_groups(&source, shape);
     groups.sort_by_key(|group| {
         let is_innermost = long_axes.last().is_some_and(|axis| group.from.contains(axis));
         (is_innermost, group.from.iter().map(|&axis| x.place_of(axis)).min())
@@ -34,24 +29,4 @@ pub(super) fn reshape<'b>(x: &WithLayout<'b>, shape: &[Dim]) -> WithLayout<'b> {
     let is_in_place = from.iter().filter(|axis| long_axes.contains(axis)).eq(&long_axes);
     let moved = if is_in_place { x.stored } else { x.in_order(&from) };
     WithLayout { stored: moved.reshape(&lengths), order }
-}
-
-/// Leaves out the axes of length 1. The last group has all whose lengths cannot be matched.
-fn groups(source: &[Dim], shape: &[Dim]) -> Vec<AxisGroup> {
-    let long = |lengths: &[Dim]| lengths.iter().positions(|length| !length.is(1)).collect_vec();
-    let elements =
-        |lengths: &[Dim], axes: &[usize]| axes.iter().map(|&it| &lengths[it]).product::<Dim>();
-    let (mut rest, mut groups) = (AxisGroup { from: long(source), to: long(shape) }, Vec::new());
-    while let Some((from, to)) = (1..rest.from.len())
-        .cartesian_product(1..rest.to.len())
-        .find(|&(from, to)| elements(source, &rest.from[..from]) == elements(shape, &rest.to[..to]))
-        .filter(|&(from, _)| !elements(source, &rest.from[..from]).is(0))
-    {
-        groups.push(AxisGroup {
-            from: rest.from.drain(..from).collect(),
-            to: rest.to.drain(..to).collect(),
-        });
-    }
-    groups.push(rest);
-    groups
 }

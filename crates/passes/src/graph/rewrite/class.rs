@@ -103,8 +103,8 @@ impl<'e> Class<'e> {
 
     /// As [`Self::binary`], in both orders if the op commutes.
     pub fn commuted(self, op: BinaryOp) -> impl Iterator<Item = (Self, Self)> {
-        use BinaryOp::{Div, Fmod, Pow, Sub};
-        let orders = if matches!(op, Sub | Div | Pow | Fmod) { 1 } else { 2 };
+        use BinaryOp::{Div, Fmod, Pow, Shl, Shr, Sub};
+        let orders = if matches!(op, Sub | Div | Pow | Fmod | Shl | Shr) { 1 } else { 2 };
         self.binary(op).flat_map(move |(a, b)| [(a, b), (b, a)].into_iter().take(orders))
     }
 

@@ -70,7 +70,9 @@ impl<'g> Region<'g> {
                     let class = region.class(graph.operands(node)[0], copies);
                     region.classes.insert(Value { node, result: 0 }, class);
                 }
-                Some(Nested::Composite(_)) | None => region.add(op.clone(), node, copies)?,
+                Some(Nested::Composite(_) | Nested::Control(_)) | None => {
+                    region.add(op.clone(), node, copies)?
+                }
             }
         }
         Ok(region)

@@ -46,7 +46,7 @@ pub(super) fn choose(
     let width = all.as_constant().map_or(most, |all| all.min(most));
     let channel_blocks = Tiling::of_size(&channel.extent, width, context);
     let axes = [(&pixel, &pixel_tiles), (&channel, &channel_blocks)];
-    let epilogue = epilogue::take(&mut matmul, axes, context);
+    let epilogue = epilogue::take(&mut matmul, axes, context, host);
 
     let tiles = [&pixel_tiles.index, &channel_blocks.index];
     let rows = chain!(&matmul.batch, &matmul.m, &matmul.n, tiles).cloned().collect_vec();

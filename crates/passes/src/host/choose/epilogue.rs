@@ -11,6 +11,7 @@ use itertools::Itertools;
 use super::vectorize;
 use crate::host::schedule::{Epilogue, NestSchedule, Tiling};
 use crate::loop_ir::{Access, Context, Matmul, Nest, Role};
+use crate::target::Host;
 
 /// After so short a sum, a loop over an unknown number of columns is a large part of the time.
 const FEW_TERMS: i128 = 128;
@@ -20,6 +21,7 @@ pub(super) fn take(
     matmul: &mut Matmul,
     axes: [(&Index, &Tiling); 2],
     context: &mut Context,
+    host: &Host,
 ) -> Epilogue {
     let loops = axes.map(|(_, tiles)| context.index(tiles.length()));
     let [rows, width] = axes.map(|(_, it)| it.size.as_constant().expect("tiles have a fixed size"));
@@ -41,7 +43,7 @@ pub(super) fn take(
     let accesses = nest.stmts.iter().filter(|it| it.is_affine()).flat_map(|it| it.accesses());
     let accesses = accesses.map(|(access, _)| access).unique_by(|access| access.buffer);
     let prefetched = accesses.filter(is_streamed).cloned().collect();
-    let schedule = NestSchedule::plain(vectorize::interleaved(&nest));
+    let schedule = NestSchedule::plain(vectorize::in_tile(&nest, rows, host));
     Epilogue { nest, whole: None, schedule, sums, rows, elements, prefetched }
 }
 

@@ -36,7 +36,8 @@ const MOST_TILES: i64 = 48;
 /// The fewest multiplications that are worth a task.
 const TASK_WORK: i64 = 400_000;
 
-/// Fewer rows take as long as this many, since they wait for the right operand.
+/// Fewer rows take as long as this many, since they wait for the right operand. A lone tile, for which
+/// that is not in cache, takes twice as long.
 const MEMORY_BOUND_ROWS: i64 = 6;
 
 /// The bound of NC where K has several blocks, between which the sums wait on the stack.
@@ -56,7 +57,7 @@ pub(super) fn choose(
     if collapse_short_lines(&mut matmul, context) {
         tile.mr = tile.mr.min(host.address_registers);
     }
-    let terms = points_of(&matmul.k);
+    let (terms, group) = (points_of(&matmul.k), matmul.group);
     let [m, n, k] = [&mut matmul.m, &mut matmul.n, &mut matmul.k]
         .map(|loops| loops.pop().unwrap_or_else(|| context.index(1.into())));
     let tile = tile.within(&m);
@@ -77,8 +78,9 @@ pub(super) fn choose(
     // N is divided further where M is too short for the tasks that are wanted, and then M is.
     let batch = [&matmul.batch[..], &matmul.n].concat();
     let all_tiles = points_of(&matmul.m) * tiles.count();
+    let rows = tile.mr.max(MEMORY_BOUND_ROWS * if all_tiles.is(1) { 2 } else { 1 });
     let wanted = (points_of(&batch) * &all_tiles * panels.count() * &inner.points * &outer.points)
-        .floor_div(TASK_WORK / (tile.mr.max(MEMORY_BOUND_ROWS) * tile.nr()))
+        .floor_div(TASK_WORK / (rows * tile.nr()))
         .least(most_tasks)
         .ceil_div(points_of(&batch).greatest(1));
     let each = |points: &Dim, others: &Dim| {
@@ -89,13 +91,35 @@ pub(super) fn choose(
     let share = each(&all_tiles, nc.count()).least(MOST_TILES).greatest(LEAST_TILES);
     let mc = Tiling::even(&all_tiles, share, context);
 
-    let epilogue = epilogue::take(&mut matmul, [(&m, &tiles), (&n, &panels)], context);
+    let epilogue = epilogue::take(&mut matmul, [(&m, &tiles), (&n, &panels)], context, host);
     let epilogue = epilogue::with_whole_tiles(epilogue, &terms, context);
+    let is_narrow = matmul.rhs_has_seven_bits && group == 4;
     let Matmul { m: outer_m, k: outer_k, lhs, mut rhs, dtype, .. } = matmul;
-    rhs.substitute(&[(n, panels.start())]);
     let is_packed = context.buffer(rhs.buffer).encoding == Some(PANELS);
-    let micro_kernel =
-        MicroKernel { dtype, tile, lhs, rhs, m, tiles, outer_k, k, kc: [outer, inner] };
+    // A stream past the last column reads the last stream again.
+    let (streams, width) = (if is_packed { tile.streams } else { 1 }, tile.nr() / tile.streams);
+    let later_streams = (1..streams).map(|stream| {
+        let stream =
+            (Dim::from(&panels.index) * streams + stream).least(n.extent.ceil_div(width) - 1);
+        rhs.flat().with_index(&n, &(stream * width))
+    });
+    let later_streams = later_streams.collect();
+    rhs.substitute(&[(n, panels.start())]);
+    let kc = [outer, inner];
+    let micro_kernel = MicroKernel {
+        dtype,
+        group,
+        is_narrow,
+        tile,
+        lhs,
+        rhs,
+        later_streams,
+        m,
+        tiles,
+        outer_k,
+        k,
+        kc,
+    };
     // One tile reads its panels in order, which the hardware follows.
     let has_next_panel =
         is_packed && !all_tiles.is(1) && !(micro_kernel.k_blocks() * nc.count()).is(1);
@@ -127,7 +151,7 @@ fn collapse_short_lines(matmul: &mut Matmul, context: &mut Context) -> bool {
 }
 
 fn next_panel(
-    MicroKernel { tile, kc: [outer, inner], .. }: &MicroKernel,
+    MicroKernel { tile, group, kc: [outer, inner], .. }: &MicroKernel,
     batch: &[Index],
     panels: &Tiling,
     mc: &Tiling,
@@ -136,10 +160,11 @@ fn next_panel(
     let (all_k, kc) = (&inner.points * &outer.points, outer.length() * inner.length());
     let panel = position_in(batch) * panels.count() + &panels.index;
     let next_block = &panel * &all_k + outer.start() * &inner.points + inner.start() + &kc;
-    let pace = Dim::from(tile.nr()).ceil_div(mc.size.greatest(1));
+    let row = tile.nr() * group;
+    let pace = Dim::from(row).ceil_div(mc.size.greatest(1));
     PanelPrefetch {
-        next_block: next_block * tile.nr(),
-        next_task: (panel + nc.length()) * all_k * tile.nr(),
+        next_block: next_block * row,
+        next_task: (panel + nc.length()) * all_k * row,
         share: kc * &pace,
         pace,
     }
@@ -147,12 +172,13 @@ fn next_panel(
 
 /// What the next tile reads of the left operand and this one does not, if its rows leave no gaps.
 fn next_rows(micro_kernel: &MicroKernel, nc: &Tiling) -> Option<(Dim, Dim)> {
-    let MicroKernel { tile, lhs, m, tiles, outer_k, k, .. } = micro_kernel;
+    let MicroKernel { tile, group, lhs, m, tiles, outer_k, k, .. } = micro_kernel;
     let stride = lhs.flat().stride_along(m)?.as_constant()?;
     let all_k = (points_of(outer_k) * &k.extent).as_constant()?;
     let last_line = outer_k.iter().map(|it| (it.clone(), &it.extent - 1));
     let next = [(m.clone(), tiles.start() + tile.mr), (k.clone(), 0.into())];
     let start = substituted(lhs.flat(), &chain(last_line, next).collect_vec());
     let pace = Dim::from(tile.mr * stride).ceil_div(nc.size.greatest(1) * all_k);
-    (micro_kernel.k_blocks().is(1) && (1..=all_k).contains(&stride)).then_some((start, pace))
+    (micro_kernel.k_blocks().is(1) && (1..=all_k * group).contains(&stride))
+        .then_some((start, pace))
 }

@@ -6,13 +6,16 @@ use num_integer::Integer;
 
 use crate::host::schedule::MicroTile;
 use crate::loop_ir::{Matmul, MatmulForm, points_of};
-use crate::target::Host;
 use crate::target::host::GemmTile;
+use crate::target::{Host, IntegerDot};
+
+/// A lone tile waits for memory, which serves a core half as fast again if it reads in so many places.
+const STREAMS: i64 = 4;
 
 pub(in crate::host) fn micro_tile(matmul: &Matmul, host: &Host) -> MicroTile {
     let lanes = host.register_bytes / matmul.dtype.size() as i64;
     if matmul.form == MatmulForm::Depthwise {
-        return MicroTile { mr: host.fma_chains, vectors: 1, lanes };
+        return MicroTile { mr: host.fma_chains, vectors: 1, lanes, streams: 1 };
     }
     let columns = matmul.vector_loop().extent.as_constant();
     let rows = points_of(&matmul.m).as_constant();
@@ -25,5 +28,10 @@ pub(in crate::host) fn micro_tile(matmul: &Matmul, host: &Host) -> MicroTile {
     };
     let best = host.gemm_tiles.iter().min_by(|a, b| time(a).total_cmp(&time(b)));
     let &GemmTile { mr, vectors, .. } = best.expect("each level has tiles");
-    MicroTile { mr, vectors, lanes }
+    // Without VNNI, products of bytes take two more registers.
+    let is_crowded =
+        matmul.rhs_has_seven_bits && host.dot == IntegerDot::Pairs && !host.has_spare_registers;
+    let mr = mr - i64::from(is_crowded && mr * vectors > host.fma_chains);
+    let is_alone = rows.is_some_and(|rows| rows <= mr) && matmul.form == MatmulForm::Gemm;
+    MicroTile { mr, vectors, lanes, streams: if is_alone { vectors.gcd(&STREAMS) } else { 1 } }
 }

@@ -21,6 +21,12 @@ const MOST_PAIRED_COST: u32 = 80;
 /// The most vectors that are worked on side by side.
 const INTERLEAVED: i128 = 4;
 
+/// A shorter expression overlaps with that of the next row by itself.
+const LEAST_JAMMED_COST: u32 = 16;
+
+/// The registers for each value of a longer one. Spills cost it less than waiting does.
+const JAMMED_REGISTERS: i64 = 12;
+
 /// The longest period of divisions that a loop is unrolled to hold whole.
 const MAX_PERIOD: i64 = 16;
 
@@ -44,7 +50,7 @@ pub(super) fn plain(nest: &Nest) -> Vectorization {
         1 => Vectorization::SCALAR,
         lanes => {
             let unroll = (period / gcd(period, lanes)) as u32;
-            Vectorization { lanes: lanes as u32, period, unroll, row_tile: None }
+            Vectorization { lanes: lanes as u32, period, unroll, ..Vectorization::SCALAR }
         }
     }
 }
@@ -59,6 +65,21 @@ pub(super) fn interleaved(nest: &Nest) -> Vectorization {
         }
         _ => plain,
     }
+}
+
+/// The same for a tile of so many `rows`. If they are too short to hide a long expression's latency,
+/// it takes several at once.
+pub(super) fn in_tile(nest: &Nest, rows: i64, host: &Host) -> Vectorization {
+    let vectors = interleaved(nest);
+    let is_plain = |stmt: &Stmt| stmt.is_affine() && matches!(stmt.sink, Sink::Store(_));
+    let cost: u32 = nest.stmts.iter().map(|stmt| stmt.exprs.cost()).sum();
+    if vectors.lanes == 1 || cost < LEAST_JAMMED_COST || !nest.stmts.iter().all(is_plain) {
+        return vectors;
+    }
+    let registers = (i64::from(vectors.lanes) * 4 / host.register_bytes).max(1);
+    let most = JAMMED_REGISTERS / registers;
+    let rows_side_by_side = (1..=most).rfind(|count| rows % count == 0).unwrap_or(1);
+    Vectorization { rows_side_by_side, ..vectors }
 }
 
 /// Two vectors for each value of a long loop, where there are registers to spare.

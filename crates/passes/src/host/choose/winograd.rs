@@ -39,7 +39,7 @@ pub(super) fn choose(mut matmul: Matmul, context: &mut Context, host: &Host) -> 
     let tiles = Tiling::even(&count.ceil_div(tile.mr), most_tiles, context).size;
     let patch_blocks = Tiling::of_size(&count, tiles.greatest(1) * tile.mr, context);
     let panels = Tiling::of_size(&n.extent, tile.nr(), context);
-    let epilogue = epilogue::take(&mut matmul, [(&x, &pairs[1]), (&n, &panels)], context);
+    let epilogue = epilogue::take(&mut matmul, [(&x, &pairs[1]), (&n, &panels)], context, host);
 
     // A spare cache line keeps the planes in different sets.
     let [inputs, sums] = [kc, tile.nr()].map(|row| {
@@ -65,6 +65,9 @@ pub(super) fn choose(mut matmul: Matmul, context: &mut Context, host: &Host) -> 
     let batch = [batch, outer_n].concat();
     let micro_kernel = MicroKernel {
         dtype,
+        group: 1,
+        is_narrow: false,
+        later_streams: Vec::new(),
         tile,
         lhs: Access::new(inputs.buffer, vec![lhs]),
         rhs,

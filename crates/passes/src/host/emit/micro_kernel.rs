@@ -12,7 +12,7 @@ use gradfuse_ir::kernel::{
 };
 use gradfuse_ir::plan::BufferId;
 use gradfuse_ir::{BinaryOp, Comparison, Dim};
-use itertools::{Itertools, iproduct, izip};
+use itertools::{Itertools, chain, iproduct, izip};
 
 use crate::emit::KernelBuilder;
 use crate::host::schedule::MicroKernel;
@@ -88,12 +88,17 @@ impl MicroKernel {
             let (memory, offset) = builder.address(buffer, offset);
             builder.code.pinned(Expression::Load { memory, offset }, ty)
         };
-        let first = builder.dim(rhs.flat());
-        let vectors = (0..self.tile.vectors).map(|number| {
-            let within = builder.code.index(number * self.tile.lanes);
-            let stored = ty.with_dtype(builder.context.buffer(rhs.buffer).dtype);
+        let [left, right] = [lhs, rhs].map(|it| builder.context.buffer(it.buffer).dtype);
+        let stored = VectorType { dtype: right, lanes: ty.lanes * self.group as u32 };
+        // Bytes are multiplied as they are by bytes alone.
+        let factor = if left.size() == 1 { right } else { left };
+        let streams =
+            chain([rhs.flat()], &self.later_streams).map(|it| builder.dim(it)).collect_vec();
+        let in_stream = self.tile.vectors / streams.len() as i64;
+        let vectors = iproduct!(streams, 0..in_stream).map(|(first, number)| {
+            let within = builder.code.index(number * i64::from(stored.lanes));
             let vector = load(builder, rhs.buffer, [first, within], stored);
-            builder.code.cast(vector, ty.dtype)
+            builder.code.cast(vector, factor)
         });
         let vectors = vectors.collect_vec();
 
@@ -103,10 +108,14 @@ impl MicroKernel {
         for (&row, accumulators) in izip!(rows, accumulators.chunks(vectors.len())) {
             builder.bind(&self.m, row);
             let own = builder.dim(&own);
-            let element = load(builder, lhs.buffer, [own, shared], VectorType::scalar(ty.dtype));
+            let terms = VectorType { dtype: left, lanes: self.group as u32 };
+            let terms = load(builder, lhs.buffer, [own, shared], terms);
             let sums = izip!(accumulators, &vectors).map(|(&accumulator, &vector)| {
                 let held = builder.code.read(accumulator);
-                let sum = builder.code.mul_add(element, vector, held);
+                let sum = match self.group {
+                    1 => builder.code.mul_add(terms, vector, held),
+                    _ => builder.code.dot_add([terms, vector], held, self.is_narrow),
+                };
                 builder.code.push(Statement::Assign(accumulator, sum));
                 sum
             });

@@ -5,11 +5,12 @@
 
 use gradfuse_ir::kernel::{Expression, Register, Statement, StoreMode, VectorType};
 use gradfuse_ir::{BinaryOp, Comparison, Dim, Index, UnaryOp};
+use itertools::{chain, izip};
 
 use super::load::HostLoader;
 use crate::emit::{
     Accumulator, Epoch, KernelBuilder, TERMS_PER_BLOCK, VectorIteration, evaluate_nest,
-    record_failure,
+    evaluate_rows, record_failure,
 };
 use crate::host::pack::PADDED;
 use crate::host::schedule::{NestSchedule, Prefetch, Streaming, Vectorization};
@@ -19,7 +20,9 @@ use crate::target::host::LINE_BYTES;
 pub(super) fn emit(builder: &mut KernelBuilder, nest: &Nest, schedule: &NestSchedule) {
     let (epoch, accumulators) = (builder.code.epoch(), vec![None; nest.stmts.len()]);
     let vectors = schedule.vectors;
-    NestEmitter { builder, nest, schedule, vectors, epoch, accumulators, row_tile: None }.loops(0);
+    let (row_tile, side_by_side) = (None, Vec::new());
+    NestEmitter { builder, nest, schedule, vectors, epoch, accumulators, row_tile, side_by_side }
+        .loops(0);
 }
 
 struct NestEmitter<'a, 'c> {
@@ -31,6 +34,8 @@ struct NestEmitter<'a, 'c> {
     /// For each statement that reduces the loops that are open.
     accumulators: Vec<Option<Accumulator>>,
     row_tile: Option<RowTile<'a>>,
+    /// The positions in the outermost loop that are worked on at once, if there are several.
+    side_by_side: Vec<Register>,
 }
 
 /// The rows that each vector runs down before the next begins.
@@ -60,6 +65,9 @@ impl<'a> NestEmitter<'a, '_> {
             [innermost] => self.innermost(innermost),
             [rows, innermost] if let Some(size) = self.vectors.row_tile => {
                 self.row_tiles(rows, size, innermost)
+            }
+            [rows, innermost] if self.vectors.rows_side_by_side > 1 => {
+                self.rows_side_by_side(rows, innermost)
             }
             [outer, ..] => {
                 self.builder.open_loop(outer);
@@ -101,6 +109,22 @@ impl<'a> NestEmitter<'a, '_> {
         let end = code.binary(BinaryOp::Min, next, length);
         self.row_tile = Some(RowTile { rows, size, start, end });
         self.builder.bind(rows, start);
+        self.innermost(innermost);
+        self.builder.code.close();
+    }
+
+    /// Spare rows repeat the last one.
+    fn rows_side_by_side(&mut self, rows: &Index, innermost: &'a Index) {
+        let [length, last] = [&rows.extent, &(&rows.extent - 1)].map(|it| self.builder.dim(it));
+        let (code, count) = (&mut self.builder.code, self.vectors.rows_side_by_side);
+        let zero = code.index(0);
+        let start = code.open_loop(zero, length, count as u32);
+        let row = |number| {
+            let number = code.index(number);
+            let row = code.add(start, number);
+            code.binary(BinaryOp::Min, row, last)
+        };
+        self.side_by_side = chain([start], (1..count).map(row)).collect();
         self.innermost(innermost);
         self.builder.code.close();
     }
@@ -223,7 +247,25 @@ impl<'a> NestEmitter<'a, '_> {
     fn points(&mut self, loader: &HostLoader, stream: Option<&Stream>) {
         let iteration = loader.iteration;
         self.schedule.prefetches.iter().for_each(|it| prefetch(self.builder, it, iteration));
-        let evaluated = evaluate_nest(self.builder, self.nest, loader);
+        if self.side_by_side.is_empty() {
+            let evaluated = evaluate_nest(self.builder, self.nest, loader);
+            return self.sinks(evaluated, iteration, stream);
+        }
+        let (index, rows) = (&self.nest.loops[0], self.side_by_side.clone());
+        for (&row, evaluated) in
+            izip!(&rows, evaluate_rows(self.builder, self.nest, loader, (index, &rows)))
+        {
+            self.builder.bind(index, row);
+            self.sinks(evaluated, iteration, stream);
+        }
+    }
+
+    fn sinks(
+        &mut self,
+        evaluated: Vec<Vec<Register>>,
+        iteration: VectorIteration,
+        stream: Option<&Stream>,
+    ) {
         for (number, (stmt, values)) in self.nest.stmts.iter().zip(evaluated).enumerate() {
             let value = self.builder.code.splat(values[stmt.value.0], iteration.lanes);
             if let Sink::Check { check, offset, reported } = &stmt.sink {

@@ -7,6 +7,7 @@
 //! ```
 
 mod carries;
+mod integers;
 mod panels;
 mod winograd;
 
@@ -14,7 +15,6 @@ use std::collections::HashMap;
 
 use gradfuse_ir::plan::BufferId;
 use gradfuse_ir::{DType, Dim, Index};
-use itertools::chain;
 use num_integer::Integer;
 
 pub(super) use carries::PADDED;
@@ -62,12 +62,20 @@ pub(crate) fn collapse_columns(program: &mut LoopProgram, _: &Host) {
 
 pub(crate) fn pack_operands(program: &mut LoopProgram, host: &Host) {
     let copies = &mut Copies::new();
-    before_matmuls(program, |matmul, context| {
-        let nr = micro_tile(matmul, host).nr();
+    let mut copies_for = |matmul: &mut Matmul, context: &mut Context| {
+        let tile = micro_tile(matmul, host);
+        let (nr, width) = (tile.nr(), tile.nr() / tile.streams);
+        if !matmul.dtype.is_float() {
+            return [
+                integers::with_lhs_in_groups(matmul, context, host),
+                pack(matmul, width, copies, context),
+            ];
+        }
         let rhs =
-            (!is_usable(matmul, nr, context, host)).then(|| pack(matmul, nr, copies, context));
-        chain(rhs.flatten(), pack_lhs(matmul, copies, context, host))
-    });
+            (!is_usable(matmul, nr, context, host)).then(|| pack(matmul, width, copies, context));
+        [rhs.flatten(), pack_lhs(matmul, copies, context, host)]
+    };
+    before_matmuls(program, |matmul, context| copies_for(matmul, context).into_iter().flatten());
 }
 
 /// Lets `prepare` change each matmul, and puts the items that it gives before that.
@@ -157,12 +165,17 @@ fn pack(
 ) -> Option<Item> {
     // Weights stay in 16 bits if that is how they came.
     let stored = context.buffer(matmul.rhs.buffer).dtype;
-    let dtype = if matmul.rhs_is_constant { stored } else { matmul.dtype };
-    let panels = Panels::new(matmul, &matmul.k, width, (dtype, PANELS), context);
+    let dtype =
+        if matmul.rhs_is_constant || !matmul.dtype.is_float() { stored } else { matmul.dtype };
+    let terms = integers::terms_in_group(matmul, context);
+    let lane = context.index((width * terms).into());
+    let exists = (terms > 1)
+        .then(|| integers::count_groups(matmul, Dim::from(&lane).modulo(terms), context));
+    let panels = Panels::grouped(matmul, &matmul.k, (lane, terms), (dtype, PANELS), context);
     let mut from = std::mem::replace(&mut matmul.rhs, panels.at_column());
     from.substitute(&[(panels.column.clone(), panels.position.clone())]);
     let room = &panels.column.extent - &panels.position - 1;
-    from.guards.extend(Some(room).filter(|room| !room.is_nonnegative()));
+    from.guards.extend(exists.into_iter().chain([room]).filter(|it| !it.is_nonnegative()));
     let (source, dims, loops) = from.up_to_names(&panels.loops);
     matmul.rhs.buffer =
         *copies.entry((source, dims, loops, dtype)).or_insert(panels.element.buffer);
@@ -171,7 +184,9 @@ fn pack(
     }
     // A source whose rows are consecutive is read a whole row at a time.
     let mut loops = panels.loops;
-    if context.offset(&from).stride_along(&loops[loops.len() - 1]).is_some_and(|it| it.is(1)) {
+    let lane = &loops[loops.len() - 1];
+    let columns = context.offset(&from).with_index(lane, &(Dim::from(lane) * terms));
+    if columns.stride_along(lane).is_some_and(|it| it.is(1)) {
         let panel = loops.len() - matmul.k.len() - 2;
         loops[panel..=panel + matmul.k.len()].rotate_left(1);
     }

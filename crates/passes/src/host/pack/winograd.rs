@@ -34,7 +34,8 @@ pub(in crate::host) fn channel_block(channel: &Index) -> Option<i64> {
 pub(crate) fn winograd_filters(program: &mut LoopProgram, host: &Host) {
     let mut spare_bytes = MOST_GROWTH;
     before_matmuls(program, |matmul, context| {
-        transform_filters(matmul, micro_tile(matmul, host).nr(), &mut spare_bytes, context)
+        let nr = Some(micro_tile(matmul, host).nr()).filter(|_| matmul.dtype.is_float());
+        nr.and_then(|nr| transform_filters(matmul, nr, &mut spare_bytes, context))
     });
 }
 

@@ -37,6 +37,8 @@ pub(crate) struct Vectorization {
     pub unroll: u32,
     /// The iterations of the loop around it that each vector runs down before the next begins.
     pub row_tile: Option<i64>,
+    /// The iterations of the loop around it whose instructions alternate. For plain stores alone.
+    pub rows_side_by_side: i64,
 }
 
 /// Elements for a nest to ask for, at each of its points.
@@ -64,7 +66,8 @@ impl NestSchedule {
 }
 
 impl Vectorization {
-    pub const SCALAR: Self = Self { lanes: 1, period: 1, unroll: 1, row_tile: None };
+    pub const SCALAR: Self =
+        Self { lanes: 1, period: 1, unroll: 1, row_tile: None, rows_side_by_side: 1 };
 
     /// The points of one iteration of the unrolled loop.
     pub fn step(self) -> u32 {

@@ -41,10 +41,16 @@ pub(crate) struct PanelPrefetch {
 /// Sums one tile over one block of K.
 pub(crate) struct MicroKernel {
     pub dtype: DType,
+    /// The terms that each `k` stands for. Only integers have more than one.
+    pub group: i64,
+    /// Whether the sum of two neighbouring terms, of bytes, fits 16 bits.
+    pub is_narrow: bool,
     pub tile: MicroTile,
     pub lhs: Access,
     /// At the first column of the current panel.
     pub rhs: Access,
+    /// Its offsets in the panel's other streams, if that has several.
+    pub later_streams: Vec<Dim>,
     pub m: Index,
     /// `m` in tiles of MR.
     pub tiles: Tiling,
@@ -62,6 +68,8 @@ pub(crate) struct MicroTile {
     /// The registers across it, and the lanes of each.
     pub vectors: i64,
     pub lanes: i64,
+    /// The parts of its columns that are packed apart.
+    pub streams: i64,
 }
 
 /// The elementwise work on a tile of finished sums.

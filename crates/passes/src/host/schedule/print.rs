@@ -41,6 +41,8 @@ impl NestSchedule {
             lanes => format!("vectors of {lanes}"),
         }];
         choices.extend((vectors.unroll > 1).then(|| format!("unroll {}", vectors.unroll)));
+        let side_by_side = Some(vectors.rows_side_by_side).filter(|&rows| rows > 1);
+        choices.extend(side_by_side.map(|rows| format!("{rows} rows side by side")));
         choices.extend(vectors.row_tile.map(|rows| format!("register tiles of {rows} rows")));
         choices.extend(unroll_and_jam.map(|rows| format!("unroll and jam {rows} rows")));
         choices

@@ -16,6 +16,10 @@ pub(super) fn sample_sizes(program: &LoopProgram) -> Option<Bindings> {
     let (signature, hints) = (&program.signature, &program.context.hints);
     let inputs = program.context.buffers.iter().filter(|it| matches!(it.role, Role::Input(_)));
     let mut sizes = hints.of_symbols(inputs.flat_map(|input| &input.shape));
+    // The dims that the signature has and the program lacks are those that its class makes 1.
+    for name in signature.requirements.iter().flat_map(|it| it.symbols()) {
+        sizes.entry(name).or_insert(1);
+    }
     for turns in program.kernels.iter().filter_map(|kernel| kernel.turns.as_ref()).dedup() {
         let last = turns.count.evaluate(&sizes).filter(|&count| count > 0)? - 1;
         turns.bind(last, &mut sizes)?;

@@ -97,8 +97,10 @@ fn between_future_rows(kernel: &LoopKernel, partition: &Partition, names: &Print
 /// Each row, or else each task, must write elements of its own, and its readers must keep in step.
 fn between_rows(kernel: &LoopKernel, context: &Context, names: &Printer) -> Verdict {
     let accesses = kernel.body.iter().flat_map(Item::accesses);
-    let is_shared =
-        |it: &Access| !matches!(context.buffer(it.buffer).role, Role::Scratch | Role::Forwarded);
+    let is_shared = |it: &Access| {
+        let buffer = context.buffer(it.buffer);
+        !matches!(buffer.role, Role::Scratch | Role::Forwarded) && !buffer.elements().is(0)
+    };
     let accesses = accesses.filter(|(access, _)| is_shared(access)).collect_vec();
     for &(to, _) in accesses.iter().filter(|(_, writes)| *writes) {
         let name = || names.buffer(to.buffer);

@@ -5,13 +5,17 @@ use std::collections::HashSet;
 use gradfuse_ir::Graph;
 use itertools::chain;
 
-use super::variables;
-
-pub(super) struct Names(HashSet<String>);
+pub(crate) struct Names(HashSet<String>);
 
 impl Names {
     pub fn of(graph: &Graph) -> Self {
-        Self(chain(variables(graph), graph.outputs()).map(|(name, _)| name.into()).collect())
+        let mut names = Self::of_weights(graph);
+        names.0.extend(chain(graph.inputs(), graph.outputs()).map(|(name, _)| name.into()));
+        names
+    }
+
+    pub fn of_weights(graph: &Graph) -> Self {
+        Self(graph.weights().map(|(name, ..)| name.into()).collect())
     }
 
     /// `name`, made longer until it is new.
