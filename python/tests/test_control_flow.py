@@ -38,7 +38,8 @@ def test_a_seed_repeats_a_run():
 
 def test_one_compilation_serves_every_computed_length(compilations, tmp_path):
     text = """<ir_version: 8, opset_import: ["": 17]>
-    g (int64[B] lengths) => (bool[B, T] mask) <int64 zero = {0}, int64 one = {1}, int64[1] last = {1}> {
+    g (int64[B] lengths) => (bool[B, T] mask)
+    <int64 zero = {0}, int64 one = {1}, int64[1] last = {1}> {
         longest = ReduceMax<keepdims = 0>(lengths)
         positions = Range(zero, longest, one)
         column = Unsqueeze(lengths, last)
@@ -59,3 +60,21 @@ def test_one_compilation_serves_every_computed_length(compilations, tmp_path):
 def test_pytorch_differentiates_through_control_flow(values):
     x = torch.tensor(values, dtype=torch.float64, requires_grad=True)
     assert torch.autograd.gradcheck(gradfuse.torch.function(HALVE_THE_POSITIVE), x)
+
+
+def test_a_scripted_break_leaves_a_placeholder_of_another_rank(tmp_path):
+    text = """<ir_version: 8, opset_import: ["": 17]>
+    g (float[N] x) => (float[N] y) <int64 most = {9}, float limit = {10}> {
+        y = Loop(most, "", x) <body = body (int64 i, bool c, float[N] v) => (bool on, float[N] w) {
+            total = ReduceSum<keepdims = 0>(v)
+            on = Less(total, limit)
+            next = If(on) <
+                then_branch = a () => (float[N] twice) { twice = Add(v, v) },
+                else_branch = b () => (float unused) { unused = Constant<value_float = 0.0>() }
+            >
+            w = Where(on, next, v)
+        }>
+    }"""
+    onnx.save(onnx.parser.parse_model(text), tmp_path / "loop.onnx")
+    y = gradfuse.load(tmp_path / "loop.onnx").run({"x": np.float32([1, 2])})["y"]
+    np.testing.assert_array_equal(y, [4, 8])

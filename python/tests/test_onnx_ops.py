@@ -15,7 +15,10 @@ from onnx.reference import ReferenceEvaluator
 import gradfuse
 
 MANUAL = (Path(__file__).parents[2] / "docs/onnx.md").read_text()
-DTYPES = {getattr(TensorProto, it) for it in "FLOAT DOUBLE INT8 UINT8 INT32 INT64 BOOL".split()}
+DTYPES = {
+    getattr(TensorProto, it)
+    for it in ["FLOAT", "DOUBLE", "INT8", "UINT8", "INT32", "INT64", "BOOL"]
+}
 RANDOM = np.random.default_rng(0)
 
 
@@ -45,6 +48,10 @@ def model_of(op, inputs, weights=(), outputs=("y",), **attributes):
     return helper.make_model(graph, opset_imports=opsets, ir_version=10), given
 
 
+def as_array(value):
+    return numpy_helper.to_array(value) if isinstance(value, TensorProto) else np.asarray(value)
+
+
 def integers(dtype, *shape, most=None):
     least, greatest = (np.iinfo(dtype).min, np.iinfo(dtype).max) if most is None else (-most, most)
     return RANDOM.integers(least, greatest, shape, dtype, endpoint=True)
@@ -71,9 +78,9 @@ def test_a_standard_case_of_each_listed_op_passes(tmp_path):
         types = {it.type.tensor_type.elem_type for it in (*graph.input, *graph.output)}
         if op not in waiting - passed or len(graph.node) > 1 or not types <= DTYPES:
             continue
-        inputs, wanted = case.data_sets[0]
+        inputs, wanted = (map(as_array, values) for values in case.data_sets[0])
         try:
-            given = {it.name: np.asarray(value) for it, value in zip(graph.input, inputs)}
+            given = {it.name: value for it, value in zip(graph.input, inputs)}
             outputs = load(case.model, tmp_path).run(given)
         except gradfuse.UnsupportedError:
             continue
@@ -125,21 +132,39 @@ def contributed():
     mask[1, 3:] = 0
     projection = {"x": x, "w": floats(16, 48) / 4, "bias": floats(48)}
     yield "Attention", {**projection, "mask": mask}, {"num_heads": 2}
-    yield "MultiHeadAttention", {"x": x, "k": floats(2, 7, 16), "v": floats(2, 7, 16)}, {"num_heads": 4}
+    yield (
+        "MultiHeadAttention",
+        {"x": x, "k": floats(2, 7, 16), "v": floats(2, 7, 16)},
+        {"num_heads": 4},
+    )
     yield "SkipLayerNormalization", {"x": x, "skip": x**2, "g": floats(16), "b": floats(16)}, {}
     yield "FusedMatMul", {"x": x, "w": floats(9, 16)}, {"transB": 1, "alpha": 0.5}
     yield "BiasGelu", {"x": x, "bias": floats(16)}, {}
     yield "FastGelu", {"x": x}, {}
-    yield "DynamicQuantizeMatMul", {"x": x, "w": integers(np.int8, 16, 9, most=63), "s": scales(9)}, {}
+    yield (
+        "DynamicQuantizeMatMul",
+        {"x": x, "w": integers(np.int8, 16, 9, most=63), "s": scales(9)},
+        {},
+    )
     blocks = {"x": floats(3, 64), "w": integers(np.uint8, 9, 2, 16), "s": scales(18)}
     yield "MatMulNBits", blocks, {"K": 64, "N": 9, "bits": 4, "block_size": 32}
-    inputs = {**projection, "x": integers(np.uint8, 2, 5, 16), "w": integers(np.int8, 16, 48, most=63)}
+    inputs = {
+        **projection,
+        "x": integers(np.uint8, 2, 5, 16),
+        "w": integers(np.int8, 16, 48, most=63),
+    }
     inputs |= {"xs": scales(), "ws": scales(48) / 2, "mask": mask, "xz": np.uint8(120)}
     yield "QAttention", inputs, {"num_heads": 2}
     w, r = integers(np.int8, 2, 16, 32, most=63), integers(np.int8, 2, 8, 32, most=63)
     inputs = {"x": floats(3, 1, 16), "w": w, "r": r, "bias": floats(2, 64), **dict.fromkeys("nhcp")}
     inputs |= {"ws": scales(2) / 4, "wz": np.int8([0, 0]), "rs": scales(2, 32), "rz": r[:, 0] * 0}
     yield "DynamicQuantizeLSTM", inputs, {"hidden_size": 8, "direction": "bidirectional"}
+    tables = {name: integers(np.uint8, 9, 16) for name in ["words", "places", "segments"]}
+    inputs = {"x": np.int32([[3, 8, 0]]), "segment": np.int32([[0, 1, 1]]), **tables}
+    inputs |= {"g": integers(np.uint8, 16), "b": integers(np.uint8, 16), "mask": None}
+    inputs |= {f"scale{at}": scales() for at in range(5)}
+    inputs |= {f"zero{at}": integers(np.uint8) for at in range(5)}
+    yield "QEmbedLayerNormalization", inputs, {"epsilon": 1e-5, "outputs": ["y", "lengths"]}
     result = {"y_scale": np.float32(0.02), "y_zero": np.uint8(100)}
     unary, other = {**linear("x", image), **result}, linear("z", image[:, ::-1])
     yield "QLinearAdd", {**linear("x", image), **other, **result}, {}
@@ -155,7 +180,7 @@ def contributed():
 def test_onnx_runtimes_own_op_agrees_with_it(op, inputs, attributes, tmp_path):
     onnxruntime.disable_telemetry_events()
     model, given = model_of(f"com.microsoft::{op}", inputs, set(inputs) - {"x"}, **attributes)
-    [wanted] = onnxruntime.InferenceSession(model.SerializeToString()).run(None, given)
+    wanted, *_ = onnxruntime.InferenceSession(model.SerializeToString()).run(None, given)
     # It rounds some quantised results in another way, by a step.
     error = 1 if wanted.dtype == np.uint8 else 1e-4
     got = load(model, tmp_path).run(given)["y"]

@@ -154,6 +154,10 @@ impl<'a, 'b> Node<'a, 'b> {
         (self.scope.iteration.map_or(seed, |Iteration(iteration)| seed ^ iteration), stream)
     }
 
+    pub fn is_in_loop(&self) -> bool {
+        self.scope.iteration.is_some()
+    }
+
     /// Whether no other way to read the file is left to try.
     pub fn is_last_resort(&self) -> bool {
         self.scope.context.specialises && !self.scope.context.decisions.is_searching()

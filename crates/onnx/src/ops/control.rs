@@ -1,6 +1,6 @@
 //! Branches and loops.
 
-use gradfuse_ir::{DType, Dim, Result, ScanOperands, Tracer, ensure, resolve_axis};
+use gradfuse_ir::{DType, Dim, Op, Region, Result, ScanOperands, Tracer, ensure, resolve_axis};
 use itertools::{Itertools, chain, izip};
 
 use super::{Entry, Outputs, Results, op, sequence_op};
@@ -45,7 +45,8 @@ fn on_data<'b>(node: &Node<'_, 'b>, condition: Tracer<'b>) -> Results<'b> {
     let region = |name| builder.region(&[], |_| node.subgraph(name)?.add_apart(&[], None));
     let (error, valid) = match BRANCHES.map(region) {
         [Ok(then), Ok(otherwise)] => {
-            return builder.add_if(condition, &[then, otherwise], &|_, _| None);
+            let branches = with_placeholders_filled(node, [then, otherwise])?;
+            return builder.add_if(condition, &branches, &|_, _| None);
         }
         [Err(error), Ok(_)] if node.is_last_resort() => (error, 1),
         [Ok(_), Err(error)] if node.is_last_resort() => (error, 0),
@@ -60,6 +61,37 @@ fn on_data<'b>(node: &Node<'_, 'b>, condition: Tracer<'b>) -> Results<'b> {
         0,
     );
     node.subgraph(BRANCHES[valid])?.add(&[], None)?.into_iter().map(Output::into_tensor).collect()
+}
+
+/// For a value that a `break` or a `continue` skips, PyTorch gives a lone 0, which nothing uses.
+fn with_placeholders_filled<'b>(
+    node: &Node<'_, 'b>,
+    mut branches: [Region<'b>; 2],
+) -> Result<[Region<'b>; 2]> {
+    let is_lone_zero = |x: Tracer| match x.op() {
+        Op::Constant { tensor, .. } => x.rank() == 0 && tensor.bytes().iter().all(|&it| it == 0),
+        Op::Scalar(value, _) => !value.is_true(),
+        _ => false,
+    };
+    for own in [0, 1].into_iter().filter(|_| node.is_in_loop()) {
+        let shape_for = |(&x, other): (&Tracer, &Tracer)| {
+            let lengths = other.shape().into_iter();
+            let lengths = lengths.map(|it| if node.is_computed(&it) { 1.into() } else { it });
+            (other.rank() > 0 && is_lone_zero(x)).then(|| lengths.collect_vec())
+        };
+        let shapes =
+            izip!(&branches[own].results, &branches[1 - own].results).map(shape_for).collect_vec();
+        if shapes.iter().any(Option::is_some) {
+            branches[own] = node.builder().region(&[], |_| {
+                let mut results = node.subgraph(BRANCHES[own])?.add_apart(&[], None)?;
+                for (result, shape) in izip!(&mut results, &shapes) {
+                    *result = shape.as_ref().map_or(*result, |shape| result.broadcast(shape));
+                }
+                Ok(results)
+            })?;
+        }
+    }
+    Ok(branches)
 }
 
 fn only(x: Tracer) -> Result<Tracer> {

@@ -5,6 +5,7 @@ use itertools::{Itertools, chain};
 
 use super::indexing::picked;
 use super::products::{gemm, scaled, transposed};
+use super::quantization::dequantized;
 use super::windows::filtering;
 use super::{Entry, Results, composite, contrib, op, unary};
 use crate::broadcast::{aligned, aligned_before};
@@ -31,7 +32,14 @@ pub(super) const OPS: &[Entry] = &[
         activated(node, gemm(node)?[0], &parameters.into_iter().flatten().collect_vec())
     }),
     contrib("FusedMatMul", fused_matmul),
-    contrib("EmbedLayerNormalization", embed),
+    contrib("EmbedLayerNormalization", |node| {
+        embed(node, node.optional_input(8)?, |_, values| Ok(values))
+    }),
+    contrib("QEmbedLayerNormalization", |node| {
+        embed(node, None, |position, bytes| {
+            Ok(dequantized(bytes, node.input(position + 6)?, Some(node.input(position + 11)?)))
+        })
+    }),
     contrib("SkipLayerNormalization", |node| skip_norm(node, "layer_norm", 2)),
     contrib("SkipSimplifiedLayerNormalization", |node| skip_norm(node, "rms_norm", 1)),
     op("SimplifiedLayerNormalization", 1, super::layers::rms_norm),
@@ -103,16 +111,21 @@ fn skip_norm<'b>(node: &Node<'_, 'b>, norm: &str, parameters: usize) -> Results<
     Ok(vec![normed(node, norm, sum, 2, parameters)?, average(wide), inverse, sum])
 }
 
-fn embed<'b>(node: &Node<'_, 'b>) -> Results<'b> {
+/// `decoded` gives the floats for some of the elements of the input at a position.
+fn embed<'b>(
+    node: &Node<'_, 'b>,
+    places: Option<Tracer<'b>>,
+    decoded: impl Fn(usize, Tracer<'b>) -> Result<Tracer<'b>>,
+) -> Results<'b> {
     node.ignore("mask_index_type");
     let (ids, builder) = (node.input(0)?, node.builder());
     ensure!(ids.rank() == 2, "expected [batch, tokens], got {}", ids.ty());
-    let places = node.optional_input(8)?.unwrap_or(builder.iota(ids.count(&[1]), DType::I64));
+    let places = places.unwrap_or(builder.iota(ids.count(&[1]), DType::I64));
     let segments = node.optional_input(1)?.map(|ids| (4, ids));
-    let mut rows = chain([(2, ids), (3, places)], segments).map(|(table, ids)| {
-        let table = node.input(table)?;
+    let mut rows = chain([(2, ids), (3, places)], segments).map(|(position, ids)| {
+        let table = node.input(position)?;
         ensure!(table.rank() == 2, "an embedding must be a matrix, got {}", table.ty());
-        picked(node, table, ids, 0)
+        decoded(position, picked(node, table, ids, 0)?)
     });
     let words = rows.next().expect("there are words")?;
     let sum = rows.try_fold(words, |sum, row| aligned(node, [sum, row?]).map(|[a, b]| a + b))?;
@@ -120,5 +133,11 @@ fn embed<'b>(node: &Node<'_, 'b>) -> Results<'b> {
         Some(mask) => mask.eq(1).cast(DType::I32).sum(&[1]).squeeze(&[1]),
         None => builder.scalar(0, DType::I32).broadcast(&ids.shape()[..1]),
     };
-    Ok(vec![normed(node, "layer_norm", sum, 5, 2)?, lengths, sum])
+    let [scale, bias] = [5, 6].map(|position| decoded(position, node.input(position)?));
+    let epsilon = ("epsilon", node.float("epsilon", 1e-12)?.into());
+    Ok(vec![
+        builder.composite("layer_norm", &[sum, scale?, bias?].map(Some), &[epsilon])?[0],
+        lengths,
+        sum,
+    ])
 }
