@@ -30,7 +30,7 @@ INSTALL := $(VENV)/bin/uv pip install --quiet --python $(VENV)
 WHEELS ?= target/wheels
 
 FUZZ_SECONDS ?= 600
-FUZZ_SEEDS_text := examples tests/files
+FUZZ_SEEDS_text := examples tests/files tests/control
 FUZZ_SEEDS_program := crates/runtime/tests/saved
 FUZZ_SEEDS_tuning := fuzz/seeds/tuning
 
