@@ -153,7 +153,9 @@ impl Graph {
         for id in self.node_ids().rev() {
             if let Some(read) = &mut read_dims {
                 live[id.index()] |= self.op(id).binds().iter().any(|name| read.contains(name));
-                read.extend(live[id.index()].then(|| self.dims_read_by(id)).unwrap_or_default());
+                if live[id.index()] {
+                    read.extend(self.dims_read_by(id));
+                }
             }
             if live[id.index()] {
                 for producer in self.dag.neighbors_directed(id, Direction::Incoming) {

@@ -29,10 +29,12 @@ pub(crate) trait Placed: Readable + Clone {
 
 type Named<T> = BTreeMap<String, T>;
 
+type RunPlan<'r, T> = dyn FnMut(&Arc<Variant>, &Named<T>) -> Result<Named<T>> + 'r;
+
 struct Blocks<'r, T> {
     blocks: &'r [Variants],
     processor: &'r Processor,
-    run: &'r mut dyn FnMut(&Arc<Variant>, &Named<T>) -> Result<Named<T>>,
+    run: &'r mut RunPlan<'r, T>,
 }
 
 impl LoadedRoutine {

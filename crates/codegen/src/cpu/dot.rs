@@ -14,7 +14,7 @@ pub fn dot_add<'a>(
 ) -> Value<'a> {
     let (code, bits) = (sums.code, 32 * sums.ty.lanes);
     let raw_call = |name: &str, operands: &[Value<'a>]| {
-        let operands: Vec<_> = operands.iter().map(|it| it.raw.into()).collect();
+        let operands: Vec<_> = operands.iter().map(|it| it.raw).collect();
         code.intrinsic(name, &[], &operands).try_as_basic_value().unwrap_basic()
     };
     let call = |name: &str, operands: &[Value<'a>]| sums.with_raw(raw_call(name, operands));

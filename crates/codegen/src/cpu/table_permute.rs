@@ -6,9 +6,9 @@ use crate::emit::Value;
 
 #[deny(clippy::wildcard_enum_match_arm)]
 pub fn table_permute<'a>(level: CpuLevel, table: &[Value<'a>], picks: Value<'a>) -> Value<'a> {
-    let (lanes, instruction) = match level.without_vnni() {
-        CpuLevel::Avx2 => (8, "llvm.x86.avx2.permps"),
-        CpuLevel::Avx512 => (16, "llvm.x86.avx512.permvar.sf.512"),
+    let (lanes, instruction) = match level {
+        CpuLevel::Avx2 | CpuLevel::Avx2Vnni => (8, "llvm.x86.avx2.permps"),
+        CpuLevel::Avx512 | CpuLevel::Avx512Vnni => (16, "llvm.x86.avx512.permvar.sf.512"),
         _ => unreachable!("no permute is known for {level:?}"),
     };
     let split = |vector: &Value<'a>| {

@@ -77,8 +77,11 @@ impl Builder {
             let element = |sequence: &Tracer<'b>| {
                 sequence.gather(position(own[0]).with_rank(sequence.rank()), 0).squeeze(&[0])
             };
-            let arguments =
-                chain!(own[1..].to_vec(), sequences.iter().map(element), captured.to_vec());
+            let arguments = chain!(
+                own[1..].iter().copied(),
+                sequences.iter().map(element),
+                captured.iter().copied()
+            );
             let results = step(&arguments.collect_vec())?;
             ensure!(results.len() >= carries.len(), "the body must give each carry's next value");
             Ok(chain([(own[0] + 1).lt(count), own[0] + 1], results).collect())

@@ -22,7 +22,7 @@ pub(super) struct ReversePass<'g, 'b> {
 }
 
 enum Recording<'g, 'b> {
-    Scan(scan::Recording<'g, 'b>),
+    Scan(Box<scan::Recording<'g, 'b>>),
     Control(control::Recording<'g, 'b>),
 }
 
@@ -42,7 +42,7 @@ impl<'g, 'b> ReversePass<'g, 'b> {
                 let given = graph.results(id).map(|y| active.contains(&y)).collect_vec();
                 let (results, recording) =
                     scan::Recording::run(scan, operands, &wanted, &given, hints)?;
-                recordings.insert(id, Recording::Scan(recording));
+                recordings.insert(id, Recording::Scan(recording.into()));
                 Ok(results)
             }
             Op::Control(control) if graph.results(id).any(|result| active.contains(&result)) => {
