@@ -63,6 +63,8 @@ def main(path: str) -> None:
     if rank == 0:
         torch.save(model.state_dict(), path)
     if distributed.is_initialized():
+        # A process that exits while Gloo still frees the last gradients may abort.
+        distributed.barrier()
         del run
         distributed.destroy_process_group()
 

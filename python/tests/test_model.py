@@ -96,12 +96,16 @@ def test_emit_gives_what_the_command_line_prints(tmp_path, stage):
     assert gradfuse.load(path).emit(stage) == subprocess.check_output(command, text=True)
 
 
-def test_an_input_that_decides_a_shape_compiles_for_each_value(reshape):
+def test_an_input_may_decide_a_shape_or_an_axis(reshape, tmp_path):
     model = gradfuse.load(reshape)
     for shape in [(1, 4), (2, 2), (1, 4)]:
         assert model.run({"x": X.ravel(), "shape": np.array(shape)})["y"].shape == shape
+    assert "shape" in model.grad("x").inputs
+    text = """<ir_version: 8, opset_import: ["": 17]>
+    g (float[2, 2] x, int64[1] axes) => (float[A, B] y) { y = ReduceSum(x, axes) }"""
+    onnx.save(onnx.parser.parse_model(text), tmp_path / "sum.onnx")
     with pytest.raises(ValueError, match="give it to `load` as constants"):
-        model.grad("x")
+        gradfuse.load(tmp_path / "sum.onnx").grad("x")
 
 
 def test_a_stream_compiles_each_variant_once(tmp_path, monkeypatch):
