@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 
-use crate::{Bindings, Dim, Graph, Result, ensure, invalid};
+use crate::{Bindings, Dim, Graph, NodeId, Result, ensure, invalid};
 
 /// Two dims that must be equal.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -54,9 +54,16 @@ impl Requirement {
 }
 
 impl Graph {
-    /// The stated requirements, and those of every op.
+    /// The stated requirements, and those of every op. An op that nothing uses has none on a computed
+    /// dim, since that may never be computed.
     pub fn all_requirements(&self) -> Result<Vec<Requirement>> {
-        let implied = self.implied.iter().map(|(id, each)| Requirement {
+        let computed = self.computed_dims();
+        let live = (!computed.is_empty()).then(|| self.live_nodes());
+        let counts = |(id, each): &&(NodeId, Requirement)| {
+            live.as_ref()
+                .is_none_or(|live| live[id.index()] || each.symbols().is_disjoint(&computed))
+        };
+        let implied = self.implied.iter().filter(counts).map(|(id, each)| Requirement {
             reason: format!("{}: {}", self.describe(*id), each.reason),
             ..each.clone()
         });

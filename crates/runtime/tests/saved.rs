@@ -158,6 +158,15 @@ fn any_damage_is_found() {
 }
 
 #[test]
+fn a_plan_that_lacks_its_setup_is_damaged() {
+    let (mut image, file) =
+        (Image::open(CPU.as_ref()).unwrap(), tempfile::NamedTempFile::new().unwrap());
+    image.blocks[0].general.plan.setup = None;
+    image.save(file.path()).unwrap();
+    assert!(Program::load(&file, Device::Cpu).unwrap_err().to_string().contains("damaged"));
+}
+
+#[test]
 fn a_newer_format_is_named() {
     assert!(
         refusal(&retitled(CPU, "99 x86-64-v3"), Device::Cpu).contains("format 99, which is newer")

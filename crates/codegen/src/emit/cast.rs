@@ -24,7 +24,11 @@ impl<'a> Value<'a> {
             (F16 | BF16, Bool) => (self.convert(Opcode::ZExt, I32) & 0x7fff).cast(Bool),
             (_, Bool) => self.compare(Comparison::Ne, 0),
             (F16, F32) => self.through(half, Opcode::BitCast, Opcode::FPExt, F32),
-            (F32, F16) => self.through(half, Opcode::FPTrunc, Opcode::BitCast, F16),
+            (F32, F16) => {
+                // On x86, LLVM would round the f64 behind a `copysign` itself, by a library call.
+                let own = if is_gpu { self } else { self.intrinsic("llvm.arithmetic.fence", &[]) };
+                own.through(half, Opcode::FPTrunc, Opcode::BitCast, F16)
+            }
             (BF16, F32) if is_gpu && self.is_loaded_in_pairs() => self.widen_bf16_pairs(),
             (BF16, F32) => (self.convert(Opcode::ZExt, I32) << 16).reinterpret(F32),
             (F32, BF16) if rounds_bf16 => {

@@ -355,7 +355,13 @@ impl Reader {
         };
         let setup = variant.setup.map(|setup| self.plan(setup)).transpose()?.map(Box::new);
         let repeats = each(variant.repeats.into(), |it| self.repeat(it))?;
-        Ok(Compiled { plan: plan::Plan { setup, repeats, ..self.plan(variant.run)? }, code })
+        let kept = setup.as_ref().map_or(0, |setup| setup.signature.outputs.len());
+        let plan = plan::Plan { setup, repeats, ..self.plan(variant.run)? };
+        if plan.buffers.iter().any(|it| matches!(it.storage, plan::Storage::Kept(at) if at >= kept))
+        {
+            return Err(damaged());
+        }
+        Ok(Compiled { plan, code })
     }
 
     fn repeat(&self, repeat: Repeat) -> Result<plan::Repeat> {
