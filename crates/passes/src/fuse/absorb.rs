@@ -48,7 +48,16 @@ pub(crate) fn absorb_kernels(program: &mut LoopProgram, machine: &MachineModel) 
         }
     }
     for tiny in 0..kernels.len() {
-        let is_plain = |item: &Item| item.stmt().is_some_and(|it| it.sink.target().is_some());
+        // A result is published whole, which would overwrite the parts that other turns of a repeat wrote.
+        let is_part = |to: &Access| {
+            kernels[tiny]
+                .turns
+                .as_ref()
+                .is_some_and(|turns| to.index.iter().any(|it| turns.vary(it)))
+        };
+        let is_plain = |item: &Item| {
+            item.stmt().and_then(|it| it.sink.target()).is_some_and(|to| !is_part(to))
+        };
         if kernels[tiny].tasks.is_some() || !kernels[tiny].body.iter().all(is_plain) {
             continue;
         }

@@ -13,7 +13,7 @@ mod rounds;
 use std::collections::{BTreeSet, HashMap};
 
 use gradfuse_ir::routine::{Action, Body, Call, Routine, Step};
-use gradfuse_ir::{Control, Graph, NodeId, Op, Result, Signature, Value};
+use gradfuse_ir::{Builder, Control, Graph, NodeId, Op, Result, Signature, Value};
 use itertools::Itertools;
 
 use crate::{decompose, widen};
@@ -29,12 +29,29 @@ pub struct Outlined {
 pub fn outline(graph: &Graph) -> Result<Outlined> {
     let (signature, mut blocks) = (Signature::of(graph)?, Vec::new());
     // A value that passes from block to block keeps the precision of its arithmetic.
-    let body = body_of(&widen(&decompose(graph)?)?, &mut blocks)?;
+    let body = body_of(&widen(&decompose(&stating_requirements(graph)?)?)?, &mut blocks)?;
     let steps = body.steps.into_iter().filter(
         |step| !matches!(&step.action, Action::Require(it) if signature.requirements.contains(it)),
     );
     let body = Body { steps: steps.collect(), ..body };
     Ok(Outlined { routine: Routine { signature, body }, blocks })
+}
+
+/// So that what a composite requires still names it, once that is decomposed.
+fn stating_requirements(graph: &Graph) -> Result<Graph> {
+    let builder = Builder::new();
+    let copies =
+        builder.replay(graph, &builder.inputs_of(graph), |id, operands| match graph.op(id) {
+            Op::Control(control) => {
+                builder.add(Op::Control(control.map(stating_requirements, Clone::clone)?), operands)
+            }
+            op => builder.add(op.clone(), operands),
+        })?;
+    for each in graph.all_requirements()? {
+        builder.require(&each.left, &each.right, &each.reason)?;
+    }
+    graph.outputs().for_each(|(name, value)| builder.output(name, copies[&value]));
+    builder.finish()
 }
 
 fn body_of(graph: &Graph, blocks: &mut Vec<Graph>) -> Result<Body> {
