@@ -186,7 +186,8 @@ impl Run {
         inputs: Vec<Tensors>,
         mut run: impl FnMut(&Tensors) -> Result<Tensors>,
     ) -> Result<Vec<Self>> {
-        let signature = Signature::of(graph)?;
+        // A run that fails a requirement is judged too.
+        let signature = Signature { requirements: Vec::new(), ..Signature::of(graph)? };
         let each = |inputs: Tensors| {
             Ok(Self { lengths: signature.bind(&inputs)?, outputs: run(&inputs), inputs })
         };

@@ -62,7 +62,9 @@ pub(crate) fn divided_loop(dim: &Dim, loops: &[Index], shortest_inner: i64) -> O
             return;
         };
         let is_short = run.as_constant().is_some_and(|run| run < shortest_inner);
-        let divides = !run.has_indices() && loops[position].extent.exact_div(run).is_some();
+        // A loop of one run would come out as it was, and be split for ever.
+        let runs = loops[position].extent.exact_div(run);
+        let divides = !run.has_indices() && runs.is_some_and(|runs| !runs.is(1));
         if divides && !(is_short && position + 1 == loops.len()) {
             found.get_or_insert((position, run.clone()));
         }
