@@ -56,6 +56,9 @@ pub fn define<'ctx>(
 
     let code = &Code::new(context, module, function, Target::Cuda { sm });
     code.mark(AttributeLoc::Function, "convergent");
+    // This adds no code. It stops LLVM from moving a load of shared memory out of the branch that
+    // guards it, where it could race with a store or read what no thread has written.
+    code.mark(AttributeLoc::Function, "sanitize_thread");
     code.set_option("nvvm.maxntid", &kernel.threads.to_string());
     // Even 1 must be said, or ptxas may spill registers to fit one more block on an SM.
     code.set_option("nvvm.minctasm", &kernel.min_blocks.to_string());
