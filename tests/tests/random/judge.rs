@@ -9,7 +9,7 @@ use gradfuse::{Bindings, CpuLevel, Graph, Model, Result, Target, Tensors};
 use gradfuse_ir::{Signature, ensure, interpret};
 use gradfuse_passes::{Outlined, Settings, optimize, outline};
 use gradfuse_tests::{Case, Line, OnHost, SIMULATOR, plan_on_simulator, plans, vnni_level};
-use itertools::{Itertools, chain, izip};
+use itertools::{Itertools, izip};
 use serde::{Deserialize, Serialize};
 use strum::{EnumIter, IntoEnumIterator};
 
@@ -47,6 +47,7 @@ pub struct Fault {
 }
 
 pub struct Judge {
+    source: String,
     case: Case,
     plant: Option<Plant>,
     subjects: OnceCell<Result<Subjects>>,
@@ -74,7 +75,7 @@ struct Run {
 
 impl Judge {
     pub fn new(source: &str, plant: Option<Plant>) -> Self {
-        Self { case: Case::new(source), plant, subjects: OnceCell::new() }
+        Self { source: source.into(), case: Case::new(source), plant, subjects: OnceCell::new() }
     }
 
     pub fn fault_in(&self, stage: Stage) -> Option<Fault> {
@@ -115,8 +116,13 @@ impl Judge {
         let mut straight = blocks.as_deref().unwrap_or(slice::from_ref(whole)).iter();
         let mut on_host = |level| straight.try_for_each(|it| self.check_host(it, level));
         match stage {
-            Stage::Rewrites => chain([whole], blocks.iter().flatten())
-                .try_for_each(|it| it.each_run(|run| it.check_rewrites(run))),
+            Stage::Rewrites => {
+                let is_excused = |run: &Run| blocks.is_some() && self.fails_some_check(run);
+                whole.each_run(|run| {
+                    whole.check_rewrites(run).or_else(|it| is_excused(run).then_some(()).ok_or(it))
+                })?;
+                blocks.iter().flatten().try_for_each(|it| it.each_run(|run| it.check_rewrites(run)))
+            }
             Stage::Avx2 => on_host(CpuLevel::Avx2),
             Stage::Avx512 => on_host(CpuLevel::Avx512),
             Stage::Vnni if self.case.has_bytes() => on_host(vnni_level()),
@@ -126,6 +132,19 @@ impl Judge {
             }
             Stage::Vnni | Stage::Differences => Ok(()),
         }
+    }
+
+    /// Of several checks that fail, a routine may report any. So each is tried with no other.
+    fn fails_some_check(&self, run: &Run) -> bool {
+        let is_check = |line: &str| line.trim_start().starts_with("check(");
+        let with_only = |kept: usize| {
+            let lines = self.source.lines().enumerate();
+            lines.map(|(at, line)| if at != kept && is_check(line) { "" } else { line }).join("\n")
+        };
+        self.source.lines().positions(is_check).any(|kept| {
+            let model = Case::new(&with_only(kept)).fullest();
+            run.outputs.is_err() && model.and_then(|it| it.interpret(&run.inputs)) == run.outputs
+        })
     }
 
     fn check_simulator(&self, subject: &Subject) -> Result<()> {
@@ -216,21 +235,7 @@ impl Subject {
     fn check_rewrites(&self, run: &Run) -> Result<()> {
         let written = self.model.graph();
         let wanted = interpret(written, &run.inputs);
-        // A product of dequantised bytes becomes exact, and so may leave a step that its floats hit.
-        let has_bytes = written
-            .node_ids()
-            .flat_map(|id| &written.node(id).types)
-            .any(|it| it.dtype.size() == 1 && it.dtype.is_integer());
-        let has_products = written
-            .node_ids()
-            .any(|id| ["contract", "matmul", "conv"].contains(&&*written.op(id).name()));
-        let steps = || {
-            if has_bytes && has_products {
-                Ok(Steps::default())
-            } else {
-                Steps::of(written, &run.inputs)
-            }
-        };
+        let steps = || Steps::of(written, &run.inputs);
         agree(
             &run.outputs,
             &wanted,

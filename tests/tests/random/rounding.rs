@@ -21,6 +21,9 @@ const NOISE: f64 = 4.0;
 /// A few retrials do not reach the extremes.
 const SAFETY: f64 = 4.0;
 
+/// The sum of a few dozen equal terms is exact if they lack this many bits.
+const MOST_DROPPED_BITS: u32 = 5;
+
 struct Difference<'a> {
     name: &'a str,
     offset: usize,
@@ -52,7 +55,8 @@ pub fn agree_but_for_rounding(
     }
     let (has_poles, steps) = (Cell::new(false), steps()?);
     let noisy = (0..RETRIALS).map(|seed| with_noise(graph, inputs, &steps, seed, &has_poles));
-    let mut retrials = noisy.chain(alternatives.map(Ok));
+    let coarse = (1..=MOST_DROPPED_BITS).map(|bits| with_fewer_bits(graph, inputs, &steps, bits));
+    let mut retrials = noisy.chain(coarse).chain(alternatives.map(Ok));
     while !differences.is_empty()
         && let Some(retrial) = retrials.next()
     {
@@ -137,6 +141,22 @@ fn with_noise(
                 x
             };
             *element = Scalar::Float(moved).cast(dtype);
+        }
+    })
+}
+
+/// Random errors seldom make two values equal, as a sum in another order may. Coarser terms do.
+fn with_fewer_bits(graph: &Graph, inputs: &Tensors, steps: &Steps, bits: u32) -> Result<Tensors> {
+    let keep_steps = steps.keeper();
+    interpret_tampering(graph, inputs, &|op, dtype, _, result| {
+        keep_steps(op, dtype, result);
+        let unused =
+            if dtype == DType::F64 { 0 } else { f64::MANTISSA_DIGITS - f32::MANTISSA_DIGITS };
+        if dtype.is_float() && matches!(op, Op::Contract(_) | Op::Binary(BinaryOp::Add)) {
+            for element in result.iter_mut().filter(|it| it.as_f64().abs() >= least_normal(dtype)) {
+                let coarse = element.as_f64().to_bits() & (u64::MAX << (unused + bits));
+                *element = Scalar::Float(f64::from_bits(coarse)).cast(dtype);
+            }
         }
     })
 }
