@@ -7,7 +7,6 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use gradfuse_ir::routine::Action;
 use gradfuse_ir::{Error, Given, Readable, Result, Tensor, Tensors, Type, ensure, given, invalid};
 
 use crate::Threads;
@@ -145,8 +144,7 @@ impl Program {
 
     /// Whether its runs draw random numbers, from the input `random_seed` if they are given one.
     pub fn is_random(&self) -> bool {
-        let draws = |action: &Action| matches!(action, Action::Seed);
-        matches!(self.first.as_deref(), Some(Variant::Routine(it)) if it.routine.body.any(&draws))
+        matches!(self.first.as_deref(), Some(Variant::Routine(it)) if it.routine.is_random())
     }
 
     /// Lends `work` the variant for these inputs.

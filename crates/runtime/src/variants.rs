@@ -112,16 +112,13 @@ impl Variant {
         match self {
             Self::Host(program) => program.run(inputs, threads.expect("the host has threads")),
             Self::Gpu(program) => program.run(inputs),
-            Self::Routine(loaded) if let Processor::Gpu(gpu) = processor => {
+            Self::Routine(_) if let Processor::Gpu(gpu) = processor => {
                 self.signature().bind(inputs)?;
                 let names = self.signature().inputs.iter().map(|(name, _)| name.as_str());
                 let given = names.chain([SEED_INPUT]).filter_map(|name| inputs.get_key_value(name));
                 let copies =
                     given.map(|(name, it)| Ok((name.clone(), DeviceTensor::upload(gpu, it)?)));
-                let outputs =
-                    loaded.run(&copies.collect::<Result<_>>()?, processor, |block, inputs| {
-                        block.run_on_device(inputs, processor)
-                    })?;
+                let outputs = self.run_on_device(&copies.collect::<Result<_>>()?, processor)?;
                 outputs.into_iter().map(|(name, it)| Ok((name, it.download()?))).collect()
             }
             Self::Routine(loaded) => {

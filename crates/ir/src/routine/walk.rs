@@ -42,6 +42,10 @@ struct Stack {
 }
 
 impl Routine {
+    pub fn is_random(&self) -> bool {
+        self.body.any(&|action| matches!(action, Action::Seed))
+    }
+
     /// No output shares its memory with an input or with another output.
     pub fn run<M: Machine>(
         &self,
@@ -49,8 +53,7 @@ impl Routine {
         machine: &mut M,
     ) -> Result<BTreeMap<String, M::Tensor>> {
         let bindings = self.signature.bind(inputs)?;
-        let is_random = self.body.any(&|action| matches!(action, Action::Seed));
-        let seed = if is_random { seed_of_run(inputs.get(SEED_INPUT))? } else { 0 };
+        let seed = if self.is_random() { seed_of_run(inputs.get(SEED_INPUT))? } else { 0 };
         let mut seen = self.signature.inputs.iter().map(|it| inputs[&it.0].clone()).collect_vec();
         let results = Walk { machine, seed }.body(&self.body, bindings, seen.clone())?;
         let outputs = self.signature.outputs.iter().zip(results).map(|((name, _), mut result)| {
