@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use gradfuse_import::{Summary, Weight};
 use gradfuse_ir::plan::Storage;
 use gradfuse_ir::{Graph, Result, Type};
-use gradfuse_onnx::{Onnx, Summary, Weight};
 use gradfuse_runtime::image::{Block, Image};
 use itertools::{Itertools, chain};
 
 use crate::Model;
-use crate::files::{self, Format};
+use crate::files;
 
 /// Lists a file's inputs, outputs, weights and ops. Unsupported ops are listed, not refused.
 /// A `.gfx` program is described whatever its target.
@@ -24,9 +24,9 @@ pub fn inspect_with_verdict(path: &Path) -> Result<(String, bool)> {
     if files::is_program(path) {
         return Ok((describe_program(&Image::open(path)?), false));
     }
-    let summary = match Format::of_model(path)? {
-        Format::Text => summarize(Model::load(path)?.graph()),
-        Format::Onnx => files::naming(path, || Onnx::open(path))?.summary(),
+    let summary = match files::open_foreign(path)? {
+        Some(file) => file.summary(),
+        None => summarize(Model::load(path)?.graph()),
     };
     let is_stopped = !(summary.unsupported_ops.is_empty() && summary.problems.is_empty());
     Ok((render(summary), is_stopped))

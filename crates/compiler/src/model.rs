@@ -4,21 +4,21 @@ use std::path::Path;
 use std::sync::Arc;
 
 use globset::Glob;
+use gradfuse_import::Fixed;
 use gradfuse_ir::{
     BinaryOp, Bindings, DType, Graph, Op, Result, Tensors, Value, ensure, invalid, text,
 };
-use gradfuse_onnx::Fixed;
 use itertools::{Itertools, chain};
 
-use crate::files::{self, Format};
+use crate::files;
 use crate::sizes::Sizes;
 use crate::tuning::TuningFile;
 use crate::variants::{Origin, Transform};
 
 /// A graph with its weights.
 ///
-/// An ONNX file may mean several graphs: an `If` on a dim picks a branch, and an open dim that is 1
-/// broadcasts. The model then holds the variant for the likeliest sizes, and makes the others when a
+/// An ONNX or Paddle file may mean several graphs: an `If` on a dim picks a branch, and an open dim
+/// that is 1 broadcasts. The model then holds the variant for the likeliest sizes, and makes the others when a
 /// run needs them.
 #[derive(Clone, Debug)]
 pub struct Model {
@@ -33,7 +33,8 @@ pub struct Model {
 }
 
 impl Model {
-    /// Reads a `.gf` or an `.onnx` file. Weights stay mapped: do not rewrite their files in place
+    /// Reads a `.gf` or an `.onnx` file, or a Paddle model by its folder, `.json` or `.pdmodel`.
+    /// Weights stay mapped: do not rewrite their files in place
     /// while the model or a program made from it is alive.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         Self::load_with(path, &Tensors::new())
@@ -43,11 +44,11 @@ impl Model {
     /// becomes a constant with its value in `values`. The other tensors there are ignored.
     pub fn load_with(path: impl AsRef<Path>, values: &Tensors) -> Result<Self> {
         let path = path.as_ref();
-        match Format::of_model(path)? {
-            Format::Text => {
+        match files::open_foreign(path)? {
+            Some(file) => Origin::open(path, file, Fixed::default(), values),
+            None => {
                 files::read_graph(path).and_then(|it| files::naming(path, || Self::from_graph(it)))
             }
-            Format::Onnx => Origin::open(path, Fixed::default(), values),
         }
     }
 
@@ -57,12 +58,14 @@ impl Model {
         let path = path.as_ref();
         let model = match values.keys().next() {
             None => Self::load(path)?,
-            Some(_) if Format::of_model(path)? == Format::Onnx => {
+            Some(_) if let Some(file) = files::open_foreign(path)? => {
                 let fixed = Fixed { values: values.clone(), ..Fixed::default() };
-                Origin::open(path, fixed, &Tensors::new())?
+                Origin::open(path, file, fixed, &Tensors::new())?
             }
             Some(name) => {
-                return Err(invalid!("`{name}`: only an ONNX input can be made a constant"));
+                return Err(invalid!(
+                    "`{name}`: only an ONNX or Paddle input can be made a constant"
+                ));
             }
         };
         model.with_dims(dims)

@@ -1,25 +1,45 @@
 //! What an ONNX file has beside its graph, and its copy with other weights.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+use gradfuse_import::Fixed;
+use gradfuse_import::wire::Pieces;
 use gradfuse_ir::{Result, Tensors};
-use gradfuse_onnx::{Onnx, Pieces};
+use gradfuse_onnx::Onnx;
 use gradfuse_runtime::files::ensure_apart;
 
-use crate::files::{AtomicFile, ensure_extension, ensure_room, naming};
+use crate::Model;
+use crate::files::{ensure_extension, ensure_room, naming, sizes, write_together};
+use crate::variants::Origin;
 
-/// An ONNX file as it is stored. [`crate::Model::load`] reads its graph.
+/// An ONNX file as it is stored. [`Model::load`] reads its graph.
 pub struct OnnxFile {
     path: PathBuf,
-    onnx: Onnx,
+    onnx: Arc<Onnx>,
 }
 
 impl OnnxFile {
     /// Maps the file: do not rewrite it in place while this is alive.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        Ok(Self { path: path.into(), onnx: naming(path, || Onnx::open(path))? })
+        Ok(Self { path: path.into(), onnx: naming(path, || Onnx::open(path))?.into() })
+    }
+
+    /// Its graph, as [`Model::load`] gives it.
+    pub fn model(&self) -> Result<Model> {
+        Origin::open(&self.path, self.onnx.clone(), Fixed::default(), &Tensors::new())
+    }
+
+    /// A copy in memory in which these weights have another length along one axis, as when a last
+    /// layer gains classes. The declared outputs follow.
+    pub fn resized(&self, weights: &Tensors) -> Result<Self> {
+        self.changed(|onnx| onnx.resized(weights))
+    }
+
+    /// A copy in memory with this entry in its `metadata_props`.
+    pub fn with_metadata(&self, key: &str, value: &str) -> Result<Self> {
+        self.changed(|onnx| onnx.with_metadata(key, value))
     }
 
     /// An entry of the model's `metadata_props`.
@@ -44,18 +64,20 @@ impl OnnxFile {
         path: impl AsRef<Path>,
         weights: &Tensors,
     ) -> Result<Vec<(PathBuf, u64)>> {
-        let size = |pieces: Pieces| pieces.iter().map(|piece| piece.len() as u64).sum();
-        let files = self.copy(path.as_ref(), weights)?.into_iter();
-        Ok(files.map(|(path, pieces)| (path, size(pieces))).collect())
+        self.copy(path.as_ref(), weights).map(sizes)
     }
 
     /// Saves a copy in which these weights have new values of the same types. External data goes
     /// in `<path>.data`. All else keeps its bytes, and the original's files are never replaced.
     pub fn save_with_weights(&self, path: impl AsRef<Path>, weights: &Tensors) -> Result<()> {
-        let files = self.copy(path.as_ref(), weights)?;
-        // Both files are complete before either replaces anything.
-        let written = files.iter().map(|(path, pieces)| atomic_file(path, pieces));
-        written.collect::<Result<Vec<_>>>()?.into_iter().try_for_each(AtomicFile::publish)
+        write_together(&self.copy(path.as_ref(), weights)?)
+    }
+
+    fn changed(&self, change: impl FnOnce(&Onnx) -> Result<Onnx>) -> Result<Self> {
+        Ok(Self {
+            path: self.path.clone(),
+            onnx: naming(&self.path, || change(&self.onnx))?.into(),
+        })
     }
 
     /// The contents of the data file, if there is one, and then those of the model.
@@ -70,10 +92,4 @@ impl OnnxFile {
         files.iter().try_for_each(|(path, _)| ensure_apart(path, &originals))?;
         Ok(files)
     }
-}
-
-fn atomic_file<'a>(path: &'a Path, pieces: &'a Pieces) -> Result<AtomicFile<'a>> {
-    AtomicFile::written_by(path, move |file: &mut dyn Write| {
-        pieces.iter().try_for_each(|piece| file.write_all(piece))
-    })
 }

@@ -1,14 +1,14 @@
-//! The variants of an ONNX model, for runs whose inputs change what the file means.
+//! The variants of an imported model, for runs whose inputs change what the file means.
 
 use std::collections::HashSet;
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use gradfuse_import::{Fixed, Imported, ModelFile};
 use gradfuse_ir::{
     Bindings, Builder, Error, Given, Graph, Guard, Result, Signature, Tensors, given,
 };
-use gradfuse_onnx::{Fixed, Imported, Onnx};
 use itertools::{Itertools, chain};
 
 use crate::Model;
@@ -29,7 +29,7 @@ pub(crate) struct Origin {
 
 struct File {
     path: PathBuf,
-    onnx: Onnx,
+    contents: Arc<dyn ModelFile>,
 }
 
 /// Its names are exact, so that each variant has the same inputs and outputs.
@@ -60,8 +60,13 @@ impl Transform {
 }
 
 impl Origin {
-    pub fn open(path: &Path, fixed: Fixed, offered: &Tensors) -> Result<Model> {
-        let file = Arc::new(File { path: path.into(), onnx: naming(path, || Onnx::open(path))? });
+    pub fn open(
+        path: &Path,
+        contents: Arc<dyn ModelFile>,
+        fixed: Fixed,
+        offered: &Tensors,
+    ) -> Result<Model> {
+        let file = Arc::new(File { path: path.into(), contents });
         let (transforms, named_weights) = Default::default();
         Self { file, fixed, transforms, named_weights, guard: Ok(Guard::default()) }
             .general(offered)
@@ -75,9 +80,9 @@ impl Origin {
     }
 
     fn general(mut self, offered: &Tensors) -> Result<Model> {
-        let File { path, onnx } = &*self.file;
+        let File { path, contents } = &*self.file;
         let Imported { graph, mut guard, defaults, awaits_run } =
-            naming(path, || onnx.import_general(&self.fixed, offered))?;
+            naming(path, || contents.import_general(&self.fixed, offered))?;
         self.fixed.values.append(&mut guard.values);
         let fixed_inputs = self.fixed.values.clone();
         self.guard = naming(path, || awaits_run.map_or(Ok(guard), Err));
@@ -119,7 +124,7 @@ impl Model {
     #[doc(hidden)]
     pub fn output_names(&self) -> Vec<&str> {
         match self.origin.as_ref().filter(|origin| origin.guard.is_err()) {
-            Some(origin) => origin.file.onnx.outputs().collect(),
+            Some(origin) => origin.file.contents.outputs(),
             None => self.graph().outputs().map(|(name, _)| name).collect(),
         }
     }
@@ -152,9 +157,9 @@ impl Model {
         {
             return Ok((guard.clone(), self.without_variants()?));
         }
-        let File { path, onnx } = &*origin.file;
+        let File { path, contents } = &*origin.file;
         let Imported { graph, guard, defaults, .. } =
-            naming(path, || onnx.import_for(&origin.fixed, run))?;
+            naming(path, || contents.import_for(&origin.fixed, run))?;
         let mut model = Self { defaults, ..origin.transformed(graph)? }.derived_from(self);
         model.fixed_inputs =
             self.fixed_inputs.clone().into_iter().chain(guard.values.clone()).collect();

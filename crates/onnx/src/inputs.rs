@@ -1,61 +1,11 @@
-//! The inputs that a file declares: their types, and their defaults.
+//! The types that a file declares.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 
-use gradfuse_ir::{Dim, Error, Given, Result, Tensors, Type, invalid};
-use itertools::{Itertools, chain};
+use gradfuse_ir::{Dim, Error, Result, Type};
 
 use crate::proto::{Dimension, ValueInfoProto};
-use crate::{Fixed, Onnx, tensor};
-
-/// A type that cannot be read is an error only where it is needed.
-pub(crate) type Declared<'m> = (&'m str, Result<Type>);
-
-impl Onnx {
-    /// The inputs that have no default, and those whose default `run` replaces.
-    pub(crate) fn inputs_of_run(&self, fixed: &Fixed, run: &Given) -> Vec<Declared<'_>> {
-        let weights: HashSet<_> = self.graph.initializer.iter().map(|each| &*each.name).collect();
-        let is_required = |name: &str| !weights.contains(name) || run.contains_key(name);
-        self.unfixed_inputs(fixed).filter(|(name, _)| is_required(name)).collect()
-    }
-
-    /// The type of any input, be it fixed or one with a default.
-    pub fn input_type(&self, name: &str) -> Result<Type> {
-        let declared = self.unfixed_inputs(&Fixed::default()).find(|it| it.0 == name);
-        declared.ok_or_else(|| invalid!("the model has no input `{name}`"))?.1
-    }
-
-    fn unfixed_inputs(&self, fixed: &Fixed) -> impl Iterator<Item = Declared<'_>> {
-        let shapes = self.graph.input.iter().filter_map(|input| input.dims().ok());
-        let mut symbols = shapes.flatten().filter_map(|dim| dim.dim_param.clone()).collect();
-        let bound = |dim: &Dim| {
-            let length = dim.as_symbol().and_then(|name| fixed.dims.get(name));
-            length.map_or(dim.clone(), |&length| length.into())
-        };
-        let typed = self.graph.input.iter().map(|input| {
-            let ty = input.ty(&mut symbols);
-            (&*input.name, ty.map(|ty| Type::new(ty.dtype, ty.shape.iter().map(bound))))
-        });
-        typed.filter(|(name, _)| !fixed.values.contains_key(*name)).collect_vec().into_iter()
-    }
-
-    /// The initializers that are also inputs, and that nothing has replaced.
-    pub(crate) fn defaults(
-        &self,
-        fixed: &Fixed,
-        values: &Tensors,
-        required: &[Declared],
-    ) -> Tensors {
-        let mut open: BTreeSet<_> = self.unfixed_inputs(fixed).map(|(name, _)| name).collect();
-        for name in chain(values.keys().map(String::as_str), required.iter().map(|it| it.0)) {
-            open.remove(name);
-        }
-        let defaults = self.graph.initializer.iter().filter(|each| open.contains(&*each.name));
-        defaults
-            .filter_map(|each| Some((each.name.clone(), self.tensors.read(each).ok()?)))
-            .collect()
-    }
-}
+use crate::tensor;
 
 impl ValueInfoProto {
     fn tensor_type(&self) -> Result<&crate::proto::TensorTypeProto> {
@@ -69,7 +19,7 @@ impl ValueInfoProto {
     }
 
     /// An open dim with no name gets one that is not yet among `symbols`.
-    fn ty(&self, symbols: &mut HashSet<String>) -> Result<Type> {
+    pub(crate) fn ty(&self, symbols: &mut HashSet<String>) -> Result<Type> {
         let dim = |(axis, dim): (usize, &Dimension)| match (dim.dim_value, dim.dim_param()) {
             (Some(length @ 0..), _) => Dim::from(length),
             (_, "" | "?" | "-1") => {

@@ -1,20 +1,19 @@
 //! Counts the ops of a file, in its subgraphs and functions too, before any is imported.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 
-use gradfuse_ir::limits::{MAX_NESTING, MAX_NODES};
+use gradfuse_import::{OpCounts, check_node_count};
+use gradfuse_ir::limits::MAX_NESTING;
 use gradfuse_ir::{Error, Result};
 
 use crate::ops;
 use crate::proto::{NodeProto, OperatorSetIdProto};
 use crate::scope::{Callee, Functions};
 
+/// A function's nodes count once, however often it is called.
 #[derive(Default)]
-pub(crate) struct OpCounts {
-    /// A function's nodes count once, however often it is called.
-    pub by_op: BTreeMap<String, usize>,
-    /// For each op that cannot be read, its opset and the first node that uses it.
-    unsupported: BTreeMap<String, String>,
+struct Counter {
+    counts: OpCounts,
     functions: HashMap<(String, String), InlinedSize>,
 }
 
@@ -25,20 +24,16 @@ struct InlinedSize {
     depth: usize,
 }
 
-impl OpCounts {
-    pub fn of(
-        nodes: &[NodeProto],
-        opsets: &[OperatorSetIdProto],
-        functions: &Functions,
-    ) -> Result<Self> {
-        let mut counts = Self::default();
-        counts.count(nodes, opsets, functions, 0).map(|_| counts)
-    }
+pub(crate) fn of(
+    nodes: &[NodeProto],
+    opsets: &[OperatorSetIdProto],
+    functions: &Functions,
+) -> Result<OpCounts> {
+    let mut counter = Counter::default();
+    counter.count(nodes, opsets, functions, 0).map(|_| counter.counts)
+}
 
-    pub fn unsupported_ops(&self) -> Vec<String> {
-        self.unsupported.iter().map(|(op, place)| format!("{op} ({place})")).collect()
-    }
-
+impl Counter {
     fn count(
         &mut self,
         nodes: &[NodeProto],
@@ -49,7 +44,7 @@ impl OpCounts {
         let mut size = InlinedSize { nodes: nodes.len(), depth: 0 };
         size.check(depth)?;
         for node in nodes {
-            *self.by_op.entry(node.qualified_op()).or_default() += 1;
+            *self.counts.by_op.entry(node.qualified_op()).or_default() += 1;
             for graph in node.attribute.iter().filter(|attribute| !attribute.g.is_empty()) {
                 size.include(self.count(&graph.graph()?.node, opsets, functions, depth + 1)?);
             }
@@ -72,7 +67,7 @@ impl OpCounts {
     }
 
     fn refuse(&mut self, node: &NodeProto, opsets: &[OperatorSetIdProto]) {
-        self.unsupported.entry(node.qualified_op()).or_insert_with(|| {
+        self.counts.unsupported.entry(node.qualified_op()).or_insert_with(|| {
             let opset = ops::opset(&node.domain, opsets);
             let opset = opset.map_or("no opset".into(), |version| format!("opset {version}"));
             format!("{opset}, first at `{}`", node.label())
@@ -95,11 +90,4 @@ impl InlinedSize {
         }
         Ok(())
     }
-}
-
-pub(crate) fn check_node_count(nodes: usize) -> Result<()> {
-    if nodes > MAX_NODES {
-        return Err(Error::Limit(format!("{nodes} nodes are past the limit of {MAX_NODES}")));
-    }
-    Ok(())
 }

@@ -5,13 +5,13 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 use bytes::Bytes;
+use gradfuse_import::wire::{Pieces, edit, elements, field};
 use gradfuse_ir::mapping::map_file;
 use gradfuse_ir::{Result, Tensor, Tensors, ensure, invalid};
 use itertools::Itertools;
 use prost::Message;
 
 use crate::proto::{DataLocation, NodeProto, StringStringEntryProto as Entry, TensorProto};
-use crate::wire::{Pieces, edit, field};
 use crate::{Onnx, files};
 
 /// Each external file starts at a multiple of this in the new one, so that readers can map it.
@@ -162,7 +162,7 @@ impl<'a> Rewriter<'a> {
     }
 
     fn tensor(&mut self, old: &TensorProto, bytes: &Bytes, new: Option<&Tensor>) -> Result<Pieces> {
-        let mut new = new.map(|tensor| Bytes::from_owner(Elements(tensor.clone())));
+        let mut new = new.map(elements);
         if old.data_location() == DataLocation::External {
             let mut entries = Some(self.relocated(old, new)?);
             return edit(bytes, |tag, _| {
@@ -263,14 +263,6 @@ fn overlapping(ranges: &[Range<usize>]) -> HashSet<usize> {
     found
 }
 
-struct Elements(Tensor);
-
-impl AsRef<[u8]> for Elements {
-    fn as_ref(&self) -> &[u8] {
-        self.0.bytes()
-    }
-}
-
 /// Each patch lies within one of the pieces, and none overlap.
 fn patched(whole: Pieces, patches: &BTreeMap<usize, Bytes>) -> Pieces {
     let (mut pieces, mut start) = (Pieces::new(), 0);
@@ -286,6 +278,6 @@ fn patched(whole: Pieces, patches: &BTreeMap<usize, Bytes>) -> Pieces {
     pieces
 }
 
-fn decoded<M: Message + Default>(bytes: &Bytes) -> Result<M> {
+pub(crate) fn decoded<M: Message + Default>(bytes: &Bytes) -> Result<M> {
     M::decode(bytes.clone()).map_err(|error| invalid!("not an ONNX model: {error}"))
 }

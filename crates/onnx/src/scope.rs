@@ -1,33 +1,23 @@
 //! Walks the nodes of a graph, a branch or a function in order, and keeps what each name stands for.
 
 use std::borrow::Cow;
-use std::cell::{Cell, OnceCell, RefCell};
+use std::cell::{OnceCell, RefCell};
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
-use gradfuse_ir::{
-    Builder, DType, Dim, Error, Location, Result, Source, Tensor, Tracer, ensure, invalid,
-};
+use gradfuse_import::Context;
+use gradfuse_import::fold::{self, Array, Reach};
+use gradfuse_ir::{Error, Location, Result, Source, Tensor, Tracer, ensure, invalid};
 use itertools::{Itertools, chain};
 
-use crate::decisions::{Asker, Decisions};
-use crate::fold::{self, Array, Folder, Reach};
-use crate::lengths::{atom_count, renamed};
 use crate::node::Node;
 use crate::ops::{self, Entry, Reader};
 use crate::order::sorted;
 use crate::proto::{AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorSetIdProto};
 use crate::tensor::{Nibbles, TensorReader};
 
-/// A length with more atoms than this trades its clamps for guards. A slice and a join can triple
-/// the size of a length, so it would otherwise grow exponentially with the layers.
-const MAX_LENGTH_ATOMS: usize = 32;
-
 /// Odd, and with no pattern in its bits, so that the iterations of nested loops stay apart.
 const ITERATION_FACTOR: i64 = 0x2545_f491_4f6c_dd1d;
-
-/// A survey lists these apart, and all at once.
-pub(crate) const UNKNOWN_OP: &str = "the op is not supported";
 
 /// The functions that a file defines, by name.
 pub(crate) struct Functions(HashMap<String, Vec<FunctionProto>>);
@@ -55,40 +45,12 @@ impl Functions {
     }
 }
 
-/// What all the scopes of one import share.
-pub(crate) struct Context<'m, 'b> {
-    pub builder: &'b Builder,
-    pub folder: Folder<'m>,
-    pub decisions: &'m Decisions,
+/// What all the scopes of one reading share of their file.
+pub(crate) struct Shared<'m> {
     pub tensors: &'m TensorReader,
     pub functions: &'m Functions,
     /// Those that a weight in a branch or a function must keep clear of, unless it is that tensor.
     pub taken_names: RefCell<HashMap<String, Option<Tensor>>>,
-    /// Whether the inputs that decide a length or a branch become constants, where they can.
-    pub specialises: bool,
-    /// Whether any length or branch was left to a run.
-    pub leaves_to_run: Cell<bool>,
-    /// If it is there, a node of the main graph that fails is listed in it, and the others go on.
-    pub problems: Option<&'m RefCell<Vec<Error>>>,
-}
-
-impl Context<'_, '_> {
-    /// Nothing that is required during `work` is assumed afterwards.
-    pub fn apart<T>(&self, work: impl FnOnce() -> T) -> T {
-        self.decisions.apart(|| self.folder.apart(work))
-    }
-
-    /// A computed length that is short to write. See `SignedDims::plain`.
-    pub fn plain_length(&self, length: &Dim) -> Result<Dim> {
-        if !self.decisions.is_computed(length) {
-            return Ok(length.clone());
-        }
-        let plain = self.folder.signed.plain(length);
-        match atom_count(&plain) > MAX_LENGTH_ATOMS {
-            true => self.builder.size(self.builder.dim(plain.greatest(0), DType::I64)),
-            false => Ok(plain),
-        }
-    }
 }
 
 /// An i64 that differs for each iteration of the loops around a node.
@@ -140,6 +102,7 @@ impl Weight<'_> {
 
 pub(crate) struct Scope<'a, 'b> {
     pub context: &'a Context<'a, 'b>,
+    pub shared: &'a Shared<'a>,
     opsets: &'a [OperatorSetIdProto],
     /// The attributes of the call that this is inside of.
     arguments: &'a [&'a AttributeProto],
@@ -155,10 +118,15 @@ pub(crate) struct Scope<'a, 'b> {
 }
 
 impl<'a, 'b> Scope<'a, 'b> {
-    pub fn new(context: &'a Context<'a, 'b>, opsets: &'a [OperatorSetIdProto]) -> Self {
+    pub fn new(
+        context: &'a Context<'a, 'b>,
+        shared: &'a Shared<'a>,
+        opsets: &'a [OperatorSetIdProto],
+    ) -> Self {
         let (prefix, names) = Default::default();
         Self {
             context,
+            shared,
             opsets,
             arguments: &[],
             calls: "",
@@ -184,7 +152,7 @@ impl<'a, 'b> Scope<'a, 'b> {
         (tensor, nibbles): (Result<Tensor>, Option<Nibbles>),
     ) -> Result<()> {
         let mut qualified = self.qualified(name);
-        let taken = &self.context.taken_names;
+        let taken = &self.shared.taken_names;
         if let Some(own) = tensor.as_ref().ok().filter(|_| !self.prefix.is_empty()) {
             // A body that is read again finds its weights under their first names.
             let mut taken = taken.borrow_mut();
@@ -205,7 +173,7 @@ impl<'a, 'b> Scope<'a, 'b> {
         if !graph.sparse_initializer.is_empty() {
             return Err(Error::Unsupported("sparse initializers are not supported".into()));
         }
-        let tensors = self.context.tensors;
+        let tensors = self.shared.tensors;
         let mut own = graph.initializer.iter().filter(|it| !except.contains(&*it.name));
         own.try_for_each(|it| self.define_packed(&it.name, tensors.read_weight(it)))
     }
@@ -260,14 +228,6 @@ impl<'a, 'b> Scope<'a, 'b> {
         if let Binding::Weight(weight) = self.find(name)? { Some(weight) } else { None }
     }
 
-    pub fn asker<'n>(&'n self, node: &'n NodeProto) -> Asker<'n> {
-        let reason = |fact: &str| {
-            format!("{} was compiled for sizes where {fact}; --dim picks others", node.describe())
-        };
-        let Context { builder, decisions, .. } = *self.context;
-        Asker { decisions, builder, place: node, reason: Box::new(reason) }
-    }
-
     pub fn is_absent(&self, name: &str) -> bool {
         name.is_empty() || matches!(self.find(name), Some(Binding::Absent))
     }
@@ -287,14 +247,9 @@ impl<'a, 'b> Scope<'a, 'b> {
             Binding::Sequence(_) => Err(invalid!("`{name}` must be a tensor, but is a sequence")),
             Binding::Weight(weight) => {
                 let tensor = weight.tensor()?;
-                let is_literal =
-                    fold::is_discrete(tensor.dtype()) && tensor.len() <= Reach::Literals.limit();
-                let value = match is_literal {
-                    true => builder.constant(tensor.clone()),
-                    false => {
-                        *weight.value.get_or_init(|| builder.weight(&weight.name, tensor.clone()))
-                    }
-                };
+                let join = || builder.weight(&weight.name, tensor.clone());
+                let value =
+                    self.context.literal(tensor).unwrap_or_else(|| *weight.value.get_or_init(join));
                 weight.nibbles.as_ref().map_or(Ok(value), |nibbles| nibbles.of(value))
             }
         }
@@ -323,12 +278,12 @@ impl<'a, 'b> Scope<'a, 'b> {
             let [name] = &node.output[..] else {
                 return Err(invalid!("expected 1 output, got {}", node.output.len()));
             };
-            return self.define_weight(name, self.context.tensors.constant(&node));
+            return self.define_weight(name, self.shared.tensors.constant(&node));
         }
         let source = [self.calls, &node.source_name()].concat();
         let _at = self.context.builder.at(Location::forward(Source::Node(source.into())));
-        let callee = self.context.functions.callee(&node, self.opsets);
-        let results = match callee.ok_or_else(|| Error::Unsupported(UNKNOWN_OP.into()))? {
+        let callee = self.shared.functions.callee(&node, self.opsets);
+        let results = match callee.ok_or_else(Context::unknown_op)? {
             Callee::Op(Entry { read: Reader::Tensors(read), .. }) => {
                 Node::read(&node, self, read)?.into_iter().map(Output::Tensor).collect()
             }
@@ -342,37 +297,12 @@ impl<'a, 'b> Scope<'a, 'b> {
             match *result {
                 Output::Sequence(ref all) => self.define(name, Binding::Sequence(all.clone()))?,
                 Output::Tensor(value) => {
-                    let value = self.with_small_dims(&node, self.simplified(value)?)?;
+                    let value = self.context.tidied(&node, value)?;
                     self.define_value(name, value.labelled(&self.qualified(name)))?;
                 }
             }
         }
         Ok(())
-    }
-
-    fn with_small_dims(&self, node: &NodeProto, value: Tracer<'b>) -> Result<Tracer<'b>> {
-        let (asker, own) = (self.asker(node), value.shape());
-        let small = |length: &Dim| match atom_count(length) > MAX_LENGTH_ATOMS {
-            _ if self.context.decisions.is_computed(length) => self.context.plain_length(length),
-            true => asker.unclamped(length),
-            false => Ok(length.clone()),
-        };
-        let shape: Vec<_> = own.iter().map(small).try_collect()?;
-        if own.iter().any(|length| self.context.folder.signed.are_in(length)) {
-            return renamed(value, &shape, || format!("{node}: a length is negative"));
-        }
-        if shape == own { Ok(value) } else { asker.renamed(value, &shape) }
-    }
-
-    /// Replaces shape arithmetic by its result, so that no kernel has to repeat it.
-    fn simplified(&self, value: Tracer<'b>) -> Result<Tracer<'b>> {
-        if !fold::is_discrete(value.dtype()) {
-            return Ok(value);
-        }
-        let Some(array) = self.context.folder.fold(value, Reach::Literals)? else {
-            return Ok(value);
-        };
-        Ok(array.literal(self.context.builder)?.unwrap_or(value))
     }
 
     fn call(&self, node: &NodeProto, function: &FunctionProto) -> Result<Vec<Output<'b>>> {
@@ -385,7 +315,7 @@ impl<'a, 'b> Scope<'a, 'b> {
             calls: &calls,
             prefix: self.prefix_within(node),
             iteration: self.iteration,
-            ..Scope::new(self.context, &function.opset_import)
+            ..Scope::new(self.context, self.shared, &function.opset_import)
         };
         for (position, formal) in function.input.iter().enumerate() {
             match node.input.get(position).filter(|actual| !actual.is_empty()) {

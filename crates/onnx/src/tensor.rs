@@ -34,7 +34,7 @@ pub fn dtype(code: i64) -> Result<DType> {
 
 impl Onnx {
     /// Each weight by name. One that cannot be read is an error only for those who use it.
-    pub(crate) fn weights(&self) -> Vec<(&str, Result<Tensor>)> {
+    pub(crate) fn stored_weights(&self) -> Vec<(&str, Result<Tensor>)> {
         let reader = &self.tensors;
         let initializers = self.graph.initializer.iter();
         let mut weights =

@@ -49,7 +49,7 @@ impl Loaded {
             }),
             Self::Saved(path, _) => Err(Error::Unsupported(format!(
                 "{}: a compiled program holds no graph, so it can only be run; \
-                 load the .gf or .onnx file that it was compiled from",
+                 load the model that it was compiled from",
                 path.display()
             ))),
         }

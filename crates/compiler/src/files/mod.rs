@@ -1,42 +1,63 @@
 //! Reads and writes graphs and tensors. Every error names its file.
 
+mod copies;
 mod npy;
 mod room;
 mod sources;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+use gradfuse_import::ModelFile;
 use gradfuse_ir::mapping::map_file;
 use gradfuse_ir::{Error, Graph, Result, ensure, invalid, text};
+use gradfuse_onnx::Onnx;
 use gradfuse_onnx::files::beside;
+use gradfuse_paddle::{Files, Paddle};
 use gradfuse_runtime::files::{is_stream, read_safetensors, write_safetensors};
 
+pub(crate) use copies::{sizes, write_together};
 pub(crate) use gradfuse_runtime::files::{AtomicFile, ensure_extension, naming};
 pub use npy::read_npy;
 pub use room::ensure_room;
 pub use sources::ensure_spares;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Format {
+enum Format {
     Text,
     Onnx,
+    Paddle,
 }
 
 impl Format {
-    pub fn of_model(path: &Path) -> Result<Self> {
+    fn of_model(path: &Path) -> Result<Self> {
         naming(path, || match &*extension(path) {
+            _ if gradfuse_paddle::is_model(path) => Ok(Self::Paddle),
             "gf" => Ok(Self::Text),
             "onnx" => Ok(Self::Onnx),
             "gfx" => Err(Error::Unsupported(
                 "a compiled program holds no graph, so it can only be run, timed and inspected; \
-                 give the .gf or .onnx file that it was compiled from"
+                 give the model that it was compiled from"
                     .into(),
             )),
-            _ => {
-                Err(invalid!("expected a model whose name ends in .gf or .onnx, or a .gfx program"))
+            _ if !path.exists() && extension(path).is_empty() => {
+                Err(invalid!("there is no such file or folder"))
             }
+            _ => Err(invalid!(
+                "expected a model whose name ends in .gf or .onnx, a Paddle model's folder, .json or \
+                 .pdmodel, or a .gfx program"
+            )),
         })
     }
+}
+
+/// The file at `path`, if its format is another framework's.
+pub(crate) fn open_foreign(path: &Path) -> Result<Option<Arc<dyn ModelFile>>> {
+    Ok(match Format::of_model(path)? {
+        Format::Text => None,
+        Format::Onnx => Some(Arc::new(naming(path, || Onnx::open(path))?)),
+        Format::Paddle => Some(Arc::new(Paddle::open(&Files::find(path)?)?)),
+    })
 }
 
 fn extension(path: &Path) -> String {
@@ -45,7 +66,7 @@ fn extension(path: &Path) -> String {
 
 /// Whether the name is that of a `.gfx` file.
 pub fn is_program(path: &Path) -> bool {
-    extension(path) == "gfx"
+    extension(path) == "gfx" && !path.is_dir()
 }
 
 /// No command would load a program under another name, and it might take a model's place.

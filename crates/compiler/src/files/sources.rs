@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use gradfuse_ir::Result;
 use gradfuse_onnx::Onnx;
+use gradfuse_paddle::Files;
 use gradfuse_runtime::files::ensure_apart;
 
 use super::{Format, naming, parse_graph};
@@ -22,6 +23,10 @@ fn weights_files(model: &Path) -> Result<Vec<PathBuf>> {
     match Format::of_model(model) {
         Ok(Format::Text) => drop(parse_graph(model, |file| files.push(file.into()))?),
         Ok(Format::Onnx) => files = naming(model, || Onnx::open(model))?.data_files(),
+        Ok(Format::Paddle) => {
+            let Files { program, parameters, .. } = Files::find(model)?;
+            files = vec![program, parameters];
+        }
         // A compiled program holds its weights.
         Err(_) => {}
     }

@@ -20,9 +20,9 @@ use crate::{
 /// A model that is transformed but not run.
 #[derive(Args)]
 pub struct ModelArguments {
-    /// A .gf or .onnx file
+    /// A .gf or .onnx file, or a Paddle model
     model: PathBuf,
-    /// Makes an ONNX input a constant, such as one whose value decides a shape
+    /// Makes an ONNX or Paddle input a constant, such as one whose value decides a shape
     #[arg(long = "const", value_name = "NAME=FILE.npy|NUMBER", value_parser = assignment::<String>)]
     constants: Vec<(String, String)>,
     /// Fixes the length of an open dim
@@ -117,7 +117,7 @@ impl Machine {
 /// A model with its inputs and the place to run it.
 #[derive(Args)]
 pub struct Job {
-    /// A .gf or .onnx file; for run and bench also a compiled .gfx program
+    /// A .gf or .onnx file, or a Paddle model; for run and bench also a compiled .gfx program
     model: PathBuf,
     /// The inputs by name; other tensors in the file are ignored
     #[arg(long, value_name = "IN.safetensors")]

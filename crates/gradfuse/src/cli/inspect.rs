@@ -7,7 +7,7 @@ use crate::Result;
 
 #[derive(Args)]
 pub struct Inspect {
-    /// A .gf, .onnx or .gfx file
+    /// A .gf, .onnx or .gfx file, or a Paddle model
     model: PathBuf,
 }
 

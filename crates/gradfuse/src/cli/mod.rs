@@ -34,7 +34,7 @@ enum Command {
     Check(check::Check),
     /// Lists a model's inputs, outputs, weights and ops
     Inspect(inspect::Inspect),
-    /// Fine-tunes an ONNX speech or OCR model with CTC
+    /// Fine-tunes an ONNX or Paddle speech or OCR model with CTC
     Train(Box<On<Train>>),
     /// Prints the text that such a model reads in each file
     Decode(On<Decode>),

@@ -54,7 +54,7 @@ impl<'a, 'b> Node<'a, 'b> {
 
     pub fn tensor(&self, name: &'static str) -> Result<Option<Tensor>> {
         let tensor = self.attribute(name, AttributeType::Tensor)?.and_then(|it| it.t.as_ref());
-        tensor.map(|tensor| self.scope.context.tensors.read(tensor)).transpose()
+        tensor.map(|tensor| self.scope.shared.tensors.read(tensor)).transpose()
     }
 
     pub fn subgraph(&self, name: &'static str) -> Result<Subgraph<'a, 'b>> {

@@ -1,18 +1,18 @@
 //! What the reader of an op sees of its node.
 
 mod attributes;
-mod known;
 mod subgraph;
 
 use std::cell::{Cell, RefCell};
+use std::fmt::{self, Display};
 use std::rc::Rc;
 
-use gradfuse_ir::{Attribute, Builder, DType, Error, Result, Tracer, ensure, invalid};
+use gradfuse_import::fold::{Array, Reach};
+use gradfuse_import::{Context, SourceNode};
+use gradfuse_ir::{DType, Error, Result, Tracer, ensure};
 
 pub(crate) use attributes::{Kind, Setting};
 
-use crate::decisions::Asker;
-use crate::lengths::Lengths;
 use crate::ops;
 use crate::proto::NodeProto;
 use crate::scope::{Iteration, Output, Scope};
@@ -48,8 +48,8 @@ impl NodeProto {
     }
 }
 
-impl std::fmt::Display for NodeProto {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+impl Display for NodeProto {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.describe())
     }
 }
@@ -84,23 +84,6 @@ impl<'a, 'b> Node<'a, 'b> {
         }
     }
 
-    pub fn builder(&self) -> &'b Builder {
-        self.scope.context.builder
-    }
-
-    pub fn lengths(&self) -> &'a Lengths {
-        &self.scope.context.folder.lengths
-    }
-
-    pub fn asker(&self) -> Asker<'a> {
-        self.scope.asker(self.proto)
-    }
-
-    /// Names this node in the messages of a run.
-    pub fn place(&self) -> String {
-        self.proto.describe()
-    }
-
     /// Those that have no name count too.
     pub fn declared_outputs(&self) -> usize {
         self.proto.output.len()
@@ -108,14 +91,6 @@ impl<'a, 'b> Node<'a, 'b> {
 
     pub fn output_count(&self) -> usize {
         self.proto.output.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1)
-    }
-
-    pub fn input(&self, position: usize) -> Result<Tracer<'b>> {
-        required(self.optional_input(position)?, position)
-    }
-
-    pub fn optional_input(&self, position: usize) -> Result<Option<Tracer<'b>>> {
-        self.input_name(position).map(|name| self.scope.tracer(name)).transpose()
     }
 
     pub fn all_inputs(&self) -> Result<Vec<Tracer<'b>>> {
@@ -164,35 +139,35 @@ impl<'a, 'b> Node<'a, 'b> {
     }
 
     pub fn sequence(&self, position: usize) -> Result<Rc<[Tracer<'b>]>> {
-        self.scope.sequence(required(self.input_name(position), position)?)
+        self.scope.sequence(self.required_name(position)?)
     }
 
     /// An input that may be a tensor or a sequence.
     pub fn any_input(&self, position: usize) -> Result<Output<'b>> {
-        self.scope.output(required(self.input_name(position), position)?)
-    }
-
-    pub fn has_input(&self, position: usize) -> bool {
-        self.input_name(position).is_some()
-    }
-
-    /// Applies a composite op to the node's first `count` inputs.
-    pub fn composite(
-        &self,
-        name: &str,
-        count: usize,
-        attributes: &[(&str, Attribute)],
-    ) -> Result<Vec<Tracer<'b>>> {
-        let operands = (0..count).map(|position| self.optional_input(position));
-        self.builder().composite(name, &operands.collect::<Result<Vec<_>>>()?, attributes)
-    }
-
-    fn input_name(&self, position: usize) -> Option<&'a str> {
-        self.inputs_read.set(self.inputs_read.get().max(position + 1));
-        self.proto.input.get(position).map(String::as_str).filter(|it| !self.scope.is_absent(it))
+        self.scope.output(self.required_name(position)?)
     }
 }
 
-fn required<T>(input: Option<T>, position: usize) -> Result<T> {
-    input.ok_or_else(|| invalid!("the input at position {position} is missing"))
+impl<'b> SourceNode<'b> for Node<'_, 'b> {
+    fn context(&self) -> &Context<'_, 'b> {
+        self.scope.context
+    }
+
+    fn place(&self) -> &dyn Display {
+        self.proto
+    }
+
+    fn input_name(&self, position: usize) -> Option<&str> {
+        self.inputs_read.set(self.inputs_read.get().max(position + 1));
+        self.proto.input.get(position).map(String::as_str).filter(|it| !self.scope.is_absent(it))
+    }
+
+    fn optional_input(&self, position: usize) -> Result<Option<Tracer<'b>>> {
+        self.input_name(position).map(|name| self.scope.tracer(name)).transpose()
+    }
+
+    /// A weight that only decides a shape stays out of the graph.
+    fn fold(&self, position: usize, reach: Reach) -> Result<Option<Rc<Array>>> {
+        self.scope.fold(self.required_name(position)?, reach)
+    }
 }

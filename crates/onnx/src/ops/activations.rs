@@ -1,9 +1,11 @@
 //! Activation functions.
 
+use gradfuse_import::SourceNode;
+use gradfuse_import::broadcast::aligned;
+use gradfuse_import::ops::activations::{elu, hard_sigmoid, hard_swish, mish};
 use gradfuse_ir::{DType, Tracer, invalid};
 
-use super::{Entry, Results, composite, op, unary};
-use crate::broadcast::aligned;
+use super::{Entry, Results, op, unary};
 use crate::node::Node;
 
 pub(super) const OPS: &[Entry] = &[
@@ -15,12 +17,9 @@ pub(super) const OPS: &[Entry] = &[
         let beta = node.float("beta", 0.5)?;
         with_alpha(node, 0.2, |x, alpha| hard_sigmoid(x, alpha, beta))
     }),
-    op("HardSwish", 14, |node| unary(node, |x| x * hard_sigmoid(x, 1.0 / 6.0, 0.5))),
+    op("HardSwish", 14, |node| unary(node, hard_swish)),
     op("LeakyRelu", 6, |node| with_alpha(node, 0.01, |x, a| x.where_true(x.gt(0.0), x * a))),
-    op("Mish", 18, |node| {
-        let x = node.input(0)?;
-        Ok(vec![x * composite("softplus", &[x])?.tanh()])
-    }),
+    op("Mish", 18, |node| Ok(vec![mish(node.input(0)?)?])),
     op("PRelu", 7, |node| {
         let [x, slope] = aligned(node, [node.input(0)?, node.input(1)?])?;
         Ok(vec![x.where_true(x.gt(0.0), x * slope)])
@@ -57,16 +56,6 @@ fn gated<'b>(node: &Node<'_, 'b>, gate: Tracer<'b>) -> Results<'b> {
             .input(1)?
             .conform(&gate.shape(), "the gate and the value must have one shape")?,
     ])
-}
-
-/// The exponential never sees a positive value, whose overflow would spoil the gradient.
-fn elu(x: Tracer, alpha: f64, rate: f64) -> Tracer {
-    let is_positive = x.gt(0.0);
-    x.where_true(is_positive, ((x.unless(is_positive, 0.0) * rate).exp() - 1.0) * alpha)
-}
-
-fn hard_sigmoid(x: Tracer, alpha: f64, beta: f64) -> Tracer {
-    (x * alpha + beta).max(0.0).min(1.0)
 }
 
 /// Its attributes are floats even for integers, whose results are truncated.

@@ -1,10 +1,11 @@
 //! Attention and rotary embeddings, on tensors of `[batch, heads, positions, features]`.
 
+use gradfuse_import::SourceNode;
+use gradfuse_import::broadcast::aligned;
+use gradfuse_import::ops::indexing::picked;
 use gradfuse_ir::{DType, Dim, ReduceOp, Result, Tracer, Window, ensure, invalid};
 
-use super::indexing::picked;
 use super::{Entry, Results, composite, op, positions};
-use crate::broadcast::aligned;
 use crate::node::Node;
 use crate::proto::DataType;
 

@@ -1,10 +1,11 @@
 //! Branches and loops.
 
+use gradfuse_import::SourceNode;
+use gradfuse_import::lengths::renamed;
 use gradfuse_ir::{DType, Dim, Op, Region, Result, ScanOperands, Tracer, ensure, resolve_axis};
 use itertools::{Itertools, chain, izip};
 
 use super::{Entry, Outputs, Results, op, sequence_op};
-use crate::lengths::renamed;
 use crate::node::Node;
 use crate::scope::{Iteration, Output};
 

@@ -1,10 +1,11 @@
 //! Arithmetic, functions, comparisons, logic and casts.
 
-use gradfuse_ir::{DType, Result, Scalar, Tracer, invalid};
-use itertools::Itertools;
+use gradfuse_import::SourceNode;
+use gradfuse_import::broadcast::aligned;
+use gradfuse_import::ops::arithmetic::pow;
+use gradfuse_ir::{DType, Result, Tracer, invalid};
 
 use super::{Entry, Results, composite, op, unary};
-use crate::broadcast::aligned;
 use crate::node::Node;
 use crate::tensor::dtype;
 
@@ -33,7 +34,7 @@ pub(super) const OPS: &[Entry] = &[
     op("Mul", 7, |node| binary(node, |a, b| a * b)),
     op("Div", 7, |node| binary(node, |a, b| a / b)),
     op("Mod", 10, remainder),
-    op("Pow", 7, pow),
+    op("Pow", 7, |node| Ok(vec![pow(node)?])),
     op("Equal", 7, |node| binary(node, Tracer::eq)),
     op("Greater", 7, |node| binary(node, Tracer::gt)),
     op("GreaterOrEqual", 12, |node| binary(node, Tracer::ge)),
@@ -64,9 +65,6 @@ pub(super) const OPS: &[Entry] = &[
     op("Cast", 6, |node| cast(node, dtype(node.required_int("to")?)?)),
     op("CastLike", 15, |node| cast(node, node.input(1)?.dtype())),
 ];
-
-/// Every float dtype's arithmetic holds the integers up to this one, and so their parity.
-const EXACT_EXPONENTS: f64 = (1 << 24) as f64;
 
 type Combine<'b> = fn(Tracer<'b>, Tracer<'b>) -> Tracer<'b>;
 
@@ -107,27 +105,6 @@ pub(super) fn expm1(x: Tracer) -> Tracer {
 fn remainder<'b>(node: &Node<'_, 'b>) -> Results<'b> {
     let [a, b] = aligned(node, [node.input(0)?, node.input(1)?])?;
     Ok(vec![if node.flag("fmod", false)? { a.fmod(b) } else { composite("mod", &[a, b])? }])
-}
-
-/// The exponent stays an operand even if it is known, since a weight may have a gradient.
-fn pow<'b>(node: &Node<'_, 'b>) -> Results<'b> {
-    let [x, exponent] = aligned(node, [node.input(0)?, node.input(1)?])?;
-    let known = node.known(1)?.and_then(|it| it.elements.iter().exactly_one().ok()?.fixed());
-    let whole =
-        known.map(Scalar::as_f64).filter(|it| it.fract() == 0.0 && it.abs() <= EXACT_EXPONENTS);
-    let is_exact_in_own = match (x.dtype().is_float(), exponent.dtype().is_float()) {
-        (true, true) => exponent.dtype() != DType::F64 || whole.is_some(),
-        (true, false) => exponent.dtype().size() <= 2 || whole.is_some(),
-        (false, true) => whole.is_some_and(|it| it >= 0.0),
-        (false, false) => true,
-    };
-    let common = if is_exact_in_own { x.dtype().arithmetic() } else { DType::F64 };
-    // The rewrites turn small powers into products where the exponent is a scalar.
-    let (x, exponent) = match exponent.ty().elements().is(1) {
-        true => (x.with_rank(exponent.rank()), exponent.reshape(&[])),
-        false => (x, exponent),
-    };
-    Ok(vec![x.cast(common).pow(exponent.cast(common)).cast(x.dtype())])
 }
 
 fn clip<'b>(node: &Node<'_, 'b>) -> Results<'b> {

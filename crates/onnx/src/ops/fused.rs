@@ -1,14 +1,16 @@
 //! What ONNX Runtime's optimizers fuse. Each is spelled out again, for our own passes to fuse.
 
+use gradfuse_import::SourceNode;
+use gradfuse_import::broadcast::{aligned, aligned_before};
+use gradfuse_import::ops::arithmetic::{scaled, transposed};
+use gradfuse_import::ops::indexing::picked;
 use gradfuse_ir::{DType, Error, Result, Tracer, ensure};
 use itertools::{Itertools, chain};
 
-use super::indexing::picked;
-use super::products::{gemm, scaled, transposed};
+use super::products::gemm;
 use super::quantization::dequantized;
 use super::windows::filtering;
 use super::{Entry, Results, composite, contrib, op, unary};
-use crate::broadcast::{aligned, aligned_before};
 use crate::node::Node;
 
 pub(super) const OPS: &[Entry] = &[

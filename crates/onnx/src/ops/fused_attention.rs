@@ -1,10 +1,11 @@
 //! ONNX Runtime's own attention ops, on tensors of `[batch, heads, positions, features]`.
 
+use gradfuse_import::SourceNode;
+use gradfuse_import::broadcast::{aligned, aligned_before};
 use gradfuse_ir::{DType, Dim, Error, Result, Tracer, Window, ensure};
 
 use super::quantization::{Along, centred};
 use super::{Entry, Results, composite, contrib, positions};
-use crate::broadcast::{aligned, aligned_before};
 use crate::node::Node;
 
 pub(super) const OPS: &[Entry] = &[

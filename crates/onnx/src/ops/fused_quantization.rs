@@ -1,5 +1,7 @@
 //! ONNX Runtime's own quantised ops.
 
+use gradfuse_import::SourceNode;
+use gradfuse_import::broadcast::aligned;
 use gradfuse_ir::{DType, Dim, ReduceOp, Result, Tracer, Window, ensure};
 use itertools::{Itertools, chain};
 
@@ -9,7 +11,6 @@ use super::quantization::{
 };
 use super::windows::average_pool;
 use super::{Entry, Results, composite, contrib};
-use crate::broadcast::aligned;
 use crate::node::Node;
 use crate::tensor::unpacked;
 

@@ -1,16 +1,22 @@
 //! Ops that read or write elements by their positions.
 
+use gradfuse_import::SourceNode;
+use gradfuse_import::lengths::renamed;
+use gradfuse_import::ops::indexing::{
+    self, corner, elementwise, gather, gather_elements, resolved,
+};
 use gradfuse_ir::{
     DType, Dim, Error, ReduceOp, Result, Tracer, Window, ensure, invalid, resolve_axis,
 };
 
-use super::{Entry, Results, along, composite, flattened, op, positions};
-use crate::lengths::renamed;
+use super::{Entry, Results, along, composite, op, positions};
 use crate::node::Node;
 
 pub(super) const OPS: &[Entry] = &[
-    op("Gather", 1, gather),
-    op("GatherElements", 11, gather_elements),
+    op("Gather", 1, |node| Ok(vec![gather(node, node.int("axis")?.unwrap_or(0))?])),
+    op("GatherElements", 11, |node| {
+        Ok(vec![gather_elements(node, node.int("axis")?.unwrap_or(0))?])
+    }),
     op("GatherND", 11, gather_slices),
     op("ReverseSequence", 10, reverse_sequences),
     op("Scatter", 9, scatter_elements),
@@ -20,88 +26,8 @@ pub(super) const OPS: &[Entry] = &[
     op("Trilu", 14, triangle),
 ];
 
-/// Makes indices that may count from the end count from the start. One out of range is an error.
-pub(super) fn resolved<'b>(
-    node: &Node<'_, 'b>,
-    indices: Tracer<'b>,
-    length: &Dim,
-) -> Result<Tracer<'b>> {
-    ensure!(indices.dtype().is_integer(), "the indices must be integers, got {}", indices.ty());
-    let given = indices.cast(DType::I64);
-    let indices = (given + length).where_true(given.lt(0), given);
-    let is_valid = indices.ge(0) & indices.lt(length);
-    if !node.always_holds(is_valid)? {
-        let complaint = "the index {value} is out of range for an axis of length {limit}";
-        node.builder().check(is_valid, given, &format!("{}: {complaint}", node.place()), length);
-    }
-    Ok(indices)
-}
-
-fn gather<'b>(node: &Node<'_, 'b>) -> Results<'b> {
-    let (x, indices) = (node.input(0)?, node.input(1)?);
-    let axis = node.axis(0, x.rank())?;
-    let Some(index) = only_index(node, &x.shape()[axis])? else {
-        return Ok(vec![picked(node, x, indices, axis)?]);
-    };
-    let slice = x.slice_axis(axis, Window::contiguous(index, 1));
-    Ok(vec![slice.reshape(&picked_shape(x, indices, axis))])
-}
-
-/// The entries of `x` along `axis`, whose place the axes of `indices` take.
-pub(super) fn picked<'b>(
-    node: &Node<'_, 'b>,
-    x: Tracer<'b>,
-    indices: Tracer<'b>,
-    axis: usize,
-) -> Result<Tracer<'b>> {
-    let listed = flattened(resolved(node, indices, &x.shape()[axis])?);
-    Ok(x.gather(along(listed, axis, x.rank()), axis).reshape(&picked_shape(x, indices, axis)))
-}
-
-fn picked_shape(x: Tracer, indices: Tracer, axis: usize) -> Vec<Dim> {
-    [&x.shape()[..axis], &indices.shape(), &x.shape()[axis + 1..]].concat()
-}
-
-/// The index of a Gather, from the start of the axis, if it has just one and that is known.
-fn only_index(node: &Node, length: &Dim) -> Result<Option<Dim>> {
-    let known = node.known(1)?.filter(|it| it.dtype.is_integer() && it.elements.len() == 1);
-    let Some(given) = known.and_then(|array| array.elements[0].dim()) else { return Ok(None) };
-    let index = match given.as_constant() {
-        Some(..0) => length + &given,
-        _ if node.lengths().is_nonnegative(&given) => given.clone(),
-        _ => return Ok(None),
-    };
-    let place = node.place();
-    let reason = format!("{place}: the index {given} is out of range for a length of {length}");
-    node.builder().require(&index, &index.greatest(0).least(length - 1), reason)?;
-    Ok(Some(index))
-}
-
-/// The data, the axis and the indices of an op that has an index for each element.
-fn elementwise<'b>(node: &Node<'_, 'b>) -> Result<(Tracer<'b>, usize, Tracer<'b>)> {
-    let (x, indices) = (node.input(0)?, node.input(1)?);
-    ensure!(x.rank() == indices.rank(), "{} and {} must have one rank", x.ty(), indices.ty());
-    let axis = node.axis(0, x.rank())?;
-    let indices = resolved(node, indices, &x.shape()[axis])?;
-    node.builder().status().map(|()| (x, axis, indices))
-}
-
-/// Windows from the start of each axis: as long as `other` is, but along `axis` as `x` is.
-fn corner(x: Tracer, other: Tracer, axis: usize) -> Vec<Window> {
-    let mut shape = other.shape();
-    shape[axis] = x.shape()[axis].clone();
-    shape.into_iter().map(|length| Window::contiguous(0, length)).collect()
-}
-
-fn gather_elements<'b>(node: &Node<'_, 'b>) -> Results<'b> {
-    let (x, axis, indices) = elementwise(node)?;
-    let reached = x.slice(corner(x, indices, axis));
-    node.builder().status()?;
-    Ok(vec![reached.gather(indices, axis)])
-}
-
 fn scatter_elements<'b>(node: &Node<'_, 'b>) -> Results<'b> {
-    let (x, axis, indices) = elementwise(node)?;
+    let (x, axis, indices) = elementwise(node, node.int("axis")?.unwrap_or(0))?;
     let updates = node.input(2)?.conform(&indices.shape(), "the updates must fit the indices")?;
     Ok(vec![scatter(node, x, updates, indices, axis)?])
 }
@@ -252,11 +178,7 @@ fn update_cache<'b>(node: &Node<'_, 'b>) -> Results<'b> {
 }
 
 fn triangle<'b>(node: &Node<'_, 'b>) -> Results<'b> {
-    let x = node.input(0)?;
-    ensure!(x.rank() >= 2, "expected matrices, got {}", x.ty());
-    let diagonal = positions(x, x.rank() - 1) - positions(x, x.rank() - 2);
     let first = node.optional_input(1)?.map(|k| k.reshape(&[]));
     let first = first.unwrap_or_else(|| node.builder().scalar(0, DType::I64));
-    let is_kept = if node.flag("upper", true)? { diagonal.ge(first) } else { diagonal.le(first) };
-    Ok(vec![x.where_true(is_kept, 0)])
+    Ok(vec![indexing::triangle(node.input(0)?, first, node.flag("upper", true)?)?])
 }

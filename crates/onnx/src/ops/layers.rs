@@ -1,6 +1,8 @@
 //! Norms and softmax.
 
-use gradfuse_ir::{DType, Dim, Result, Slide, Tracer, Window, ensure};
+use gradfuse_import::SourceNode;
+use gradfuse_import::ops::norms::window_sums;
+use gradfuse_ir::{DType, Dim, Result, Tracer, ensure};
 
 use super::{Entry, Results, distinct_axes, op};
 use crate::node::{Node, Setting};
@@ -121,12 +123,7 @@ fn lp_norm<'b>(node: &Node<'_, 'b>) -> Results<'b> {
 
 fn local_response_norm<'b>(node: &Node<'_, 'b>) -> Results<'b> {
     let (x, size) = (node.input(0)?, node.required_int("size")?);
-    ensure!(x.rank() >= 2 && size > 0, "it cannot sum {size} channels of {}", x.ty());
-    let length = x.count(&[1]) + (size - 1);
-    let squares = (x * x).pad_axis(1, Window::contiguous((size - 1) / 2, &length), 0.0);
-    let windows =
-        squares.unfold(vec![Slide { axis: 1, length, size: size.into(), step: 1, dilation: 1 }]);
-    let sums = windows.sum(&[x.rank()]).squeeze(&[x.rank()]);
+    let sums = window_sums(x * x, size)?;
     let base = sums * (node.float("alpha", 1e-4)? / size as f64) + node.float("bias", 1.0)?;
     Ok(vec![x / base.pow(node.float("beta", 0.75)?)])
 }

@@ -1,5 +1,6 @@
 //! The standard's losses, and CTC.
 
+use gradfuse_import::SourceNode;
 use gradfuse_ir::{DType, Result, Tracer, ensure, invalid};
 use itertools::Itertools;
 

@@ -4,7 +4,6 @@
 mod activations;
 mod attention;
 mod control;
-mod einsum;
 mod elementwise;
 mod fused;
 mod fused_attention;
@@ -30,7 +29,9 @@ mod windows;
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
-use gradfuse_ir::{DType, Result, Tracer, ensure, resolve_axis};
+use gradfuse_import::SourceNode;
+use gradfuse_import::ops::{along, composite, distinct_axes, flattened, positions};
+use gradfuse_ir::{Result, Tracer};
 use itertools::Itertools;
 
 use crate::node::Node;
@@ -41,7 +42,6 @@ const TABLES: &[&[Entry]] = &[
     activations::OPS,
     attention::OPS,
     control::OPS,
-    einsum::OPS,
     elementwise::OPS,
     fused::OPS,
     fused_attention::OPS,
@@ -104,10 +104,6 @@ const fn sequence_op(
     Entry { domain: "", name, since, read: Reader::Outputs(read) }
 }
 
-fn flattened(x: Tracer) -> Tracer {
-    x.reshape(&[x.ty().elements()])
-}
-
 /// The standard domain has two names.
 pub(crate) fn canonical(domain: &str) -> &str {
     if domain == "ai.onnx" { "" } else { domain }
@@ -126,30 +122,8 @@ pub(crate) fn find(domain: &str, name: &str, opset: i64) -> Option<&'static Entr
     BY_NAME.get(name)?.iter().filter(applies).max_by_key(|entry| entry.since).copied()
 }
 
-fn distinct_axes(given: &[i64], rank: usize) -> Result<Vec<usize>> {
-    let axes: Vec<_> = given.iter().map(|&axis| resolve_axis(axis, rank)).try_collect()?;
-    ensure!(axes.iter().all_unique(), "an axis is listed twice in {given:?}");
-    Ok(axes)
-}
-
-/// A vector laid along one axis of a tensor of this rank.
-fn along(vector: Tracer, axis: usize, rank: usize) -> Tracer {
-    vector.unsqueeze(&(0..rank).filter(|&other| other != axis).collect_vec())
-}
-
-/// The position of each element of `x` along `axis`, in a form that broadcasts to `x`.
-fn positions(x: Tracer, axis: usize) -> Tracer {
-    along(x.builder().iota(&x.shape()[axis], DType::I64), axis, x.rank())
-}
-
 fn unary<'b>(node: &Node<'_, 'b>, apply: impl Fn(Tracer<'b>) -> Tracer<'b>) -> Results<'b> {
     Ok(vec![apply(node.input(0)?)])
-}
-
-/// A composite op with one result.
-fn composite<'b>(name: &str, operands: &[Tracer<'b>]) -> Result<Tracer<'b>> {
-    let given = operands.iter().copied().map(Some).collect_vec();
-    Ok(operands[0].builder().composite(name, &given, &[])?[0])
 }
 
 #[cfg(test)]

@@ -1,17 +1,21 @@
 //! Matrix products.
 
-use gradfuse_ir::{DType, Tracer, ensure};
-use itertools::Itertools;
+use gradfuse_import::SourceNode;
+use gradfuse_import::broadcast::aligned;
+use gradfuse_import::ops::arithmetic::{matmul, scaled, transposed};
+use gradfuse_import::ops::einsum::einsum;
+use gradfuse_ir::ensure;
 
 use super::{Entry, Results, composite, op};
-use crate::broadcast::{aligned, aligned_before};
 use crate::node::Node;
 
-pub(super) const OPS: &[Entry] = &[op("Gemm", 7, gemm), op("MatMul", 1, matmul)];
-
-fn matmul<'b>(node: &Node<'_, 'b>) -> Results<'b> {
-    Ok(vec![composite("matmul", &aligned_before(node, [node.input(0)?, node.input(1)?], 2)?)?])
-}
+pub(super) const OPS: &[Entry] = &[
+    op("Einsum", 12, |node| {
+        Ok(vec![einsum(node, &node.text("equation", "")?, &node.all_inputs()?)?])
+    }),
+    op("Gemm", 7, gemm),
+    op("MatMul", 1, |node| Ok(vec![matmul(node, node.input(0)?, node.input(1)?)?])),
+];
 
 pub(super) fn gemm<'b>(node: &Node<'_, 'b>) -> Results<'b> {
     let (a, b) = (node.input(0)?, node.input(1)?);
@@ -28,19 +32,4 @@ pub(super) fn gemm<'b>(node: &Node<'_, 'b>) -> Results<'b> {
     node.builder().status()?;
     ensure!(sum.ty() == product.ty(), "{} must broadcast to {}", c.ty(), product.ty());
     Ok(vec![sum])
-}
-
-/// Swaps the last two axes, if there are two.
-pub(super) fn transposed(x: Tracer) -> Tracer {
-    let mut order = (0..x.rank()).collect_vec();
-    order[x.rank().saturating_sub(2)..].reverse();
-    x.transpose(&order)
-}
-
-pub(super) fn scaled(x: Tracer, factor: f64) -> Tracer {
-    match factor {
-        1.0 => x,
-        _ if x.dtype().is_float() => x * factor,
-        _ => (x.cast(DType::F64) * factor).cast(x.dtype()),
-    }
 }

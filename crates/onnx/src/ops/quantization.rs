@@ -1,12 +1,13 @@
 //! Quantised tensors, and their products. All are written as their definitions are: the compiler
 //! finds the products of 8-bit integers among them.
 
-use gradfuse_ir::{DType, ReduceOp, Result, Tracer, Window, ensure};
-use itertools::Itertools;
+use gradfuse_import::SourceNode;
+use gradfuse_import::broadcast::{aligned, aligned_before};
+pub(super) use gradfuse_import::ops::quantization::{quantized, quantized_dynamically};
+use gradfuse_ir::{DType, Result, Tracer, Window, ensure};
 
 use super::windows::filtering;
 use super::{Entry, Results, along, composite, contrib, flattened, op};
-use crate::broadcast::{aligned, aligned_before};
 use crate::node::Node;
 use crate::tensor::dtype;
 
@@ -38,24 +39,6 @@ pub(super) const OPS: &[Entry] = &[
 pub(super) enum Along {
     Rows,
     Columns,
-}
-
-/// To add this to an f32 of a smaller magnitude rounds it to an integer, with a half going to the even one.
-const ROUNDER: f64 = (3 << 22) as f64;
-
-/// `scaled + zero`, rounded and saturated. A number that is too large to be rounded is out of range.
-pub(super) fn quantized<'b>(scaled: Tracer<'b>, zero: Tracer<'b>) -> Tracer<'b> {
-    ((scaled.cast(DType::F32) + ROUNDER) - (ROUNDER - zero.cast(DType::F32))).cast(zero.dtype())
-}
-
-/// The bytes, the scale and the zero point for the range of `x` and 0.
-pub(super) fn quantized_dynamically(x: Tracer) -> [Tracer; 3] {
-    let axes = (0..x.rank()).collect_vec();
-    let extreme = |op| x.stop_gradient().reduce(op, &axes).reshape(&[]);
-    let (low, high) = (extreme(ReduceOp::Min).min(0.0), extreme(ReduceOp::Max).max(0.0));
-    let scale = ((high - low) / 255.0).unless(high.eq(low), 1.0);
-    let zero = quantized(-low / scale, x.builder().scalar(0, DType::U8));
-    [quantized(x / scale, zero), scale, zero]
 }
 
 fn quantize_linear<'b>(node: &Node<'_, 'b>) -> Results<'b> {

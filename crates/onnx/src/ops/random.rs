@@ -1,5 +1,6 @@
 //! Random ops. Each node has its own stream of the run's seed, or of its own `seed`.
 
+use gradfuse_import::SourceNode;
 use gradfuse_ir::{DType, Dim, Result, Tracer, Type, ensure};
 
 use super::{Entry, Results, composite, op};

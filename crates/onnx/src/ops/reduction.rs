@@ -1,7 +1,8 @@
 //! Reductions. Their axes moved from an attribute to an input in opset 13 or 18.
 
-use gradfuse_ir::limits::MAX_RANK;
-use gradfuse_ir::{DType, Result, Tracer, Window};
+use gradfuse_import::SourceNode;
+use gradfuse_import::ops::arithmetic::written_product;
+use gradfuse_ir::{DType, Result, Tracer};
 
 use super::{Entry, Results, op};
 use crate::node::{Node, Setting};
@@ -23,7 +24,7 @@ pub(super) const OPS: &[Entry] = reductions!(
     "ReduceMax" 18 |x, over| in_numbers(x, |x| over.apply("amax", x)),
     "ReduceMean" 18 |x, over| over.apply("mean", x),
     "ReduceMin" 18 |x, over| in_numbers(x, |x| over.apply("amin", x)),
-    "ReduceProd" 18 product,
+    "ReduceProd" 18 |x, over| Ok(written_product(x, over.apply("prod", x)?)),
     "ReduceSum" 13 |x, over| over.apply("sum", x),
     "ReduceSumSquare" 18 |x, over| over.apply("sum", x * x);
     op("ArgMax", 1, |node| position_of(node, "argmax")),
@@ -64,16 +65,6 @@ fn reduce<'b>(
         settings.push(("axes", axes.into()));
     }
     Ok(vec![formula(node.input(0)?, &Over(settings))?])
-}
-
-/// The product of a shape is written out, since a scan would not fold into a dim.
-fn product<'b>(x: Tracer<'b>, over: &Over) -> Result<Tracer<'b>> {
-    let scanned = over.apply("prod", x)?;
-    let count = x.ty().elements().as_constant().filter(|&count| count <= MAX_RANK as i64);
-    let is_shape = x.dtype().is_integer() && x.rank() == 1 && scanned.ty().elements().is(1);
-    let factors = (0..count.filter(|_| is_shape).unwrap_or(0)).map(|at| Window::contiguous(at, 1));
-    let written = factors.map(|window| x.slice_axis(0, window)).reduce(|a, b| a * b);
-    Ok(written.map_or(scanned, |product| product.reshape(&scanned.shape())))
 }
 
 /// Integers go through f64.

@@ -1,5 +1,6 @@
 //! Ops that choose elements by their values, or mark chosen ones.
 
+use gradfuse_import::SourceNode;
 use gradfuse_ir::{DType, Dim, Result, Tracer, Window, ensure};
 use itertools::Itertools;
 

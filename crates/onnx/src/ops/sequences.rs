@@ -1,5 +1,6 @@
 //! Sequences whose number of tensors is known before the run, as PyTorch's splits give them.
 
+use gradfuse_import::SourceNode;
 use gradfuse_ir::{DType, Dim, Error, Result, SizeHints, ensure, invalid, resolve_axis};
 
 use super::{Entry, Results, op, sequence_op};

@@ -1,37 +1,27 @@
 //! Ops that rearrange or repeat all the elements.
 
-use gradfuse_ir::limits::MAX_ELEMENTS;
-use gradfuse_ir::{DType, Dim, Result, Tracer, Type, ensure, invalid, resolve_axis};
-use itertools::Itertools;
+use gradfuse_import::SourceNode;
+use gradfuse_import::ops::shapes::{
+    depth_to_space, expand, reshape, space_to_depth, squeeze, tile,
+};
+use gradfuse_ir::{Result, Tracer, ensure, resolve_axis};
 
 use super::{Entry, Results, distinct_axes, op};
-use crate::broadcast::aligned;
 use crate::node::Node;
 
 pub(super) const OPS: &[Entry] = &[
-    op("DepthToSpace", 1, depth_to_space),
-    op("Expand", 8, expand),
+    op("DepthToSpace", 1, |node| in_blocks(node, depth_to_space)),
+    op("Expand", 8, |node| Ok(vec![expand(node, node.input(0)?, node.lengths_at(1)?)?])),
     op("Flatten", 1, flatten),
-    op("Reshape", 5, reshape),
-    op("SpaceToDepth", 1, space_to_depth),
-    op("Squeeze", 1, |node| squeeze(node, node.ints("axes")?)),
-    op("Squeeze", 13, |node| squeeze(node, node.optional_list(1)?)),
-    op("Tile", 6, tile),
+    op("Reshape", 5, |node| Ok(vec![reshape(node, !node.flag("allowzero", false)?)?])),
+    op("SpaceToDepth", 1, |node| in_blocks(node, space_to_depth)),
+    op("Squeeze", 1, |node| Ok(vec![squeeze(node, node.ints("axes")?)?])),
+    op("Squeeze", 13, |node| Ok(vec![squeeze(node, node.optional_list(1)?)?])),
+    op("Tile", 6, |node| Ok(vec![tile(node.input(0)?, &node.lengths_at(1)?)?])),
     op("Transpose", 1, transpose),
     op("Unsqueeze", 1, |node| unsqueeze(node, &node.required_ints("axes")?)),
     op("Unsqueeze", 13, |node| unsqueeze(node, &node.list(1)?)),
 ];
-
-/// The operand and the shape broadcast to each other.
-fn expand<'b>(node: &Node<'_, 'b>) -> Results<'b> {
-    let x = node.input(0)?;
-    let frame = node.builder().full(0, &Type::new(x.dtype(), node.lengths_at(1)?));
-    let rank = x.rank().max(frame.rank());
-    let [x, frame] = aligned(node, [x, frame])?;
-    let lengths = x.with_rank(rank).shape().into_iter().zip(frame.with_rank(rank).shape());
-    let shape = lengths.map(|(own, wanted)| if own.is(1) { wanted } else { own });
-    Ok(vec![x.broadcast(&shape.collect_vec())])
-}
 
 fn flatten<'b>(node: &Node<'_, 'b>) -> Results<'b> {
     let (x, given) = (node.input(0)?, node.int("axis")?.unwrap_or(1));
@@ -40,134 +30,9 @@ fn flatten<'b>(node: &Node<'_, 'b>) -> Results<'b> {
     Ok(vec![x.reshape(&[shape[..axis].iter().product(), shape[axis..].iter().product()])])
 }
 
-fn reshape<'b>(node: &Node<'_, 'b>) -> Results<'b> {
-    let (x, mut given) = (node.input(0)?, node.dims(1)?);
-    let (ty, zero_copies) = (x.ty(), !node.flag("allowzero", false)?);
-    let by_run = given.iter().positions(|length| node.is_signed(length)).collect_vec();
-    if !by_run.is_empty() {
-        given = resolved_by_run(node, &ty, &given, zero_copies)?;
-    }
-    for axis in (0..given.len()).filter(|axis| !by_run.contains(axis)) {
-        given[axis] = literal_if_special(node, &ty, &given, axis, zero_copies)?;
-    }
-    let unfit = || invalid!("{ty} cannot take the shape {given:?}");
-    let fixed = given.iter().filter_map(Dim::as_constant);
-    let size = fixed.fold(1i64, |size, length| size.saturating_mul(length.max(1)));
-    let inferred = given.iter().positions(|length| length.is(-1)).at_most_one();
-    let inferred = inferred.ok().filter(|_| size <= MAX_ELEMENTS).ok_or_else(unfit)?;
-    let length = |(axis, length): (usize, &Dim)| match length.as_constant() {
-        Some(-1) => Some(1.into()),
-        Some(0) if zero_copies => ty.shape.get(axis).cloned(),
-        Some(..0) => None,
-        _ => Some(length.clone()),
-    };
-    let shape: Option<Vec<Dim>> = given.iter().enumerate().map(length).collect();
-    let mut shape = shape.ok_or_else(unfit)?;
-    if let Some(axis) = inferred {
-        let others: Dim = shape.iter().product();
-        ensure!(!others.is(0), "{}", unfit());
-        shape[axis] = quotient(ty.elements(), &shape);
-    }
-    Ok(vec![x.reshape(&shape)])
-}
-
-/// A target in which each length that data decides has been worked out, should it be 0 or -1.
-fn resolved_by_run(node: &Node, from: &Type, to: &[Dim], zero_copies: bool) -> Result<Vec<Dim>> {
-    let number = |dim: &Dim| node.builder().dim(dim, DType::I64);
-    let copied = to.iter().enumerate().map(|(axis, length)| match from.shape.get(axis) {
-        Some(own) if zero_copies => number(length).unless(number(length).eq(0), own),
-        _ => number(length),
-    });
-    let copied = copied.collect_vec();
-    let others = copied.iter().fold(number(&1.into()), |all, it| all * it.unless(it.eq(-1), 1));
-    let resolved = to.iter().zip(copied).map(|(given, length)| match node.is_signed(given) {
-        true => {
-            node.builder().size(length.unless(length.eq(-1), number(&from.elements()) / others))
-        }
-        false => Ok(given.clone()),
-    });
-    resolved.collect()
-}
-
-/// One length of a Reshape's target, as a number where it is open but turns out to mean 0 or -1.
-fn literal_if_special(
-    node: &Node,
-    from: &Type,
-    to: &[Dim],
-    axis: usize,
-    zero_copies: bool,
-) -> Result<Dim> {
-    let (length, elements) = (&to[axis], from.elements());
-    // Whatever it copies is then 0 too.
-    let ratio = from.shape.get(axis).and_then(|own| length.exact_div(own)?.as_constant());
-    if length.as_constant().is_some() || ratio.is_some_and(|ratio| ratio > 0) {
-        return Ok(length.clone());
-    }
-    // A 0 stands for itself where the operand is empty, and a copy would not leave the result so.
-    let mut least = if elements.exact_div(length).is_some() { 0.into() } else { elements.least(1) };
-    if zero_copies {
-        let others = to.iter().enumerate().filter(|&(at, _)| at != axis).map(|(_, other)| other);
-        let room: Dim =
-            others.map(|other| if other.is(-1) { 0.into() } else { other.clone() }).product();
-        least = least.greatest(-room.least(1) + 1);
-    }
-    let (asker, excess) = (node.asker(), length - least);
-    if node.lengths().is_nonnegative(&(length - 1)) || asker.is_nonnegative(&excess, true)? {
-        return Ok(length.clone());
-    }
-    Ok(asker.value(length, None, "the shape")?.into())
-}
-
-/// Cancels the factors that divide exactly, so that only the others round.
-fn quotient(mut elements: Dim, factors: &[Dim]) -> Dim {
-    let mut divisor = Dim::from(1);
-    for factor in factors {
-        match elements.exact_div(factor) {
-            Some(rest) => elements = rest,
-            None => divisor = divisor * factor,
-        }
-    }
-    elements.floor_div(divisor)
-}
-
-fn squeeze<'b>(node: &Node<'_, 'b>, axes: Option<Vec<i64>>) -> Results<'b> {
-    let x = node.input(0)?;
-    let (ty, builder) = (x.ty(), node.builder());
-    let Some(axes) = axes.filter(|axes| !axes.is_empty()) else {
-        let (asker, mut ones) = (node.asker(), Vec::new());
-        for (axis, length) in ty.shape.iter().enumerate() {
-            ones.extend(asker.branch_on(length, 1)?.then_some(axis));
-        }
-        return Ok(vec![x.squeeze(&ones)]);
-    };
-    let axes = distinct_axes(&axes, ty.rank())?;
-    for &axis in &axes {
-        let reason = format!("axis {axis} of {ty} must have length 1 to be squeezed");
-        builder.require(&ty.shape[axis], &1.into(), reason)?;
-    }
-    Ok(vec![x.squeeze(&axes)])
-}
-
 fn unsqueeze<'b>(node: &Node<'_, 'b>, axes: &[i64]) -> Results<'b> {
     let x = node.input(0)?;
     Ok(vec![x.unsqueeze(&distinct_axes(axes, x.rank() + axes.len())?)])
-}
-
-fn tile<'b>(node: &Node<'_, 'b>) -> Results<'b> {
-    let (mut x, repeats) = (node.input(0)?, node.lengths_at(1)?);
-    ensure!(repeats.len() == x.rank(), "{} needs a count for each axis, got {repeats:?}", x.ty());
-    for (axis, count) in repeats.iter().enumerate().filter(|(_, count)| !count.is(1)) {
-        x = repeated(x, axis, count);
-        node.builder().status()?;
-    }
-    Ok(vec![x])
-}
-
-fn repeated<'b>(x: Tracer<'b>, axis: usize, count: &Dim) -> Tracer<'b> {
-    let (mut copies, mut joined) = (x.shape(), x.shape());
-    copies.insert(axis, count.clone());
-    joined[axis] = &joined[axis] * count;
-    x.unsqueeze(&[axis]).broadcast(&copies).reshape(&joined)
 }
 
 fn transpose<'b>(node: &Node<'_, 'b>) -> Results<'b> {
@@ -176,32 +41,11 @@ fn transpose<'b>(node: &Node<'_, 'b>) -> Results<'b> {
     Ok(vec![x.transpose(&distinct_axes(&order, x.rank())?)])
 }
 
-/// The side of a block, the shape of the image, and whether a block's elements are the outer part
-/// of a channel's number.
-fn blocking(node: &Node) -> Result<(Dim, [Dim; 4], bool)> {
-    let (ty, side) = (node.input(0)?.ty(), node.required_int("blocksize")?);
-    ensure!(side > 0, "`blocksize` must be positive, got {side}");
-    let shape = ty.shape.clone().try_into().map_err(|_| invalid!("expected rank 4, got {ty}"))?;
+fn in_blocks<'b>(
+    node: &Node<'_, 'b>,
+    apply: fn(Tracer, i64, bool) -> Result<Tracer>,
+) -> Results<'b> {
     let mode = node.text("mode", "DCR")?.to_uppercase();
     ensure!(mode == "DCR" || mode == "CRD", "`mode` must be DCR or CRD, got {mode:?}");
-    Ok((side.into(), shape, mode == "DCR"))
-}
-
-fn depth_to_space<'b>(node: &Node<'_, 'b>) -> Results<'b> {
-    let (side, [n, depth, h, w], blocks_first) = blocking(node)?;
-    let c = depth.floor_div(&side * &side);
-    let (parts, order) = match blocks_first {
-        true => ([&n, &side, &side, &c, &h, &w], [0, 3, 4, 1, 5, 2]),
-        false => ([&n, &c, &side, &side, &h, &w], [0, 1, 4, 2, 5, 3]),
-    };
-    let blocks = node.input(0)?.reshape(&parts.map(Dim::clone)).transpose(&order);
-    Ok(vec![blocks.reshape(&[n, c, h * &side, w * &side])])
-}
-
-fn space_to_depth<'b>(node: &Node<'_, 'b>) -> Results<'b> {
-    let (side, [n, c, h, w], blocks_first) = blocking(node)?;
-    let (h, w) = (h.floor_div(&side), w.floor_div(&side));
-    let order = if blocks_first { [0, 3, 5, 1, 2, 4] } else { [0, 1, 3, 5, 2, 4] };
-    let blocks = node.input(0)?.reshape(&[&n, &c, &h, &side, &w, &side].map(Dim::clone));
-    Ok(vec![blocks.transpose(&order).reshape(&[n, c * &side * &side, h, w])])
+    Ok(vec![apply(node.input(0)?, node.required_int("blocksize")?, mode == "DCR")?])
 }

@@ -2,10 +2,11 @@
 
 use std::f64::consts::{LN_10, TAU};
 
+use gradfuse_import::SourceNode;
+use gradfuse_import::lengths::renamed;
 use gradfuse_ir::{Attribute, DType, Dim, Result, Slide, Tracer, ensure, invalid, resolve_axis};
 
 use super::{Entry, Results, flattened, op};
-use crate::lengths::renamed;
 use crate::node::Node;
 use crate::proto::DataType;
 use crate::tensor::dtype;

@@ -1,9 +1,11 @@
 //! Convolutions, pools and resizing.
 
+use gradfuse_import::SourceNode;
+use gradfuse_import::ops::indexing::resolved;
 use gradfuse_ir::{Dim, Result, Scalar, Slide, Tracer, Window, ensure, invalid};
 use itertools::{Itertools, chain, izip};
 
-use super::indexing::{resolved, scatter};
+use super::indexing::scatter;
 use super::{Entry, Results, flattened, op};
 use crate::node::Kind::{Flag, Float, Int, Ints, Text};
 use crate::node::{Kind, Node, Setting};

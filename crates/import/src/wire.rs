@@ -1,7 +1,7 @@
 //! Edits protobuf messages field by field. Decoding would drop the fields that we do not declare.
 
 use bytes::{Buf, Bytes};
-use gradfuse_ir::{Result, invalid};
+use gradfuse_ir::{Result, Tensor, invalid};
 use prost::encoding::{DecodeContext, WireType, decode_key, encode_key, encode_varint, skip_field};
 
 /// Bytes to be written one after another. Most are parts of mapped files.
@@ -13,7 +13,7 @@ pub fn edit(
     message: &Bytes,
     mut change: impl FnMut(u32, Bytes) -> Result<Option<Pieces>>,
 ) -> Result<Pieces> {
-    let malformed = |error| invalid!("not an ONNX model: {error}");
+    let malformed = |error| invalid!("the file is damaged: {error}");
     let (mut rest, mut pieces) = (message.clone(), Pieces::new());
     while rest.has_remaining() {
         let mut whole = rest.clone();
@@ -32,6 +32,18 @@ pub fn edit(
     Ok(pieces)
 }
 
+/// Changes each message that these tags lead to.
+pub fn edit_at(
+    message: &Bytes,
+    tags: &[u32],
+    change: &dyn Fn(&Bytes) -> Result<Pieces>,
+) -> Result<Pieces> {
+    let [first, rest @ ..] = tags else { return change(message) };
+    edit(message, |tag, inner| {
+        (tag == *first).then(|| Ok(field(tag, edit_at(&inner, rest, change)?))).transpose()
+    })
+}
+
 /// A length-delimited field.
 pub fn field(tag: u32, mut contents: Pieces) -> Pieces {
     let mut header = Vec::new();
@@ -39,4 +51,17 @@ pub fn field(tag: u32, mut contents: Pieces) -> Pieces {
     encode_varint(contents.iter().map(|piece| piece.len() as u64).sum(), &mut header);
     contents.insert(0, header.into());
     contents
+}
+
+/// A tensor's bytes, with no copy.
+pub fn elements(tensor: &Tensor) -> Bytes {
+    struct Elements(Tensor);
+
+    impl AsRef<[u8]> for Elements {
+        fn as_ref(&self) -> &[u8] {
+            self.0.bytes()
+        }
+    }
+
+    Bytes::from_owner(Elements(tensor.clone()))
 }

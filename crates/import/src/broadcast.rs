@@ -1,24 +1,24 @@
-//! Broadcasting of open dims. In the graph only the literal 1 broadcasts, but in ONNX any length does
+//! Broadcasting of open dims. In the graph only the literal 1 broadcasts, but in a file any length does
 //! that turns out to be 1.
 
 use gradfuse_ir::{DType, Dim, Result, SizeHints, Tracer};
 use itertools::Itertools;
 
+use crate::SourceNode;
 use crate::decisions::Asker;
 use crate::lengths::{plainest, renamed};
-use crate::node::Node;
 
 /// Gives operands that broadcast to each other one name for each length.
-pub(crate) fn aligned<'b, const N: usize>(
-    node: &Node<'_, 'b>,
+pub fn aligned<'b, const N: usize>(
+    node: &dyn SourceNode<'b>,
     operands: [Tracer<'b>; N],
 ) -> Result<[Tracer<'b>; N]> {
     aligned_before(node, operands, 0)
 }
 
 /// Like [`aligned`], but leaves the last `kept` axes of each operand alone.
-pub(crate) fn aligned_before<'b, const N: usize>(
-    node: &Node<'_, 'b>,
+pub fn aligned_before<'b, const N: usize>(
+    node: &dyn SourceNode<'b>,
     mut operands: [Tracer<'b>; N],
     kept: usize,
 ) -> Result<[Tracer<'b>; N]> {
@@ -49,7 +49,7 @@ pub(crate) fn aligned_before<'b, const N: usize>(
 }
 
 /// The length that these broadcast to, if only a run can tell which of them are 1.
-fn common_to_computed(node: &Node, lengths: &[Dim]) -> Result<Option<Dim>> {
+fn common_to_computed(node: &dyn SourceNode, lengths: &[Dim]) -> Result<Option<Dim>> {
     let asker = node.asker();
     let lengths = lengths.iter().filter(|it| !it.is(1)).unique();
     let (computed, open): (Vec<_>, Vec<_>) =
@@ -90,7 +90,7 @@ fn broadcast_along<'b>(
 }
 
 /// Replaces each of the lengths of one axis by 1 or by their common length.
-pub(crate) fn unify(asker: &Asker, mut lengths: Vec<&mut Dim>) -> Result<()> {
+pub fn unify(asker: &Asker, mut lengths: Vec<&mut Dim>) -> Result<()> {
     // The length of a slice such as `[-1:]` is 1 unless its axis is empty.
     let is_short = |length: &Dim| (-length.clone() + 1).is_nonnegative() && !length.is(0);
     let one = Dim::from(1);

@@ -18,7 +18,7 @@ const MAX_DENOMINATOR: i64 = 1000;
 const EXACT_IN_F32: i64 = 1 << 24;
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Element {
+pub enum Element {
     Fixed(Scalar),
     /// A numerator and a positive denominator. The latter is 1 for integers, and bools are 0 or 1.
     Open(Dim, Dim),
@@ -75,7 +75,7 @@ pub(super) struct Arithmetic<'a> {
 
 /// What is known of floats that come from a product with a rounded fraction, such as `T * 0.3`.
 #[derive(Clone, Default)]
-pub(crate) struct Scaling {
+pub struct Scaling {
     /// Whether there are any. They can be compared with integers alone.
     pub is_present: bool,
     /// A product that should be whole may be just above that, unless none of these is negative.

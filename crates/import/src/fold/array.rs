@@ -6,7 +6,7 @@ use itertools::{Itertools, izip};
 use super::element::{Arithmetic, Element, Scaling};
 use crate::lengths::Lengths;
 
-pub(crate) struct Array {
+pub struct Array {
     pub dtype: DType,
     pub shape: Vec<usize>,
     pub elements: Vec<Element>,

@@ -12,7 +12,7 @@ const FACTS_TRIED: usize = 16;
 /// The lengths of the axes so far. A run checks that none is negative, which a proof can rest on
 /// where a length such as `(T - 80) / 320` does not show it.
 #[derive(Clone, Default)]
-pub(crate) struct Lengths {
+pub struct Lengths {
     seen: RefCell<HashSet<Dim>>,
     facts: RefCell<Vec<Dim>>,
     /// Dims that folding took not to be negative, and that the guard says are.
@@ -61,14 +61,14 @@ impl Lengths {
     }
 }
 
-pub(crate) fn atom_count(dim: &Dim) -> usize {
+pub fn atom_count(dim: &Dim) -> usize {
     let mut count = 0;
     dim.for_each_atom(|_| count += 1);
     count
 }
 
 /// Of lengths that a run will check to be equal, the one that costs least to compute with.
-pub(crate) fn plainest<'d>(lengths: impl Iterator<Item = &'d Dim>) -> Option<&'d Dim> {
+pub fn plainest<'d>(lengths: impl Iterator<Item = &'d Dim>) -> Option<&'d Dim> {
     lengths.min_by_key(|length| {
         let scaled = length.terms().iter().filter(|term| !term.atoms.is_empty());
         (atom_count(length), scaled.map(|term| term.coefficient.unsigned_abs()).max())
@@ -77,7 +77,7 @@ pub(crate) fn plainest<'d>(lengths: impl Iterator<Item = &'d Dim>) -> Option<&'d
 
 /// Requires `x` to have `shape`, and gives it those names for its lengths. A slice does that with
 /// no arithmetic on positions, where a reshape would divide them by the old names.
-pub(crate) fn renamed<'b>(
+pub fn renamed<'b>(
     x: Tracer<'b>,
     shape: &[Dim],
     reason: impl Fn() -> String,

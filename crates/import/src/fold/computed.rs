@@ -13,7 +13,7 @@ use gradfuse_ir::{DType, Dim, Result, Tracer, Window};
 
 /// For each part below 0, the part above.
 #[derive(Default)]
-pub(crate) struct SignedDims(RefCell<BTreeMap<Arc<str>, Arc<str>>>);
+pub struct SignedDims(RefCell<BTreeMap<Arc<str>, Arc<str>>>);
 
 impl SignedDims {
     /// The element of `value` at a row-major offset.

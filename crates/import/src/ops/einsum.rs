@@ -3,20 +3,21 @@
 use gradfuse_ir::{Contraction, Dim, Error, Result, Tracer, ensure, invalid};
 use itertools::{Itertools, chain};
 
-use super::{Entry, Results, op};
+use crate::SourceNode;
 use crate::broadcast::unify;
 use crate::lengths::renamed;
-use crate::node::Node;
-
-pub(super) const OPS: &[Entry] = &[op("Einsum", 12, einsum)];
 
 const ELLIPSIS: &str = "...";
 
-fn einsum<'b>(node: &Node<'_, 'b>) -> Results<'b> {
-    let (equation, operands) = (node.text("equation", "")?.replace(' ', ""), node.all_inputs()?);
-    let evaluated = parse(&equation, &operands)
+pub fn einsum<'b>(
+    node: &dyn SourceNode<'b>,
+    equation: &str,
+    operands: &[Tracer<'b>],
+) -> Result<Tracer<'b>> {
+    let equation = equation.replace(' ', "");
+    let evaluated = parse(&equation, operands)
         .and_then(|(terms, wanted)| evaluate(aligned(node, terms)?, &wanted));
-    Ok(vec![evaluated.map_err(|error| error.context(format!("the equation `{equation}`")))?])
+    evaluated.map_err(|error| error.context(format!("the equation `{equation}`")))
 }
 
 /// A value with a letter for each axis.
@@ -60,7 +61,7 @@ fn parse<'b>(equation: &str, operands: &[Tracer<'b>]) -> Result<(Vec<Term<'b>>, 
 }
 
 /// Gives each letter one length, or 1.
-fn aligned<'b>(node: &Node<'_, 'b>, mut terms: Vec<Term<'b>>) -> Result<Vec<Term<'b>>> {
+fn aligned<'b>(node: &dyn SourceNode<'b>, mut terms: Vec<Term<'b>>) -> Result<Vec<Term<'b>>> {
     let types = terms.iter().map(|term| term.value.ty()).collect_vec();
     let reason = || format!("the shapes of {} must match", types.iter().join(" and "));
     let mut shapes = types.iter().map(|ty| ty.shape.clone()).collect_vec();

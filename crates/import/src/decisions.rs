@@ -16,7 +16,7 @@ use crate::lengths::renamed;
 
 /// Where the answers come from.
 #[derive(Clone)]
-pub(crate) enum Sizes {
+pub enum Sizes {
     Run(Bindings),
     /// The likeliest answers, but for the branches, counted in order, that are marked here.
     Usual {
@@ -24,7 +24,7 @@ pub(crate) enum Sizes {
     },
 }
 
-pub(crate) struct Decisions {
+pub struct Decisions {
     sizes: Sizes,
     /// The dims of the inputs. Any other is computed.
     open: BTreeSet<Arc<str>>,
@@ -44,7 +44,7 @@ enum Question {
 }
 
 /// Asks on behalf of one node.
-pub(crate) struct Asker<'a> {
+pub struct Asker<'a> {
     pub decisions: &'a Decisions,
     pub builder: &'a Builder,
     pub place: &'a dyn std::fmt::Display,

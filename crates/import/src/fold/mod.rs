@@ -1,6 +1,6 @@
 //! Works out small values before the run, in terms of the open dims.
 //!
-//! This reads primitives, not ONNX ops. So every op that is made of them can take part in a
+//! This reads primitives, not a file's ops. So every op that is made of them can take part in a
 //! model's shape arithmetic, and none needs a second rule for that.
 
 mod array;
@@ -16,15 +16,15 @@ use gradfuse_ir::{
 };
 use itertools::Itertools;
 
-pub(crate) use array::Array;
+pub use array::Array;
 use computed::SignedDims;
-pub(crate) use element::Element;
+pub use element::Element;
 
 use crate::lengths::Lengths;
 
 /// What a value may depend on, beside literals and open dims.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) enum Reach {
+pub enum Reach {
     Literals,
     Weights,
     /// As before, but through larger tensors.
@@ -42,7 +42,7 @@ impl Reach {
     }
 }
 
-pub(crate) struct Folder<'m> {
+pub struct Folder<'m> {
     pub lengths: Lengths,
     run: &'m Given<'m>,
     fixed_inputs: RefCell<Tensors>,
@@ -135,7 +135,7 @@ impl<'m> Folder<'m> {
 }
 
 /// A copy of the value for an input of type `ty`, since a graph outlives a caller's arrays.
-pub(crate) fn fitting_value(name: &str, ty: &Type, given: &dyn Readable) -> Result<Tensor> {
+pub fn fitting_value(name: &str, ty: &Type, given: &dyn Readable) -> Result<Tensor> {
     let tensor = given.read()?;
     let fits = |(dim, &length): (&Dim, &usize)| {
         dim.as_constant().is_none_or(|fixed| fixed == length as i64)
@@ -264,12 +264,12 @@ enum Folded<'b> {
 }
 
 /// A large tensor is left unread.
-pub(crate) fn of_tensor(tensor: &Tensor, reach: Reach) -> Option<Rc<Array>> {
+pub fn of_tensor(tensor: &Tensor, reach: Reach) -> Option<Rc<Array>> {
     (tensor.len() <= reach.limit()).then(|| Array::of(tensor).into())
 }
 
 /// Whether values of this dtype are worth folding even where no shape depends on them.
-pub(crate) fn is_discrete(dtype: DType) -> bool {
+pub fn is_discrete(dtype: DType) -> bool {
     !dtype.is_float()
 }
 
