@@ -3,7 +3,7 @@
 # make test-all    run those, the other file tests, and the Python package's on its wheel
 # make wheel       build the Python package into target/wheels
 # make bench       install the peers and print the tables of docs/performance.md; ONLY="ops CTC" picks some
-# make fuzz        fuzz the readers of text, ONNX, programs and tuning files
+# make fuzz        fuzz the readers of text, ONNX, Paddle, programs and tuning files
 # make snapshots   write the snapshots under tests/snapshots again
 # make gpu-bundle  pack target/gradfuse-gpu.tar.xz, which checks and times a GPU that has no Rust
 # make build       build target/release/gradfuse
@@ -31,6 +31,8 @@ WHEELS ?= target/wheels
 
 FUZZ_SECONDS ?= 600
 FUZZ_SEEDS_text := examples tests/files tests/control
+FUZZ_SEEDS_pir := target/fuzz-seeds/paddle3
+FUZZ_SEEDS_pdmodel := target/fuzz-seeds/paddle2
 FUZZ_SEEDS_program := crates/runtime/tests/saved
 FUZZ_SEEDS_tuning := fuzz/seeds/tuning
 
@@ -95,14 +97,25 @@ $(VENV)/has-peers: $(VENV)/has-maturin benches/requirements.txt
 	$(INSTALL) --no-deps openvino rapidocr==3.10.0 rapidocr-onnxruntime==1.4.4
 	touch $@
 
-fuzz: fuzz-text fuzz-onnx fuzz-program fuzz-tuning
+fuzz: fuzz-text fuzz-onnx fuzz-pir fuzz-pdmodel fuzz-program fuzz-tuning
 
 # The readers are safe Rust, so they need no sanitizer, and hence no nightly compiler.
 fuzz-%: target/tools/bin/cargo-fuzz
 	$< fuzz build --sanitizer none $*
 	mkdir -p fuzz/corpus/$* fuzz/artifacts
 	ulimit -v 2000000; fuzz/target/*/release/$* fuzz/corpus/$* $(FUZZ_SEEDS_$*) \
-		-artifact_prefix=fuzz/artifacts/$*- -max_total_time=$(FUZZ_SECONDS) -timeout=10 -max_len=32768
+		-artifact_prefix=fuzz/artifacts/$*- -max_total_time=$(FUZZ_SECONDS) -timeout=10 -max_len=65536
+
+fuzz-pir: $(FUZZ_SEEDS_pir)
+fuzz-pdmodel: $(FUZZ_SEEDS_pdmodel)
+
+# Each joins a program and its weights, as fuzz/targets/paddle.rs parts them.
+target/fuzz-seeds/%: crates/paddle/tests/models/%
+	mkdir -p $@
+	for model in $</*; do \
+		{ find $$model -name '*.json' -o -name '*.pdmodel' | xargs cat; printf '\nweights\n'; \
+			find $$model -name '*.pdiparams' -exec cat {} +; } >$@/$${model##*/}; \
+	done
 
 target/tools/bin/cargo-fuzz:
 	cargo install --locked --debug --root target/tools cargo-fuzz
