@@ -87,7 +87,7 @@ def load(
     cache: bool = True,
     tf32: bool = False,
 ) -> Model:
-    """Reads a `.gf`, `.onnx` or `.gfx` file for `cpu`, `cuda`, `cuda:N` or `cuda-sim`.
+    """Reads a `.gf`, `.onnx`, `.gfx` or Paddle model for `cpu`, `cuda`, `cuda:N` or `cuda-sim`.
 
     `threads` are all of the CPU's by default. `dims` fixes open dims. `constants` fixes ONNX
     inputs, such as those that decide shapes. `cache` keeps compiled programs on disk. `tf32` lets

@@ -9,23 +9,27 @@ use gradfuse_compiler::{
 };
 use serde::{Deserialize, Serialize};
 
+use crate::optimizer::{Optimizer, OptimizerFlags};
 use crate::progress::Say;
 
 /// Rises with every change to the file. Those of earlier versions must still load.
-const VERSION: u32 = 2;
+const VERSION: u32 = 3;
 const HEADER: &str = "gradfuse/checkpoint";
+/// Begins the names of the best epoch's weights.
+const BEST: &str = "gradfuse/best/";
 
 /// What a run must have in common with the one that it continues, by what users call it.
 pub type Identity = BTreeMap<String, String>;
 
 pub const ALPHABET: &str = "alphabet";
 pub const LISTING: &str = "listing or alphabet";
-pub const OPTIMIZER: &str = "--lr, --warmup, --weight-decay or --clip";
+/// Up to version 2, the identity has the optimizer's settings.
+const OPTIMIZER: &str = "--lr, --warmup, --weight-decay or --clip";
 pub const BATCH: &str = "--batch";
 pub const SEED: &str = "--seed";
 
 /// The parts of an [`Identity`] that do not count if the user names the checkpoint.
-pub const MAY_CHANGE: [&str; 4] = [LISTING, OPTIMIZER, BATCH, SEED];
+const MAY_CHANGE: [&str; 3] = [LISTING, BATCH, SEED];
 
 #[derive(Serialize, Deserialize)]
 struct Header {
@@ -34,6 +38,10 @@ struct Header {
     /// Version 1 has none.
     position: Option<Position>,
     identity: Identity,
+    /// From version 3 on.
+    optimizer: Option<Optimizer>,
+    /// The steps that the best weights had done.
+    best_steps: Option<usize>,
 }
 
 impl Header {
@@ -74,6 +82,15 @@ pub struct Checkpoint {
     pub steps: usize,
     pub position: Position,
     pub state: Tensors,
+    pub optimizer: Optimizer,
+    pub best: Option<Snapshot>,
+}
+
+/// The weights at the end of an epoch.
+#[derive(Clone)]
+pub struct Snapshot {
+    pub steps: usize,
+    pub weights: Tensors,
 }
 
 /// The run that a checkpoint is loaded for.
@@ -82,6 +99,7 @@ pub struct Resumer<'a> {
     /// Whether the user has named the file, which lets some of the identity change.
     pub is_named: bool,
     pub samples: usize,
+    pub flags: &'a OptimizerFlags,
     /// Has the length of an epoch, and the names and the types that the state must have.
     pub first: &'a Checkpoint,
 }
@@ -94,7 +112,11 @@ impl Checkpoint {
             steps: self.steps,
             position: Some(self.position),
             identity: identity.clone(),
+            optimizer: Some(self.optimizer),
+            best_steps: self.best.as_ref().map(|it| it.steps),
         };
+        let best = self.best.into_iter().flat_map(|it| it.weights);
+        self.state.extend(best.map(|(name, weight)| (format!("{BEST}{name}"), weight)));
         let header = serde_json::to_vec(&header).expect("its keys are text");
         self.state.insert(HEADER.into(), Tensor::from_bytes(DType::U8, &[header.len()], header)?);
         write_safetensors(path, &self.state)
@@ -118,11 +140,22 @@ impl Checkpoint {
         };
         let may_change = |what: &str| MAY_CHANGE.contains(&what);
         let mut fixed = run.identity.keys().filter(|it| !(run.is_named && may_change(it)));
+        let hint = format!("; to go on all the same, give --resume {name}");
         if let Some(what) = fixed.find(|it| differs(it)) {
-            let hint = format!("; to go on all the same, give --resume {name}");
             let hint = if may_change(what) { &hint } else { "" };
             return Err(invalid!("{name}: it is from a run with a different {what}{hint}"));
         }
+        let noted = || Optimizer::of_old_checkpoint(header.identity.get(OPTIMIZER)?);
+        let noted = header.optimizer.or_else(noted);
+        let noted = noted.ok_or_else(|| invalid!("{name}: the checkpoint is damaged"))?;
+        let optimizer = run.flags.or(noted);
+        ensure!(
+            run.is_named || optimizer == noted,
+            "{name}: it is from a run with a different --lr or other setting of the optimizer{hint}"
+        );
+        let best = state.extract_if(.., |name, _| name.starts_with(BEST));
+        let weights = best.map(|(name, weight)| (name[BEST.len()..].into(), weight)).collect();
+        let best = header.best_steps.map(|steps| Snapshot { steps, weights });
         let typed = |(name, tensor): (&String, &Tensor)| (name.clone(), tensor.ty());
         let fits = state.iter().map(typed).eq(run.first.state.iter().map(typed));
         ensure!(fits, "{name}: it is from a run that trained other weights");
@@ -135,7 +168,7 @@ impl Checkpoint {
         let position = header.position.or_else(|| header.position_by_steps(run.samples));
         let position = position.ok_or_else(|| invalid!("{name}: the checkpoint is damaged"))?;
         let position = position.rescaled(run.first.position.in_epoch);
-        Ok(Self { steps: header.steps, position, state })
+        Ok(Self { steps: header.steps, position, state, optimizer, best })
     }
 }
 

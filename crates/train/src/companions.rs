@@ -1,4 +1,4 @@
-//! The files that Hugging Face keeps beside a model, and that say how to feed it and read it.
+//! The files that are kept beside a model, and that say how to feed it and read it.
 
 use std::path::{Path, PathBuf};
 
@@ -7,6 +7,7 @@ use itertools::Itertools;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use crate::inference_yml::InferenceYml;
 use crate::text_file;
 
 /// Keys that show which medium a preprocessor's settings are for.
@@ -15,6 +16,8 @@ const IMAGE_KEYS: [&str; 6] =
 const SOUND_KEYS: [&str; 4] =
     ["sampling_rate", "feature_size", "padding_value", "return_attention_mask"];
 
+const TOKENIZERS: [&str; 3] = ["tokenizer.json", "tokenizer.model", "bpe.model"];
+
 /// A JSON file of settings. One that is absent has none.
 #[derive(Clone, Default)]
 pub struct Settings {
@@ -22,6 +25,7 @@ pub struct Settings {
     pub values: Value,
 }
 
+#[derive(Default)]
 pub struct Companions {
     pub model: Settings,
     preprocessor: Settings,
@@ -29,6 +33,10 @@ pub struct Companions {
     pub added_tokens: Settings,
     /// An alphabet, for a model that is given none.
     pub alphabet: Option<PathBuf>,
+    /// A tokenizer's own file.
+    pub subwords: Option<PathBuf>,
+    /// PaddleOCR's, which only some models follow.
+    pub yml: Option<InferenceYml>,
 }
 
 impl Companions {
@@ -52,7 +60,10 @@ impl Companions {
             preprocessor: read(for_model, &["preprocessor_config.json", "processor_config.json"])?,
             tokenizer: read(for_tokens, &["tokenizer_config.json"])?,
             added_tokens: read(for_tokens, &["added_tokens.json"])?,
-            alphabet: first(for_model, &["vocab.json", "tokens.txt"]),
+            alphabet: first(for_model, &["vocab.json", "tokens.txt"])
+                .or(first(for_model, &TOKENIZERS)),
+            subwords: first(for_tokens, &TOKENIZERS),
+            yml: None,
         })
     }
 
@@ -73,7 +84,9 @@ impl Companions {
     /// Those of the files that exist.
     pub fn paths(&self) -> Vec<PathBuf> {
         let all = [&self.model, &self.preprocessor, &self.tokenizer, &self.added_tokens];
-        all.into_iter().filter_map(Settings::file).chain(self.alphabet.clone()).collect()
+        let yml = self.yml.as_ref().map(|it| it.path.clone());
+        let others = [self.alphabet.clone(), self.subwords.clone(), yml].into_iter().flatten();
+        all.into_iter().filter_map(Settings::file).chain(others).collect()
     }
 }
 

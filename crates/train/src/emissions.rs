@@ -4,7 +4,7 @@ use gradfuse_compiler::Result;
 use itertools::Itertools;
 
 use crate::alphabet::Alphabet;
-use crate::reader::{FrameRun, Reading};
+use crate::search::{FrameRun, Reading};
 
 /// An untrained model may switch between a few classes, as if one of them were a blank.
 const FEWEST_SYMBOLS: usize = 3;
@@ -20,13 +20,15 @@ impl<'r> Emissions<'r> {
     /// The class that the model uses as its blank, if it is trained. Such a model is sure of that
     /// class and of some symbols, and the class has the most frames and lies between symbols.
     fn learned_blank(&self) -> Option<usize> {
-        let frames = self.runs().map(|it| (it.class, it.frames)).into_grouping_map().sum();
+        let frames = self.runs().map(|it| (it.token.class, it.frames)).into_grouping_map().sum();
         let (blank, _) = frames.into_iter().max_by_key(|&(class, frames)| (frames, class))?;
-        let (blanks, symbols): (Vec<_>, Vec<_>) = self.runs().partition(|it| it.class == blank);
+        let (blanks, symbols): (Vec<_>, Vec<_>) =
+            self.runs().partition(|it| it.token.class == blank);
         let sure = |all: &[&FrameRun]| all.iter().filter(|it| it.is_sure).count();
         // On the kind of data that it needs tuning for, it doubts most symbols, but not its blank.
         let is_sure = 2 * sure(&blanks) > blanks.len() && 8 * sure(&symbols) > symbols.len();
-        let kinds = symbols.iter().filter(|it| it.is_sure).map(|it| it.class).unique().count();
+        let kinds =
+            symbols.iter().filter(|it| it.is_sure).map(|it| it.token.class).unique().count();
         // In fast speech, most letters follow each other with no blank between them.
         let gaps = self.gaps(blank);
         let separates = gaps >= 2 && 4 * gaps >= symbols.len();
@@ -61,7 +63,7 @@ impl<'r> Emissions<'r> {
 
     /// A class that has no token would vanish from the text, which is right only for a blank.
     pub fn check_listed(&self, alphabet: &Alphabet, rival_blank: Option<usize>) -> Result<()> {
-        let mut classes = self.runs().map(|it| it.class);
+        let mut classes = self.runs().map(|it| it.token.class);
         match classes.find(|&class| !alphabet.lists(class) && Some(class) != rival_blank) {
             Some(class) => {
                 Err(invalid!("the model emits class {class}, which {} lacks", alphabet.name))
@@ -91,28 +93,30 @@ impl<'r> Emissions<'r> {
     }
 
     fn frames(&self, class: usize) -> usize {
-        self.runs().filter(|it| it.class == class).map(|it| it.frames).sum()
+        self.runs().filter(|it| it.token.class == class).map(|it| it.frames).sum()
     }
 
     /// How often the class lies between two others within one file.
     fn gaps(&self, class: usize) -> usize {
         let triples = self.0.iter().flat_map(|reading| reading.runs.windows(3));
-        triples.filter(|three| three[1].class == class).count()
+        triples.filter(|three| three[1].token.class == class).count()
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::search::Token;
 
     /// Each letter is a run, and a capital is a sure one.
     fn is_trained(files: &[&str]) -> bool {
         let run = |letter: u8| FrameRun {
-            class: letter.to_ascii_lowercase().into(),
+            token: Token { class: letter.to_ascii_lowercase().into(), ..Token::default() },
             frames: 1,
             is_sure: letter.is_ascii_uppercase(),
         };
-        let reading = |file: &&str| Reading { runs: file.bytes().map(run).collect() };
+        let reading =
+            |file: &&str| Reading { runs: file.bytes().map(run).collect(), searched: None };
         Emissions::of(&files.iter().map(reading).collect_vec()).is_trained()
     }
 

@@ -1,5 +1,5 @@
 //! `gradfuse train` and `gradfuse decode`. They use the public API, and read a model's ops only in
-//! `learning.rs`. The compiler knows nothing of images, sound, text or what should be trained.
+//! `learning.rs` and `last_layer.rs`. The compiler knows nothing of images, sound, text or what should be trained.
 
 /// Bad input, with a formatted message.
 macro_rules! invalid {
@@ -14,7 +14,6 @@ macro_rules! ensure {
     };
 }
 
-mod adamw;
 mod alphabet;
 mod batches;
 mod checkpoint;
@@ -22,15 +21,22 @@ mod companions;
 mod dataset;
 mod decode;
 mod emissions;
+mod inference_yml;
+mod last_layer;
 mod learning;
 mod listing;
 mod media;
 mod network;
+mod new_alphabet;
 mod objective;
+mod optimizer;
+mod pieces;
 mod progress;
 mod rates;
 mod reader;
 mod recognizer;
+mod search;
+mod stored;
 mod text_file;
 mod trainer;
 mod training;

@@ -6,6 +6,7 @@ use gradfuse_compiler::Result;
 use itertools::Itertools;
 use serde_json::Value;
 
+use crate::stored::has_extension;
 use crate::text_file;
 
 /// Those of NeMo, of Hugging Face's data sets and of Common Voice.
@@ -23,14 +24,37 @@ pub struct Entry {
 
 /// Each entry with the number of its line. Paths start at the listing's folder.
 pub fn read(path: &Path) -> Result<Vec<(usize, Result<Entry>)>> {
+    entries(path, true)
+}
+
+/// Whether the name is that of a listing, and not of an image or a clip.
+pub fn is_at(path: &Path) -> bool {
+    has_extension(path, &["tsv", "txt", "jsonl", "json", "lst", "list"])
+}
+
+/// The files of a listing, whose lines need no text. Each error says where it is.
+pub fn paths(path: &Path) -> Vec<Result<PathBuf>> {
+    let name = path.display();
+    let placed = |(line, entry): (usize, Result<Entry>)| {
+        entry.map(|it| it.path).map_err(|error| error.context(format!("{name}:{line}")))
+    };
+    match entries(path, false) {
+        Ok(all) if all.is_empty() => vec![Err(invalid!("{name}: it lists no files"))],
+        Ok(all) => all.into_iter().map(placed).collect(),
+        Err(error) => vec![Err(error)],
+    }
+}
+
+fn entries(path: &Path, needs_text: bool) -> Result<Vec<(usize, Result<Entry>)>> {
     let (text, folder) = (text_file::read(path)?, path.parent().unwrap_or(path));
     let lines = (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty());
-    let entries =
-        |(number, line)| [parse(line, folder)].into_iter().flatten_ok().map(move |it| (number, it));
+    let entries = |(number, line)| {
+        [parse(line, folder, needs_text)].into_iter().flatten_ok().map(move |it| (number, it))
+    };
     Ok(lines.flat_map(entries).collect())
 }
 
-fn parse(line: &str, folder: &Path) -> Result<Vec<Entry>> {
+fn parse(line: &str, folder: &Path, needs_text: bool) -> Result<Vec<Entry>> {
     let entry = |name: &str, text: &str, seconds| {
         let path = Some(folder.join(name)).filter(|path| path.exists());
         let path = path.unwrap_or_else(|| folder.join(name.replace('\\', "/")));
@@ -39,11 +63,16 @@ fn parse(line: &str, folder: &Path) -> Result<Vec<Entry>> {
     // A file's name may begin with a brace too, but no quote follows it.
     if line.trim_start().strip_prefix('{').is_some_and(|it| it.trim_start().starts_with('"')) {
         let object = serde_json::from_str(line).map_err(|it| invalid!("expected JSON: {it}"))?;
-        let (name, text) = (field(&object, &PATH_KEYS)?, field(&object, &TEXT_KEYS)?);
+        let (name, text) = (
+            field(&object, &PATH_KEYS)?,
+            if needs_text { field(&object, &TEXT_KEYS)? } else { "" },
+        );
         return Ok(vec![entry(name, text.trim(), seconds(&object)?)]);
     }
-    let (name, text) =
-        line.split_once('\t').ok_or_else(|| invalid!("expected a path, a tab and the text"))?;
+    let (name, text) = line
+        .split_once('\t')
+        .or((!needs_text).then_some((line, "")))
+        .ok_or_else(|| invalid!("expected a path, a tab and the text"))?;
     let (name, text) = (name.trim(), text.trim());
     // A label may well be in quotes. A spreadsheet's are told by its other habits.
     let is_from_sheet = unquoted(name).is_some() || text.contains("\"\"");
@@ -89,13 +118,13 @@ mod tests {
             (r#"{"audio": {"path": "a/b.png"}, "sentence": "one"}"#, "one"),
         ] {
             let expected = Entry { path: "set/a/b.png".into(), text: text.into(), seconds: None };
-            assert_eq!(parse(line, "set".as_ref()), Ok(vec![expected]), "{line}");
+            assert_eq!(parse(line, "set".as_ref(), true), Ok(vec![expected]), "{line}");
         }
     }
 
     #[test]
     fn several_images_may_share_a_label() {
-        let entries = parse("[\"a.png\", \"b.png\"]\tone", "".as_ref()).unwrap();
+        let entries = parse("[\"a.png\", \"b.png\"]\tone", "".as_ref(), true).unwrap();
         let shown = entries.iter().map(|it| format!("{} {}", it.path.display(), it.text));
         assert_eq!(shown.collect_vec(), ["a.png one", "b.png one"]);
     }
@@ -107,7 +136,10 @@ mod tests {
             (r#"{"audio_filepath": "a.wav", "words": "one"}"#, "\"text\""),
             (r#"{"audio_filepath": "a.w"#, "expected JSON"),
         ] {
-            assert!(parse(line, "".as_ref()).unwrap_err().to_string().contains(words), "{line}");
+            assert!(
+                parse(line, "".as_ref(), true).unwrap_err().to_string().contains(words),
+                "{line}"
+            );
         }
     }
 }

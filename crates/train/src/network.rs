@@ -4,9 +4,8 @@ use clap::Args;
 use gradfuse_compiler::{Bindings, Builder, DType, Dim, Model, Result, Tensor, Tensors, Type};
 use itertools::{Itertools, chain};
 
-use crate::companions::Companions;
 use crate::learning::Learning;
-use crate::media::{MediaFlags, Medium, Signal};
+use crate::media::{MediaFlags, Medium, Signal, Surroundings};
 
 pub const SIGNALS: &str = "gradfuse/signals";
 /// How much of each signal is not padding.
@@ -21,7 +20,7 @@ pub struct NetworkFlags {
     #[arg(long, value_name = "AXIS", value_parser = clap::value_parser!(u8).range(1..=2))]
     class_axis: Option<u8>,
     #[command(flatten)]
-    media: MediaFlags,
+    pub media: MediaFlags,
 }
 
 /// The ways to tell the classes from the frames where both are fixed, the surest first.
@@ -39,6 +38,8 @@ pub struct Network {
     pub batch: Option<usize>,
     signals: Type,
     frames: Dim,
+    /// The elements of each value that grows with the batch or the signals.
+    sizes: Vec<Dim>,
     /// Whether the model is told how much of a signal is padding.
     has_mask: bool,
 }
@@ -48,10 +49,10 @@ impl Network {
     pub fn new(
         original: &Model,
         flags: &NetworkFlags,
-        companions: &Companions,
+        surroundings: &Surroundings,
         suits_alphabet: &dyn Fn(usize) -> bool,
     ) -> Result<Self> {
-        let (medium, order) = Medium::of(signal_type(original)?, &flags.media, companions)?;
+        let (medium, order) = Medium::of(signal(original)?, &flags.media, surroundings)?;
         let (asked, of_last_layer) = (flags.class_axis.map(usize::from), original.class_axis());
         let mut heights = Bindings::new();
         if let Medium::Picture(picture) = &medium {
@@ -69,17 +70,18 @@ impl Network {
         let classes = fixed(&logits.shape[2]).expect("that axis was chosen for it");
         let (batch, frames) = (fixed(&signals.shape[0]), logits.shape[1].clone());
         let has_mask = original.graph().inputs().len() > 1;
-        Ok(Self { model, medium, classes, batch, signals, frames, has_mask })
+        let values =
+            graph.node_ids().filter(|&id| !graph.op(id).is_view()).flat_map(|id| graph.results(id));
+        let sizes = values
+            .map(|it| graph.ty(it).elements())
+            .filter(|it| it.as_constant().is_none())
+            .collect();
+        Ok(Self { model, medium, classes, batch, signals, frames, sizes, has_mask })
     }
 
     /// Refuses a signal in which there is nothing to read.
     pub fn check(&self, signal: &Signal, must_hold_text: bool) -> Result<()> {
-        let how = if self.medium.is_image() {
-            "it has one colour"
-        } else {
-            "mixed to one channel, it is silent"
-        };
-        ensure!(!(must_hold_text && signal.is_blank), "it comes out blank: {how}");
+        ensure!(!(must_hold_text && signal.is_blank), "{}", self.medium.blankness());
         ensure!(self.frames(signal.length) > 0, "it is too short to give any frames");
         Ok(())
     }
@@ -95,9 +97,22 @@ impl Network {
 
     /// The frames of logits that a signal of this length gives.
     pub fn frames(&self, length: usize) -> usize {
-        let time = self.signals.shape.last().and_then(Dim::as_symbol);
-        let lengths = time.map(|name| (name.clone(), length as i64)).into_iter().collect();
-        self.frames.evaluate(&lengths).and_then(|it| it.try_into().ok()).unwrap_or(0)
+        evaluated(&self.frames, &self.one_signal(length))
+    }
+
+    /// How many elements the graph's ops give for one signal of this length. The memory of a step
+    /// grows with that.
+    pub fn elements(&self, length: usize) -> usize {
+        let lengths = self.one_signal(length);
+        self.sizes.iter().fold(1, |sum, it| sum.saturating_add(evaluated(it, &lengths)))
+    }
+
+    fn one_signal(&self, length: usize) -> Bindings {
+        let axes =
+            [(&self.signals.shape[0], 1), (&self.signals.shape[self.signals.rank() - 1], length)];
+        axes.into_iter()
+            .filter_map(|(dim, it)| Some((dim.as_symbol()?.clone(), it as i64)))
+            .collect()
     }
 
     /// Pads the signals with zeros to the longest, and repeats them to fill a fixed batch.
@@ -119,14 +134,24 @@ impl Network {
     }
 }
 
+fn evaluated(dim: &Dim, lengths: &Bindings) -> usize {
+    dim.evaluate(lengths).and_then(|it| it.try_into().ok()).unwrap_or(0)
+}
+
 pub fn counts(values: Vec<usize>) -> Result<Tensor> {
     Tensor::from_values(DType::I64, &[values.len()], values.into_iter().map(|it| it as i64))
 }
 
 fn signal_type(model: &Model) -> Result<&Type> {
+    Ok(signal(model)?.1)
+}
+
+fn signal(model: &Model) -> Result<(&str, &Type)> {
     let inputs = model.graph().inputs().filter(|(name, _)| !is_mask(name));
-    let mut types = inputs.map(|(_, value)| model.graph().ty(value));
-    types.find(|ty| ty.dtype.is_float()).ok_or_else(|| invalid!("the model has no input of floats"))
+    let mut inputs = inputs.map(|(name, value)| (name, model.graph().ty(value)));
+    inputs
+        .find(|it| it.1.dtype.is_float())
+        .ok_or_else(|| invalid!("the model has no input of floats"))
 }
 
 /// A mask of floats has only its name to tell it from the signal.

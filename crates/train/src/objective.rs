@@ -31,12 +31,13 @@ pub fn ctc(logits: &Model, blank: usize) -> Result<Model> {
     Model::from_graph(builder.finish()?)
 }
 
-pub fn inputs(network: &Network, samples: &[&Sample]) -> Result<Tensors> {
+/// `samples` are one piece of a batch of `count`.
+pub fn inputs(network: &Network, samples: &[&Sample], count: usize) -> Result<Tensors> {
     let signals: Vec<_> = samples.iter().map(|it| network.medium.load(&it.path)).try_collect()?;
     for (sample, signal) in samples.iter().zip(&signals) {
         ensure!(sample.length == signal.length, "{}: it has changed", sample.path.display());
     }
-    let (count, size) = (samples.len(), network.batch.unwrap_or(samples.len()));
+    let size = network.batch.unwrap_or(samples.len());
     let batch = samples.iter().cycle().take(size).collect_vec();
     let longest =
         |length: fn(&Sample) -> usize| samples.iter().map(|it| length(it)).max().unwrap_or(0);
@@ -57,11 +58,4 @@ pub fn inputs(network: &Network, samples: &[&Sample]) -> Result<Tensors> {
         (SHARES.into(), Tensor::from_values(DType::F32, &[size], shares.pad_using(size, |_| 0.0))?),
     ]);
     Ok(inputs)
-}
-
-/// Makes the loss of these inputs NaN.
-pub fn spoil(inputs: &mut Tensors) -> Result<()> {
-    let size = inputs[SHARES].len();
-    inputs.insert(SHARES.into(), Tensor::from_values(DType::F32, &[size], vec![f64::NAN; size])?);
-    Ok(())
 }

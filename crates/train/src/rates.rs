@@ -17,6 +17,11 @@ struct Tally {
 }
 
 impl Rates {
+    /// Fewer is better, on one set.
+    pub fn edits(&self) -> [usize; 2] {
+        [self.characters.edits, self.words.edits]
+    }
+
     pub fn add(&mut self, expected: &str, read: &str) {
         self.characters.add(expected.chars(), read.chars());
         self.words.add(expected.split_whitespace(), read.split_whitespace());

@@ -1,4 +1,4 @@
-//! From files to the most likely class of each frame: CTC's greedy search.
+//! Runs a recognizer on files.
 
 use std::path::Path;
 
@@ -6,36 +6,23 @@ use gradfuse_compiler::{Model, Options, Program, Result, Tensors};
 use itertools::Itertools;
 use rayon::prelude::*;
 
-use crate::media::Signal;
+use crate::media::{Piece, Signal};
 use crate::network::{LOGITS, Network};
+use crate::search::{BeamSettings, Frames, Reading, Search};
 
 const MOST_IN_BATCH: usize = 8;
-
-/// A frame is sure if its best logit leads by this much. An untrained model has few such frames.
-const SURE_MARGIN: f32 = 2.0;
 
 pub struct Reader<'n> {
     network: &'n Network,
     program: Program,
-}
-
-/// The best path through one file.
-pub struct Reading {
-    pub runs: Vec<FrameRun>,
-}
-
-/// Frames in a row that have the same best class.
-pub struct FrameRun {
-    pub class: usize,
-    pub frames: usize,
-    /// Whether any of them is sure.
-    pub is_sure: bool,
+    /// Without it, the search is greedy.
+    pub beam: Option<BeamSettings>,
 }
 
 impl<'n> Reader<'n> {
     /// `model` is the network's, perhaps with weights as inputs.
     pub fn new(network: &'n Network, model: &Model, options: &Options) -> Result<Self> {
-        Ok(Self { network, program: model.compile_lazily(options)? })
+        Ok(Self { network, program: model.compile_lazily(options)?, beam: None })
     }
 
     /// Takes each file with the length of its signal. Only equal lengths share a batch, since
@@ -50,6 +37,30 @@ impl<'n> Reader<'n> {
         order.iter().zip(readings).sorted_by_key(|(at, _)| *at).map(|(_, it)| it).collect()
     }
 
+    /// Reads long sound, with no more than two pieces in memory.
+    pub fn read_pieces(
+        &self,
+        pieces: impl Iterator<Item = Result<Piece>>,
+        blank: usize,
+    ) -> Result<Reading> {
+        let mut search = Search::new(self.beam.as_ref());
+        let (mut earlier, mut first, mut is_silent) = (None::<Frames>, 0, true);
+        for piece in pieces {
+            let Piece { signal, start } = piece?;
+            is_silent &= signal.is_blank;
+            let frames = self.frames(&[signal], start, &Tensors::new())?.remove(0);
+            if let Some(earlier) = &earlier {
+                let [last, next] = earlier.seam(&frames, blank);
+                search.extend(earlier, first..last);
+                first = next;
+            }
+            earlier = Some(frames);
+        }
+        ensure!(!is_silent, "{}", self.network.medium.blankness());
+        earlier.iter().for_each(|last| search.extend(last, first..last.count()));
+        Ok(search.finish())
+    }
+
     fn read_or_split(&self, paths: &[&Path], weights: &Tensors) -> Vec<Result<Reading>> {
         match self.read_batch(paths, weights) {
             Ok(readings) => readings.into_iter().map(Ok).collect(),
@@ -59,48 +70,33 @@ impl<'n> Reader<'n> {
     }
 
     fn read_batch(&self, paths: &[&Path], weights: &Tensors) -> Result<Vec<Reading>> {
-        let network = self.network;
-        let signals: Result<Vec<_>> = paths.par_iter().map(|it| network.medium.load(it)).collect();
-        let (signals, name) = (signals?, paths[0].display());
-        let mut inputs = network.inputs(&signals)?;
-        inputs.extend(weights.clone());
-        let outputs = self.program.run(&inputs).map_err(|it| it.context(&name))?;
-        let (scores, _) = outputs[LOGITS].bytes().as_chunks();
-        let best: Vec<_> = scores.par_chunks(network.classes).map(best_class).collect();
-        let frames = outputs[LOGITS].shape()[1];
-        let reading = |(at, signal): (usize, &Signal)| {
-            let own = best[at * frames..][..frames].iter().take(network.own_frames(signal));
-            let own: Option<Vec<_>> = own.copied().collect();
-            let own = own.ok_or_else(|| invalid!("{name}: the model's scores are not finite"))?;
-            let runs = own.chunk_by(|a, b| a.0 == b.0).map(|frames| FrameRun {
-                class: frames[0].0,
-                frames: frames.len(),
-                is_sure: frames.iter().any(|&(_, is_sure)| is_sure),
-            });
-            Ok(Reading { runs: runs.collect() })
+        let signals: Result<Vec<_>> =
+            paths.par_iter().map(|it| self.network.medium.load(it)).collect();
+        let frames =
+            self.frames(&signals?, 0.0, weights).map_err(|it| it.context(paths[0].display()))?;
+        let beam = self.beam.as_ref();
+        let reading = |frames: &Frames| {
+            let mut search = Search::new(beam);
+            search.extend(frames, 0..frames.count());
+            search.finish()
         };
-        signals.iter().enumerate().map(reading).collect()
+        Ok(frames.par_iter().map(reading).collect())
     }
-}
 
-impl Reading {
-    /// The class of each run.
-    pub fn classes(&self) -> impl DoubleEndedIterator<Item = usize> {
-        self.runs.iter().map(|it| it.class)
+    /// The signals have one length, and begin at `start`.
+    fn frames(&self, signals: &[Signal], start: f64, weights: &Tensors) -> Result<Vec<Frames>> {
+        let (network, mut inputs) = (self.network, self.network.inputs(signals)?);
+        inputs.extend(weights.clone());
+        let outputs = self.program.run(&inputs)?;
+        let (count, (logits, _)) =
+            (outputs[LOGITS].shape()[1], outputs[LOGITS].bytes().as_chunks());
+        let own = |(at, signal): (usize, &Signal)| {
+            let own = &logits[at * count * network.classes..]
+                [..network.own_frames(signal).min(count) * network.classes];
+            let step = signal.extent * signal.length as f64 / (signal.filled * count.max(1)) as f64;
+            let own = own.iter().map(|&bytes| f32::from_le_bytes(bytes)).collect();
+            Frames::new(own, network.classes, [start, step, start + signal.extent])
+        };
+        signals.iter().enumerate().map(own).collect()
     }
-}
-
-/// The first of the highest, and whether it is sure. `None` if the scores choose nothing.
-fn best_class(scores: &[[u8; 4]]) -> Option<(usize, bool)> {
-    let (mut best, mut highest, mut second) = (0, f32::NEG_INFINITY, f32::NEG_INFINITY);
-    for (class, score) in scores.iter().map(|&bytes| f32::from_le_bytes(bytes)).enumerate() {
-        if score.is_nan() {
-            return None;
-        }
-        second = second.max(score.min(highest));
-        if score > highest {
-            (best, highest) = (class, score);
-        }
-    }
-    highest.is_finite().then_some((best, highest - second >= SURE_MARGIN))
 }

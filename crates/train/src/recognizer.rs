@@ -1,19 +1,25 @@
-//! An ONNX model with the means to feed it and to read its answers.
+//! A model with the means to feed it and to read its answers.
 
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use gradfuse_compiler::{Model, OnnxFile, Result};
+use gradfuse_compiler::{Options, Result};
 use itertools::chain;
 
-use crate::alphabet::{Alphabet, AlphabetSource};
+use crate::alphabet::{Alphabet, AlphabetSource, Tokenizer};
 use crate::companions::{Companions, Settings};
+use crate::inference_yml::{self, InferenceYml};
+use crate::media::{Medium, Surroundings};
 use crate::network::{Network, NetworkFlags};
+use crate::stored::{Stored, has_extension};
+
+/// The entry of an ONNX model's metadata that holds its alphabet.
+const CHARACTER: &str = "character";
 
 #[derive(Args)]
 pub struct RecognizerFlags {
-    /// One character a line, a numbered tokens.txt or a vocab.json [default: the model's metadata
-    /// `character`, or else the vocab.json or tokens.txt beside it]
+    /// One character a line, a numbered tokens.txt, a vocab.json, a tokenizer's file or an
+    /// inference.yml [default: the model's metadata `character`, or else such a file beside it]
     #[arg(long, value_name = "FILE")]
     pub alphabet: Option<PathBuf>,
     /// The class of CTC's blank [default: the one that config.json or the alphabet names, or 0]
@@ -24,24 +30,26 @@ pub struct RecognizerFlags {
 }
 
 pub struct Recognizer {
-    pub file: OnnxFile,
+    pub file: Stored,
     pub network: Network,
     pub alphabet: Alphabet,
-    /// The alphabet's file, if it has one.
-    pub alphabet_path: Option<PathBuf>,
-    /// The files that were found beside the model or the alphabet.
-    pub companions: Vec<PathBuf>,
-    /// Those of them that have a say in how the model is fed or read.
+    pub companions: Companions,
+    /// Every file that was read beside the model.
+    pub sources: Vec<PathBuf>,
+    /// Those that no flag names, and that have a say in how the model is fed or read.
     pub followed: Vec<PathBuf>,
 }
 
 impl Recognizer {
-    pub fn open(path: &Path, flags: &RecognizerFlags) -> Result<Self> {
-        let (model, file, name) = (Model::load(path)?, OnnxFile::open(path)?, path.display());
-        let companions = Companions::find(path, flags.alphabet.as_deref())?;
-        let beside = companions.alphabet.clone().filter(|_| file.metadata("character").is_none());
-        let alphabet_path = flags.alphabet.clone().or(beside.clone());
-        let source = match (&alphabet_path, file.metadata("character")) {
+    pub fn open(path: &Path, flags: &RecognizerFlags, options: &Options) -> Result<Self> {
+        let (file, name) = (Stored::open(path)?, path.display());
+        let companions = find_companions(path, &file, flags.alphabet.as_deref())?;
+        let yml = companions.yml.as_ref();
+        let listed = yml.filter(|it| it.characters.is_some()).map(|it| it.path.clone());
+        let beside = listed.or(companions.alphabet.clone());
+        let beside =
+            beside.filter(|_| file.metadata(CHARACTER).is_none() && flags.alphabet.is_none());
+        let source = match (flags.alphabet.as_ref().or(beside.as_ref()), file.metadata(CHARACTER)) {
             (Some(path), _) => AlphabetSource::read(path, &companions),
             (_, Some(lines)) => {
                 AlphabetSource::from_lines(format!("the `character` of {name}"), lines, &companions)
@@ -51,19 +59,84 @@ impl Recognizer {
         let fits =
             |count| source.as_ref().is_ok_and(|it| it.alphabet(count, flags.blank, false).is_ok());
         // That the model is no recognizer at all matters more than that it has no alphabet.
-        let network = Network::new(&model, &flags.network, &companions, &fits);
+        let network = flags.network(&file, &companions, options, &fits)?;
         let (network, source) = (network.map_err(|it| it.context(name))?, source?);
-        let alphabet = source.alphabet(network.classes, flags.blank, network.medium.is_image())?;
+        let is_image = network.medium.is_image();
+        let mut alphabet = source.alphabet(network.classes, flags.blank, is_image)?;
+        let splitter = companions.subwords.clone().filter(|_| alphabet.lacks_tokenizer());
+        let tokenizer = splitter.as_deref().map(Tokenizer::read).transpose()?;
+        let adopts = tokenizer.is_some_and(|it| alphabet.adopt(it));
         let gives_blank =
             flags.blank.is_none() && source.configured_blank(network.classes).is_some();
         let tokenizer = [&companions.tokenizer, &companions.added_tokens];
         let followed = chain!(
-            beside.filter(|_| flags.alphabet.is_none()),
+            beside.clone(),
+            yml.map(|it| it.path.clone()).filter(|it| Some(it) != beside.as_ref()),
+            splitter.filter(|_| adopts),
             companions.model.file().filter(|_| gives_blank),
-            companions.preprocessor(network.medium.is_image()).file(),
+            companions.preprocessor(is_image).file(),
             tokenizer.into_iter().filter(|_| source.is_vocabulary).filter_map(Settings::file),
         );
-        let (followed, companions) = (followed.collect(), companions.paths());
-        Ok(Self { file, network, alphabet, alphabet_path, companions, followed })
+        let (followed, front_end) = (followed.collect(), flags.network.media.front_end_file());
+        let sources = chain!(companions.paths(), flags.alphabet.clone(), front_end).collect();
+        Ok(Self { file, network, alphabet, companions, sources, followed })
     }
+
+    /// The file with the alphabet in it. One that `is_new` replaces any that an ONNX model has. A Paddle
+    /// model always gets an `inference.yml` if it can, since its folder must hold all that it needs.
+    pub fn with_alphabet_stored(mut self, is_new: bool) -> Result<Self> {
+        let characters = self.alphabet.paddle_characters();
+        self.file = match (self.file, &self.network.medium) {
+            (Stored::Onnx(file), _) if is_new => {
+                let lines = characters.map_or_else(|| self.alphabet.numbered(), |it| it.join("\n"));
+                Stored::Onnx(file.with_metadata(CHARACTER, &lines)?)
+            }
+            (Stored::Paddle(file), Medium::Picture(picture))
+                if let Some(characters) = characters =>
+            {
+                let yml = self.companions.yml.clone().map_or_else(|| picture.as_yml(), Ok)?;
+                let is_same = yml.characters.as_ref() == Some(&characters);
+                let text = if is_same { yml.text } else { yml.with_characters(&characters)? };
+                self.followed.retain(|it| *it != yml.path);
+                Stored::Paddle(file.with_companion(inference_yml::NAME, text))
+            }
+            (Stored::Paddle(file), _) => {
+                ensure!(
+                    self.companions.yml.is_none(),
+                    "{}, but an inference.yml can only hold an alphabet of images whose blank is class 0",
+                    self.alphabet.blank
+                );
+                Stored::Paddle(file.with_companion("tokens.txt", self.alphabet.numbered()))
+            }
+            (file, _) => file,
+        };
+        Ok(self)
+    }
+}
+
+impl RecognizerFlags {
+    /// The outer error is that of reading the file, and names it.
+    pub fn network(
+        &self,
+        file: &Stored,
+        companions: &Companions,
+        options: &Options,
+        suits_alphabet: &dyn Fn(usize) -> bool,
+    ) -> Result<Result<Network>> {
+        let surroundings = Surroundings { file, companions, options };
+        Ok(Network::new(&file.model()?, &self.network, &surroundings, suits_alphabet))
+    }
+}
+
+/// An ONNX model follows an `inference.yml` only if that is its alphabet.
+fn find_companions(path: &Path, file: &Stored, alphabet: Option<&Path>) -> Result<Companions> {
+    let path = if let Stored::Paddle(file) = file { file.path() } else { path };
+    let mut companions = Companions::find(path, alphabet)?;
+    let has_alphabet =
+        alphabet.is_some() || file.metadata(CHARACTER).is_some() || companions.alphabet.is_some();
+    let beside = Some(path.with_file_name(inference_yml::NAME))
+        .filter(|it| it.is_file() && (matches!(file, Stored::Paddle(_)) || !has_alphabet));
+    let given = alphabet.filter(|it| has_extension(it, &["yml", "yaml"]));
+    companions.yml = given.or(beside.as_deref()).map(InferenceYml::read).transpose()?;
+    Ok(companions)
 }

@@ -2,9 +2,10 @@
 
 use gradfuse_compiler::{Model, Options, Program, Result, State, Tensors};
 
-use crate::adamw::{self, AdamW, IS_FINITE, NEXT};
-use crate::checkpoint::Checkpoint;
-use crate::objective::{self, LOSS};
+use crate::checkpoint::{Checkpoint, Position};
+use crate::objective::LOSS;
+use crate::optimizer::Optimizer;
+use crate::optimizer::adamw::{self, HAS_UPDATED, NEXT, SUM};
 
 pub struct Trainer {
     /// The weights as they are in the file.
@@ -13,41 +14,43 @@ pub struct Trainer {
     state: State,
     /// Those that are done.
     pub steps: usize,
+    pub optimizer: Optimizer,
 }
 
 impl Trainer {
-    /// `loss` has an input for each of `weights`, whose values in the file are `original`.
+    /// `step` is from [`adamw::step`], for the weights whose values in the file are `original`.
     pub fn new(
-        loss: &Model,
-        weights: &[&str],
+        step: &Model,
         original: Tensors,
         start: Checkpoint,
         options: &Options,
     ) -> Result<Self> {
-        let program = adamw::step(loss, weights)?.compile(options)?;
-        let state = program.state(&start.state, NEXT)?;
-        Ok(Self { original, program, state, steps: start.steps })
+        let Checkpoint { mut state, steps, optimizer, .. } = start;
+        state.extend(adamw::first_sums(&state)?);
+        let program = step.compile(options)?;
+        Ok(Self { original, state: program.state(&state, NEXT)?, program, steps, optimizer })
     }
 
-    /// Does all the work of a step and changes nothing, as a step with no finite loss does.
-    pub fn rehearse(&mut self, mut batch: Tensors, optimizer: &AdamW) -> Result<()> {
-        objective::spoil(&mut batch)?;
-        self.step(batch, optimizer).map(drop)
-    }
-
-    /// Gives the loss. If that or a gradient is not finite, it gives `None` and changes nothing.
-    pub fn step(&mut self, mut batch: Tensors, optimizer: &AdamW) -> Result<Option<f64>> {
-        batch.extend(optimizer.inputs(self.steps + 1)?);
-        let outputs = self.program.step(&mut self.state, &batch)?;
+    /// Adds the gradient of one piece of the batch that follows `position`. The last piece updates the
+    /// weights, and gives the batch's loss, unless that or a gradient is not finite.
+    pub fn add(
+        &mut self,
+        mut piece: Tensors,
+        [is_first, is_last]: [bool; 2],
+        position: Position,
+    ) -> Result<Option<f64>> {
+        piece.extend(self.optimizer.inputs(self.steps + 1, position)?);
+        piece.extend(adamw::place(is_first, is_last)?);
+        let outputs = self.program.step(&mut self.state, &piece)?;
         let scalar = |name: &str| outputs[name].values().map(|it| it.as_f64()).sum::<f64>();
-        let is_finite = scalar(IS_FINITE) != 0.0;
-        self.steps += usize::from(is_finite);
-        Ok(is_finite.then(|| scalar(LOSS)))
+        let has_updated = scalar(HAS_UPDATED) != 0.0;
+        self.steps += usize::from(has_updated);
+        Ok(has_updated.then(|| scalar(LOSS)))
     }
 
     /// The weights and their moments.
     pub fn state(&self) -> Result<Tensors> {
-        self.state.tensors(|_| true)
+        self.state.tensors(|name| !name.starts_with(SUM))
     }
 
     /// In the dtypes of the file.

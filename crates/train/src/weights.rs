@@ -28,7 +28,7 @@ impl WeightFlags {
     /// In the model's order.
     pub fn choose<'r>(&self, recognizer: &'r Recognizer) -> Result<Vec<&'r str>> {
         let model = &recognizer.network.model;
-        let stored: HashSet<_> = recognizer.file.replaceable_weights().collect();
+        let stored = recognizer.file.replaceable_weights();
         let floats = model.graph().weights().filter(|(_, tensor, _)| tensor.dtype().is_float());
         let all = floats.map(|(name, ..)| name).filter(|name| stored.contains(name)).collect_vec();
         let mut learned = model.learned_weights();

@@ -1,22 +1,28 @@
 //! What each class of a model stands for: from text to classes, and back.
 
 mod case;
+mod change;
 mod direction;
 mod source;
 #[cfg(test)]
 mod tests;
+mod tokenizer;
 mod tokens;
 
 use std::collections::HashMap;
 use std::fmt;
 
-use gradfuse_compiler::Result;
+use gradfuse_compiler::{Error, Result};
 use itertools::{Itertools, chain};
 use unicode_normalization::UnicodeNormalization;
 use unicode_normalization::char::is_combining_mark;
 
 use case::Folding;
 pub use source::AlphabetSource;
+pub use tokenizer::Tokenizer;
+
+/// Begins the message for characters that have no class.
+pub const UNKNOWN: &str = "the alphabet has no";
 
 #[derive(Debug)]
 pub struct Alphabet {
@@ -32,6 +38,8 @@ pub struct Alphabet {
     /// Whether each word's first token has the space before it, as with SentencePiece.
     marks_words: bool,
     is_image: bool,
+    /// Its tokens have the numbers of the classes.
+    tokenizer: Option<Tokenizer>,
 }
 
 #[derive(Clone, Debug)]
@@ -54,7 +62,35 @@ impl Alphabet {
         let longest = classes.keys().map(String::len).max().unwrap_or(0);
         let folding = Folding::of(&classes.keys().flat_map(|it| it.chars()).unique().collect_vec());
         let marks_words = classes.keys().any(|it| it.len() > 1 && it.starts_with(' '));
-        Self { name, symbols, blank, classes, longest, folding, marks_words, is_image }
+        Self {
+            name,
+            symbols,
+            blank,
+            classes,
+            longest,
+            folding,
+            marks_words,
+            is_image,
+            tokenizer: None,
+        }
+    }
+
+    /// Whether it has subwords, which it can only split off by their length.
+    pub fn lacks_tokenizer(&self) -> bool {
+        self.tokenizer.is_none() && self.classes.keys().any(|it| it.chars().count() > 1)
+    }
+
+    /// Lets a tokenizer split and spell text, if it has the same tokens under the same numbers.
+    pub fn adopt(&mut self, tokenizer: Tokenizer) -> bool {
+        // Other tokens may be written in a code, as bytes are.
+        let is_word = |token: &str| token.chars().all(|it| it.is_ascii_alphanumeric());
+        let mut words = tokenizer.tokens.iter().filter(|it| is_word(&it.0));
+        let agrees = words.all(|(token, class)| {
+            *class < self.symbols.len()
+                && [token, ""].contains(&self.symbol(*class).trim_start_matches("##"))
+        });
+        self.tokenizer = agrees.then_some(tokenizer);
+        agrees
     }
 
     /// The text of a class, which is empty for the blank and for such as `<unk>`.
@@ -71,9 +107,20 @@ impl Alphabet {
         self.classes.get(" ").copied().filter(|_| !self.marks_words)
     }
 
-    /// Takes the longest symbol that fits at each place.
+    /// That of speech. In many scripts, words that are written have none.
+    pub fn word_delimiter(&self) -> Option<usize> {
+        self.delimiter().filter(|_| !self.is_image)
+    }
+
+    /// With no tokenizer, it takes the longest symbol that fits at each place.
     pub fn encode(&self, text: &str) -> Result<Vec<usize>> {
         let folded = self.folding.apply(&text.nfc().collect::<String>())?;
+        if let Some(tokenizer) = &self.tokenizer {
+            let is_class = |&it: &usize| it < self.symbols.len() && it != self.blank.class;
+            let encode = |text: &str| tokenizer.encode(text).filter(|all| all.iter().all(is_class));
+            let unknown = || folded.chars().filter(|it| encode(&it.to_string()).is_none());
+            return encode(&folded).map(|it| self.reordered(it)).ok_or_else(|| lacks(unknown()));
+        }
         let lead = (self.marks_words && !text.is_empty()).then_some(' ');
         let text: String = chain(lead, folded.nfc()).collect();
         let (mut rest, mut classes, mut unknown) = (&*text, Vec::new(), Vec::new());
@@ -86,10 +133,11 @@ impl Alphabet {
             }
             rest = &rest[found.map_or(first.len_utf8(), |(end, _)| end)..];
         }
-        let mut unknown = unknown.into_iter().unique().map(|it| format!("{it:?}"));
-        let unknown = unknown.join(", ");
-        ensure!(unknown.is_empty(), "the alphabet has no {unknown}");
-        Ok(self.reordered(classes))
+        if unknown.is_empty() {
+            Ok(self.reordered(classes))
+        } else {
+            Err(lacks(unknown.into_iter()))
+        }
     }
 
     /// A plain space for any other, or a letter's parts: as much of it as exists, and then its marks.
@@ -106,8 +154,15 @@ impl Alphabet {
     }
 
     pub fn spell(&self, classes: impl IntoIterator<Item = usize>) -> String {
-        let spoken = classes.into_iter().filter(|&it| !self.symbol(it).is_empty()).collect();
-        let text: String = self.reordered(spoken).into_iter().map(|it| self.symbol(it)).collect();
+        let classes = classes.into_iter().filter(|&it| it != self.blank.class).collect_vec();
+        let spelt = self
+            .tokenizer
+            .as_ref()
+            .and_then(|it| it.spell(self.reordered(classes.clone()).into_iter()));
+        let text = spelt.unwrap_or_else(|| {
+            let spoken = classes.into_iter().filter(|&it| !self.symbol(it).is_empty()).collect();
+            self.reordered(spoken).into_iter().map(|it| self.symbol(it)).collect()
+        });
         // Composing would also replace such as the ohm sign, so it is left to text that needs it.
         match text.contains(is_combining_mark) {
             true => text.trim().nfc().collect(),
@@ -130,6 +185,10 @@ impl fmt::Display for Blank {
             None => write!(f, "the blank is taken to be class {}", self.class),
         }
     }
+}
+
+fn lacks(characters: impl Iterator<Item = char>) -> Error {
+    invalid!("{UNKNOWN} {}", characters.unique().map(|it| format!("{it:?}")).join(", "))
 }
 
 /// Such as `<unk>` or `[PAD]`.

@@ -7,13 +7,16 @@ use gradfuse_compiler::Result;
 use serde::Deserialize;
 
 use super::tokens::{Table, Tokens};
-use super::{Alphabet, Blank, is_special, is_text};
+use super::{Alphabet, Blank, Tokenizer, is_special, is_text};
 use crate::companions::Companions;
+use crate::inference_yml::InferenceYml;
+use crate::stored::has_extension;
 use crate::text_file;
 
 pub struct AlphabetSource {
     name: String,
     tokens: Tokens,
+    tokenizer: Option<Tokenizer>,
     /// Whether the tokens are a Hugging Face tokenizer's, to which the following three belong.
     pub is_vocabulary: bool,
     added: Vec<(String, usize)>,
@@ -33,8 +36,19 @@ enum Token {
 
 impl AlphabetSource {
     pub fn read(path: &Path, companions: &Companions) -> Result<Self> {
-        let (text, name) = (text_file::read(path)?, path.display().to_string());
-        if !path.extension().is_some_and(|it| it.eq_ignore_ascii_case("json")) {
+        let name = path.display().to_string();
+        if Tokenizer::is_at(path) {
+            let tokenizer = Tokenizer::read(path)?;
+            let listed = Self::new(name, Tokens::Numbered(tokenizer.tokens.clone()), companions)?;
+            return Ok(Self { tokenizer: Some(tokenizer), ..listed });
+        }
+        if has_extension(path, &["yml", "yaml"]) {
+            let tokens = InferenceYml::read(path)?.characters;
+            let tokens = tokens.ok_or_else(|| invalid!("{name}: it has no `character_dict`"))?;
+            return Self::new(name, Tokens::Listed { tokens, gap: None }, companions);
+        }
+        let text = text_file::read(path)?;
+        if !has_extension(path, &["json"]) {
             return Self::from_lines(name, &text, companions);
         }
         let Companions { tokenizer, added_tokens, .. } = companions;
@@ -68,8 +82,17 @@ impl AlphabetSource {
         let trusts_padding = count.is_some() || !tokens.is_bare_list();
         let padding = || stated("pad_token_id").filter(|_| trusts_padding);
         let configured = stated("blank_token_id").or_else(|| stated("blank_id")).or_else(padding);
-        let (added, delimiter, padding) = Default::default();
-        Ok(Self { name, tokens, is_vocabulary: false, added, delimiter, padding, configured })
+        let (tokenizer, added, delimiter, padding) = Default::default();
+        Ok(Self {
+            name,
+            tokens,
+            tokenizer,
+            is_vocabulary: false,
+            added,
+            delimiter,
+            padding,
+            configured,
+        })
     }
 
     /// For a model of `count` classes. `asked` is the blank of the command line.
@@ -86,9 +109,18 @@ impl AlphabetSource {
                 return Err(invalid!("{blank}, but that class is `{text}`; give --blank"));
             }
             let symbols = self.symbols(table, is_image);
-            Ok(Alphabet::new(self.name.clone(), symbols, blank, is_image))
+            let alphabet = Alphabet::new(self.name.clone(), symbols, blank, is_image);
+            Ok(Alphabet { tokenizer: self.tokenizer.clone(), ..alphabet })
         };
         build().map_err(|error| error.context(&self.name))
+    }
+
+    /// With as many classes as it needs: its own, a blank, and a space if the `old` one has that.
+    pub fn into_new_alphabet(mut self, old: &Alphabet) -> Result<Alphabet> {
+        let count = self.tokens.settle_as_new(old.delimiter().is_some(), !old.is_image);
+        let count = count
+            .ok_or_else(|| invalid!("{}: it lists no classes, or skips some numbers", self.name))?;
+        self.alphabet(count, None, old.is_image)
     }
 
     /// Settings for another number of classes are those of another model in the folder.

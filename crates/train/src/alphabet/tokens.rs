@@ -94,6 +94,28 @@ impl Tokens {
         named_blank(tokens.iter().map(|it| Some(it.as_str()))).is_none()
     }
 
+    /// The classes of a model that is made for these tokens. With no model to fit, an empty line in a
+    /// list is only that. With `bar_is_space`, `|` parts words.
+    pub fn settle_as_new(&mut self, needs_space: bool, bar_is_space: bool) -> Option<usize> {
+        match self {
+            Self::Listed { tokens, gap } => {
+                *gap = None;
+                let is_space =
+                    |it: &String| it == " " || it.contains('▁') || bar_is_space && it == "|";
+                let adds_space = needs_space && !tokens.iter().any(is_space);
+                let is_named = named_blank(tokens.iter().map(|it| Some(it.as_str()))).is_some();
+                let added = if is_named { 0 } else { 1 + usize::from(adds_space) };
+                (!tokens.is_empty()).then_some(tokens.len() + added)
+            }
+            Self::Numbered(tokens) => {
+                let count =
+                    tokens.iter().map(|it| it.1).max().filter(|&it| it <= tokens.len())? + 1;
+                let is_named = named_blank(tokens.iter().map(|it| Some(it.0.as_str()))).is_some();
+                Some(count + usize::from(!is_named && count == tokens.len()))
+            }
+        }
+    }
+
     /// `blank` is where to make room for a blank that a list leaves out. `added` are further tokens
     /// with their classes, which the model need not have.
     pub fn table(

@@ -1,15 +1,16 @@
 //! A decoder that panics on one damaged file must not cost the work on all the others.
 
 use std::cell::Cell;
-use std::panic::{self, UnwindSafe};
+use std::panic::{self, AssertUnwindSafe};
 use std::sync::Once;
 
 thread_local! {
     static IS_DECODING: Cell<bool> = const { Cell::new(false) };
 }
 
-/// `None` if `decode` panics. That prints nothing, since the fault is the file's.
-pub fn caught<T>(decode: impl FnOnce() -> T + UnwindSafe) -> Option<T> {
+/// `None` if `decode` panics. That prints nothing, since the fault is the file's. The caller must
+/// then drop the decoder.
+pub fn caught<T>(decode: impl FnOnce() -> T) -> Option<T> {
     static HOOK: Once = Once::new();
     HOOK.call_once(|| {
         let usual = panic::take_hook();
@@ -20,7 +21,7 @@ pub fn caught<T>(decode: impl FnOnce() -> T + UnwindSafe) -> Option<T> {
         }));
     });
     let before = IS_DECODING.replace(true);
-    let result = panic::catch_unwind(decode);
+    let result = panic::catch_unwind(AssertUnwindSafe(decode));
     IS_DECODING.set(before);
     result.ok()
 }

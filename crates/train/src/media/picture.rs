@@ -6,10 +6,12 @@ use image::Rgb;
 use image::imageops::{self, FilterType};
 use itertools::Itertools;
 
-use super::{Signal, ground, image_file};
+use super::{Signal, ground, image_file, page};
 use crate::companions::Settings;
+use crate::inference_yml::InferenceYml;
 
 const DEFAULT_HEIGHT: usize = 48;
+const DEFAULT_MIN_WIDTH: usize = 16;
 const MOST_WIDTH: usize = 1 << 15;
 
 #[derive(Args, Clone, Debug)]
@@ -17,9 +19,9 @@ pub struct PictureFlags {
     /// Images are scaled to it, and keep their aspect [default: the model's, or 48]
     #[arg(long, value_name = "PIXELS", value_parser = value_parser!(u16).range(1..=1024))]
     height: Option<u16>,
-    /// Narrower images are padded on the right with 0
-    #[arg(long, value_name = "PIXELS", default_value = "16")]
-    min_width: u16,
+    /// Narrower images are padded on the right with 0 [default: inference.yml's, or 16]
+    #[arg(long, value_name = "PIXELS")]
+    min_width: Option<u16>,
     /// The channels are red, green, blue [default: blue, green, red]
     #[arg(long)]
     rgb: bool,
@@ -52,6 +54,20 @@ struct Channel {
 }
 
 impl PictureFlags {
+    /// Fills in what is not given from PaddleOCR's settings.
+    pub fn or_yml(&self, yml: Option<&InferenceYml>) -> Self {
+        let stated = yml.map(|it| it.picture.clone()).unwrap_or_default();
+        let either = |given: &[f32], stated| if given.is_empty() { stated } else { given.to_vec() };
+        Self {
+            height: self.height.or(stated.height),
+            min_width: self.min_width.or(stated.min_width),
+            rgb: self.rgb || stated.is_rgb && !self.bgr,
+            bgr: self.bgr,
+            mean: either(&self.mean, stated.mean),
+            std: either(&self.std, stated.std),
+        }
+    }
+
     /// Fills in what is not given from the model's settings, and then from the defaults.
     pub fn or(&self, preprocessor: &Settings) -> Result<Self> {
         let numbers = |key| match preprocessor.get(key) {
@@ -115,7 +131,7 @@ impl Picture {
         Ok(Self {
             height: height.or(asked).unwrap_or(DEFAULT_HEIGHT),
             width,
-            min_width: width.unwrap_or(flags.min_width.into()),
+            min_width: width.unwrap_or(flags.min_width.map_or(DEFAULT_MIN_WIDTH, usize::from)),
             channels: channels
                 .map(|(mix, (&mean, &deviation))| Channel { mix, mean, deviation })
                 .collect(),
@@ -126,6 +142,12 @@ impl Picture {
         let channels =
             self.channels.iter().flat_map(|it| it.mix.into_iter().chain([it.mean, it.deviation]));
         channels.chain([self.height as f32, self.min_width as f32]).collect()
+    }
+
+    /// Its size and its order of colours, for a Paddle model that has no such file.
+    pub fn as_yml(&self) -> Result<InferenceYml> {
+        let shape = [self.channels.len(), self.height, self.min_width];
+        InferenceYml::new(shape, self.channels[0].mix[0] == 1.0)
     }
 
     /// Gives `[channels, height, width]`.
@@ -148,8 +170,8 @@ impl Picture {
                 values.resize(values.len() + length - width, 0.0);
             }
         }
-        let is_blank = scaled.pixels().all_equal();
-        Ok(Signal { values, length, filled: width, is_blank })
+        let (is_blank, is_page) = (scaled.pixels().all_equal(), page::is_page(&flat));
+        Ok(Signal { values, length, filled: width, is_blank, is_page, extent: flat.width().into() })
     }
 }
 
@@ -178,7 +200,7 @@ mod tests {
     fn load(file: &[u8], values: Value) -> Result<Signal> {
         let (mean, std) = Default::default();
         let flags =
-            PictureFlags { height: Some(1), min_width: 3, rgb: false, bgr: false, mean, std };
+            PictureFlags { height: Some(1), min_width: Some(3), rgb: false, bgr: false, mean, std };
         Picture::new(&flags.or(&Settings { values, ..<_>::default() })?, false, None, None)?
             .load(file)
     }

@@ -1,30 +1,26 @@
-//! Speech as WAV, FLAC, MP3 or Ogg Vorbis.
-
-use std::io::{Cursor, ErrorKind};
-use std::ops::RangeInclusive;
-use std::sync::Arc;
+//! Speech as a model's input: whole or in overlapping pieces, as samples or as features.
 
 use clap::{Args, value_parser};
 use gradfuse_compiler::{Error, Result};
 use itertools::Itertools;
 use rubato::audioadapter_buffers::direct::InterleavedSlice;
 use rubato::{Fft, FixedSync, Resampler};
-use symphonia::core::audio::SampleBuffer;
-use symphonia::core::codecs::CODEC_TYPE_MP3;
-use symphonia::core::errors::Error::IoError;
-use symphonia::core::formats::FormatOptions;
-use symphonia::core::io::MediaSourceStream;
-use symphonia::default::{get_codecs, get_probe};
+use symphonia::core::io::MediaSource;
 
-use super::Signal;
-use super::endings::{is_whole_mp3, is_whole_ogg};
+use super::filterbank::FRAMES_A_SECOND;
+use super::front_end::{Features, FrontEnd};
+use super::stream::{RATES, Stream};
+use super::{Piece, Signal, Surroundings};
 use crate::companions::Settings;
 
-const RATES: RangeInclusive<i64> = 1_000..=384_000;
-const MOST_SECONDS: u32 = 600;
+/// Of a clip that is loaded whole.
+const MOST_SECONDS: usize = 600;
+/// Of a piece, unless the model takes only one length.
+const PIECE_SECONDS: usize = 30;
+/// A piece shares this part of itself with the next, so that each frame that counts has context.
+const OVERLAP: usize = 6;
 
 const DEFAULT_RATE: u32 = 16_000;
-const CUT_SHORT: &str = "the file is cut short";
 
 #[derive(Args, Clone, Debug, Default)]
 pub struct SoundFlags {
@@ -32,20 +28,26 @@ pub struct SoundFlags {
     /// preprocessor_config.json, or 16000]
     #[arg(long, value_name = "HZ", value_parser = value_parser!(u32).range(RATES))]
     sample_rate: Option<u32>,
-    /// Gives each clip mean 0 and variance 1 [default, unless preprocessor_config.json says not to]
+    /// Gives each clip mean 0 and variance 1 [default for a model that takes samples, unless
+    /// preprocessor_config.json says not to]
     #[arg(long)]
     normalize: bool,
     /// Keeps the level of each clip
     #[arg(long, conflicts_with = "normalize")]
     no_normalize: bool,
+    /// For a model that takes features: nemo, kaldi, wenet, or an ONNX model from samples to features
+    /// [default: what the model's files show, or nemo]
+    #[arg(long, value_name = "NAME|FILE.onnx")]
+    pub features: Option<Features>,
 }
 
 #[derive(Debug)]
 pub struct Sound {
-    pub rate: u32,
+    rate: u32,
     normalizes: bool,
     /// If the model takes no other.
     length: Option<usize>,
+    pub front_end: Option<FrontEnd>,
 }
 
 impl Sound {
@@ -54,18 +56,86 @@ impl Sound {
         let place = preprocessor.place("sampling_rate");
         ensure!(RATES.contains(&rate.into()), "{place}: expected a rate in {RATES:?}, got {rate}");
         let by_default = preprocessor.get("do_normalize")?.unwrap_or(true);
-        Ok(Self { rate, normalizes: flags.normalize || by_default && !flags.no_normalize, length })
+        Ok(Self {
+            rate,
+            normalizes: flags.normalize || by_default && !flags.no_normalize,
+            length,
+            front_end: None,
+        })
+    }
+
+    /// For a model whose `input` has this name and so many bands.
+    pub fn with_front_end(
+        self,
+        flags: &SoundFlags,
+        input: (&str, usize),
+        surroundings: &Surroundings,
+    ) -> Result<Self> {
+        let front_end = FrontEnd::new(flags.features.as_ref(), input, self.rate, surroundings)?;
+        Ok(Self { front_end: Some(front_end), normalizes: flags.normalize, ..self })
     }
 
     pub fn settings(&self) -> Vec<f32> {
         vec![self.rate as f32, (!self.normalizes).into()]
     }
 
-    pub fn load(&self, file: Vec<u8>) -> Result<Signal> {
-        let (mut values, rate) = mono(file)?;
+    pub fn load(&self, file: impl MediaSource + 'static) -> Result<Signal> {
+        let signal = self.load_up_to(file, |rate| MOST_SECONDS * rate as usize - 1)?;
+        signal.ok_or_else(|| Error::Limit(format!("it lasts {MOST_SECONDS} seconds or more")))
+    }
+
+    /// `None` if it is longer than one piece.
+    pub fn load_if_short(&self, file: impl MediaSource + 'static) -> Result<Option<Signal>> {
+        self.load_up_to(file, |rate| self.piece_length(rate))
+    }
+
+    pub fn pieces<F: MediaSource + 'static>(
+        &self,
+        file: F,
+    ) -> Result<impl Iterator<Item = Result<Piece>> + use<'_, F>> {
+        let (mut stream, mut values, mut first) = (Stream::open(file)?, Vec::new(), Some(0));
+        let length = self.piece_length(stream.rate).max(OVERLAP);
+        let mut piece = move |start: usize| {
+            stream.fill(&mut values, length)?;
+            let signal = self.signal(values[..length.min(values.len())].to_vec(), stream.rate)?;
+            let hop =
+                (values.len() > length).then(|| values.drain(..length - length / OVERLAP).len());
+            Ok((
+                Piece { signal, start: start as f64 / f64::from(stream.rate) },
+                hop.map(|it| start + it),
+            ))
+        };
+        Ok(std::iter::from_fn(move || {
+            Some(piece(first.take()?).map(|(piece, next)| {
+                first = next;
+                piece
+            }))
+        }))
+    }
+
+    /// In samples at a file's `rate`.
+    fn piece_length(&self, rate: u32) -> usize {
+        let own_rate = if self.front_end.is_some() { FRAMES_A_SECOND } else { self.rate };
+        // Some front ends give one frame more than they have hops.
+        let fixed = self.length.map(|it| it.saturating_sub(self.front_end.is_some().into()));
+        fixed.map_or(PIECE_SECONDS * rate as usize, |it| it * rate as usize / own_rate as usize)
+    }
+
+    fn load_up_to(
+        &self,
+        file: impl MediaSource + 'static,
+        most: impl Fn(u32) -> usize,
+    ) -> Result<Option<Signal>> {
+        let (mut stream, mut values) = (Stream::open(file)?, Vec::new());
+        let most = most(stream.rate);
+        stream.fill(&mut values, most)?;
+        (values.len() <= most).then(|| self.signal(values, stream.rate)).transpose()
+    }
+
+    fn signal(&self, mut values: Vec<f32>, rate: u32) -> Result<Signal> {
         ensure!(!values.is_empty(), "it holds no sound");
         ensure!(values.iter().all(|it| it.is_finite()), "it holds a sample that is not finite");
-        let is_blank = values.iter().all_equal();
+        let (is_blank, extent) = (values.iter().all_equal(), values.len() as f64 / f64::from(rate));
         if rate != self.rate {
             values = resampled(&values, rate, self.rate)
                 .map_err(|error| invalid!("cannot resample it: {error}"))?;
@@ -73,64 +143,15 @@ impl Sound {
         if self.normalizes {
             normalize(&mut values);
         }
-        let (filled, length) = (values.len(), self.length.unwrap_or(values.len()));
-        ensure!(filled <= length, "it has {filled} samples, but the model takes only {length}");
-        values.resize(length, 0.0);
-        Ok(Signal { values, length, filled, is_blank })
-    }
-}
-
-/// Gives the mean of the channels, and its rate.
-fn mono(file: Vec<u8>) -> Result<(Vec<f32>, u32)> {
-    ensure!(is_whole_ogg(&file), "{CUT_SHORT}");
-    let file = Arc::<[u8]>::from(file);
-    let malformed = |error| invalid!("not a whole WAV, FLAC, MP3 or Ogg Vorbis file: {error}");
-    let source = MediaSourceStream::new(Box::new(Cursor::new(file.clone())), <_>::default());
-    // Without the silence that an encoder adds.
-    let options = FormatOptions { enable_gapless: true, ..<_>::default() };
-    let probed = get_probe().format(&<_>::default(), source, &options, &<_>::default());
-    let mut reader = probed.map_err(malformed)?.format;
-    let track = reader.default_track().ok_or_else(|| invalid!("it holds no sound"))?;
-    let (id, format) = (track.id, track.codec_params.clone());
-    let rate = format.sample_rate.unwrap_or(0);
-    ensure!(RATES.contains(&rate.into()), "expected a sample rate in {RATES:?}, got {rate}");
-    let mut decoder = get_codecs().make(&format, &<_>::default()).map_err(malformed)?;
-    let (mut values, most) = (Vec::new(), MOST_SECONDS as usize * rate as usize);
-    // The length of an MP3 is a guess unless its encoder has left a tag. A writer to a pipe declares
-    // a huge one, since it cannot know the real one.
-    let is_mp3 = format.codec == CODEC_TYPE_MP3;
-    let is_known = !is_mp3 || format.delay.is_some();
-    let declared = format.n_frames.map(|it| it as usize).filter(|&it| is_known && it < most);
-    let mut last_frame = Box::default();
-    loop {
-        let mut packet = match reader.next_packet() {
-            Err(IoError(error)) if error.kind() == ErrorKind::UnexpectedEof => break,
-            Ok(packet) if packet.track_id() != id => continue,
-            packet => packet.map_err(malformed)?,
+        let (mut rows, unit) = match &self.front_end {
+            Some(front_end) => (front_end.apply(&values)?, "frames of features"),
+            None => (vec![values], "samples"),
         };
-        // The reader would drop all past the declared length, such as a second MP3 joined to this.
-        if is_mp3 {
-            packet.trim_end = 0;
-        }
-        let decoded = decoder.decode(&packet).map_err(malformed)?;
-        let channels = decoded.spec().channels.count();
-        let mut samples = SampleBuffer::<f32>::new(decoded.capacity() as u64, *decoded.spec());
-        samples.copy_interleaved_ref(decoded);
-        let mix = |frame: &[f32]| frame.iter().sum::<f32>() / channels as f32;
-        values.extend(samples.samples().chunks(channels).map(mix));
-        if values.len() >= most {
-            return Err(Error::Limit(format!("it lasts {MOST_SECONDS} seconds or more")));
-        }
-        last_frame = packet.data;
+        let (filled, length) = (rows[0].len(), self.length.unwrap_or(rows[0].len()));
+        ensure!(filled <= length, "it has {filled} {unit}, but the model takes only {length}");
+        rows.iter_mut().for_each(|row| row.resize(length, 0.0));
+        Ok(Signal { values: rows.concat(), length, filled, is_blank, is_page: false, extent })
     }
-    ensure!(declared.is_none_or(|it| it <= values.len()), "{CUT_SHORT}");
-    if is_mp3 {
-        ensure!(is_whole_mp3(&file, &last_frame), "{CUT_SHORT}");
-        let padding = format.padding.unwrap_or(0) as usize;
-        let unpadded = declared.filter(|it| values.len() <= it + padding);
-        values.truncate(unpadded.unwrap_or(values.len()));
-    }
-    Ok((values, rate))
 }
 
 fn resampled(values: &[f32], from: u32, to: u32) -> Result<Vec<f32>, Box<dyn std::error::Error>> {
@@ -152,10 +173,12 @@ fn normalize(values: &mut [f32]) {
 #[cfg(test)]
 mod tests {
     use std::f32::consts::{SQRT_2, TAU};
+    use std::io::Cursor;
 
     use hound::{SampleFormat, WavSpec, WavWriter};
 
     use super::*;
+    use crate::media::stream::CUT_SHORT;
 
     fn tone(sample: u32, rate: u32) -> f32 {
         (TAU * 100.0 * sample as f32 / rate as f32).sin()
@@ -181,7 +204,7 @@ mod tests {
                 writer.write_sample(level.round() as i32).unwrap();
             }
             writer.finalize().unwrap();
-            let signal = sound.load(file.into_inner()).unwrap();
+            let signal = sound.load(Cursor::new(file.into_inner())).unwrap();
             let error = |at| (signal.values[at as usize] - SQRT_2 * tone(at, 16_000)).abs();
             assert_eq!(signal.length, 16_000);
             assert!((100..15_900).all(|at| error(at) < 0.05), "{spec:?}");
@@ -197,14 +220,17 @@ mod tests {
             ("mp3", include_bytes!("tones/tone.mp3")),
             ("ogg", include_bytes!("tones/tone.ogg")),
         ] {
-            let signal = sound.load(file.to_vec()).unwrap();
+            let signal = sound.load(Cursor::new(file)).unwrap();
             let error = |at| (signal.values[at as usize] - SQRT_2 * tone(at, 16_000)).abs();
             // Vorbis may fill up its last block.
             let most = if name == "ogg" { 16_256 } else { 16_000 };
             assert!((16_000..=most).contains(&signal.length), "{name}");
             assert!((500..15_500).all(|at| error(at) < 0.1), "{name}");
             for tenths in [5, 9] {
-                assert!(sound.load(file[..file.len() * tenths / 10].to_vec()).is_err(), "{name}");
+                assert!(
+                    sound.load(Cursor::new(&file[..file.len() * tenths / 10])).is_err(),
+                    "{name}"
+                );
             }
         }
     }
@@ -212,7 +238,8 @@ mod tests {
     #[test]
     fn an_mp3_loses_no_sound_if_its_tag_is_wrong_or_absent() {
         let file = &include_bytes!("tones/tone.mp3")[..];
-        let length = |file: &[u8]| mono(file.to_vec()).map(|(values, _)| values.len());
+        let sound = Sound::new(&<_>::default(), &<_>::default(), None).unwrap();
+        let length = |file: &[u8]| sound.load(Cursor::new(file.to_vec())).map(|it| it.length);
         assert!(length(&file.repeat(2)).unwrap() >= 32_000);
         let tag = file.windows(4).position(|it| it == b"Info" || it == b"Xing").unwrap();
         let untagged = [&file[..tag], &[0; 4], &file[tag + 4..]].concat();
@@ -225,7 +252,7 @@ mod tests {
     fn a_flag_wins_over_the_models_settings() {
         let values = serde_json::json!({"sampling_rate": 8000, "do_normalize": false});
         let settings = Settings { values, ..<_>::default() };
-        let flags = SoundFlags { sample_rate: Some(22_050), normalize: true, no_normalize: false };
+        let flags = SoundFlags { sample_rate: Some(22_050), normalize: true, ..<_>::default() };
         let chosen = [<_>::default(), flags].map(|it| Sound::new(&it, &settings, None).unwrap());
         assert_eq!(chosen.map(|it| (it.rate, it.normalizes)), [(8000, false), (22_050, true)]);
     }

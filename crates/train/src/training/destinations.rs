@@ -8,13 +8,15 @@ use gradfuse_compiler::{
 use itertools::{Itertools, chain};
 
 use super::Train;
-use crate::adamw;
 use crate::checkpoint::is_checkpoint;
+use crate::optimizer::adamw;
 use crate::recognizer::Recognizer;
 
 impl Train {
     pub(super) fn checkpoint_path(&self) -> PathBuf {
-        self.checkpoint.clone().unwrap_or_else(|| self.output.with_added_extension("checkpoint"))
+        self.checkpoint.clone().unwrap_or_else(|| {
+            self.output.components().as_path().with_added_extension("checkpoint")
+        })
     }
 
     /// Where a failed run keeps the checkpoint before its last.
@@ -28,11 +30,8 @@ impl Train {
         recognizer: &Recognizer,
         weights: &Tensors,
     ) -> Result<()> {
-        let is_onnx = self.output.extension().is_some_and(|it| it.eq_ignore_ascii_case("onnx"));
-        ensure!(is_onnx, "{}: expected a name that ends in .onnx", self.output.display());
         let mut files = recognizer.file.planned_files(&self.output, weights)?;
-        let read =
-            chain!([&self.data], &self.valid, &recognizer.alphabet_path, &recognizer.companions);
+        let read = chain!([&self.data], &self.valid, &recognizer.sources);
         let read = read.map(PathBuf::as_path).collect_vec();
         let resumed = self.resume.iter().flatten().map(PathBuf::as_path);
         let with_resumed = chain(read.clone(), resumed).collect_vec();
@@ -40,7 +39,11 @@ impl Train {
         let (own, earlier) = (self.checkpoint_path(), self.earlier_path());
         // A new checkpoint is complete before the last one goes, so there must be room for two. One
         // that is already on the disk has its room.
-        let bytes = if self.epochs == 0 { 0 } else { adamw::state_bytes(weights) };
+        let bytes = if self.epochs == 0 {
+            0
+        } else {
+            adamw::state_bytes(weights, self.valid.is_some() && self.epochs > 1)
+        };
         let second_bytes = if own.is_file() { 0 } else { bytes };
         for (path, bytes) in [(own, bytes), (earlier, second_bytes)] {
             ensure!(

@@ -9,20 +9,22 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use gradfuse_compiler::{Options, Result, Tensors};
-use itertools::Itertools;
+use gradfuse_compiler::{Model, Options, Result, Tensors};
+use itertools::{Itertools, chain};
 
-use crate::adamw::{self, AdamW};
+use crate::alphabet::UNKNOWN;
 use crate::checkpoint::{self, Checkpoint, Identity, Position, Resumer, digest};
 use crate::companions::Companions;
 use crate::dataset::{self, Sample};
 use crate::emissions::Emissions;
-use crate::objective;
+use crate::new_alphabet::Change;
+use crate::optimizer::{Keep, Optimizer, OptimizerFlags, adamw};
 use crate::progress::Say;
 use crate::reader::Reader;
 use crate::recognizer::{Recognizer, RecognizerFlags};
 use crate::trainer::Trainer;
 use crate::weights::WeightFlags;
+use crate::{Learning, listing, new_alphabet, objective};
 use run::Run;
 
 const DEFAULT_BATCH: usize = 16;
@@ -32,7 +34,7 @@ const PROBED_SAMPLES: usize = 16;
 
 #[derive(Args)]
 pub struct Train {
-    /// An .onnx file
+    /// An .onnx file, or a Paddle model
     model: PathBuf,
     #[arg(long, default_value = "ctc", value_parser = ["ctc"], ignore_case = true)]
     loss: String,
@@ -42,13 +44,17 @@ pub struct Train {
     /// Samples to score before training and after each epoch
     #[arg(long, value_name = "VALID.tsv")]
     valid: Option<PathBuf>,
-    /// Where to save the model with its new weights
+    /// Where to save the model with its new weights; for a Paddle model, a folder
     #[arg(short, long, value_name = "TUNED.onnx")]
     output: PathBuf,
+    /// Gives the model these classes, in any form that --alphabet takes. Those that it has keep
+    /// their weights
+    #[arg(long, value_name = "FILE")]
+    new_alphabet: Option<PathBuf>,
     /// Passes over the data; 0 only checks and scores it
     #[arg(long, value_name = "N", default_value = "1")]
     epochs: u32,
-    /// Samples in a step [default: 16, or the model's own if that is fixed]
+    /// Samples in a step; more need no more memory [default: 16, or the model's own if that is fixed]
     #[arg(long, value_name = "N")]
     batch: Option<NonZeroUsize>,
     /// Decides the order of the samples
@@ -57,7 +63,7 @@ pub struct Train {
     #[command(flatten)]
     weights: WeightFlags,
     #[command(flatten)]
-    optimizer: AdamW,
+    optimizer: OptimizerFlags,
     /// [default: TUNED.onnx.checkpoint]
     #[arg(long, value_name = "FILE")]
     checkpoint: Option<PathBuf>,
@@ -75,8 +81,15 @@ pub struct Train {
 impl Train {
     /// `say` is given each line of progress.
     pub fn execute(&self, options: &Options, say: Say) -> Result<()> {
-        let recognizer = &Recognizer::open(&self.model, &self.recognizer)?;
-        let (weights, batch) = (self.weights.choose(recognizer)?, self.batch_size(recognizer)?);
+        let Change { recognizer, new_classes, report } = &self.open(options)?;
+        let weights = self.weights.choose(recognizer)?;
+        if let Some(frozen) = new_classes.keys().find(|it| !weights.contains(&it.as_str())) {
+            return Err(invalid!(
+                "--new-alphabet: `{frozen}` holds the new classes, and must be trained"
+            ));
+        }
+        let batch =
+            self.batch.map(NonZeroUsize::get).or(recognizer.network.batch).unwrap_or(DEFAULT_BATCH);
         let (network, original) = recognizer.network.model.with_weights_as_inputs(&weights)?;
         self.check_destinations(recognizer, &original)?;
         let (mut samples, valid) = self.read_listings(recognizer)?;
@@ -92,13 +105,18 @@ impl Train {
             let followed = recognizer.followed.iter().map(|it| it.display()).join(", ");
             say(&format!("following {followed}"));
         }
+        recognizer.network.medium.doubt().iter().for_each(|it| say(&format!("warning: {it}")));
+        report.iter().for_each(|line| say(line));
         let position = Position { batches: 0, in_epoch: samples.len().div_ceil(batch) };
         let counts = (weights.len(), samples.len(), position.in_epoch);
         say(&format!(
             "training {} weights on {} samples, {} steps an epoch",
             counts.0, counts.1, counts.2
         ));
-        let first = Checkpoint { steps: 0, position, state: adamw::first_state(&original)? };
+        let usual =
+            Optimizer::usual(learned_numbers(&recognizer.network.model), !new_classes.is_empty());
+        let (state, optimizer) = (adamw::first_state(&original)?, self.optimizer.or(usual));
+        let first = Checkpoint { steps: 0, position, state, optimizer, best: None };
         let (start, saved_in) = self.start(first, &identity, samples.len(), say)?;
         let loss = objective::ctc(&network, recognizer.alphabet.blank.class)?;
         let run = Run {
@@ -108,10 +126,17 @@ impl Train {
             samples: &samples,
             valid: valid.as_deref(),
             batch,
+            device: options.device,
             identity,
             say,
             position: start.position,
-            trainer: Trainer::new(&loss, &weights, original, start, options)?,
+            best: start.best.clone().filter(|_| start.optimizer.keep == Keep::Best),
+            trainer: Trainer::new(
+                &adamw::step(&loss, &weights, new_classes)?,
+                original,
+                start,
+                options,
+            )?,
             saved_in,
             is_interrupted,
         };
@@ -123,9 +148,32 @@ impl Train {
         Ok(())
     }
 
+    fn open(&self, options: &Options) -> Result<Change> {
+        let recognizer = Recognizer::open(&self.model, &self.recognizer, options)?;
+        let change = match &self.new_alphabet {
+            None => Change { recognizer, new_classes: Tensors::new(), report: Vec::new() },
+            Some(path) => {
+                // A listing's faults are reported when its samples are read.
+                let entries =
+                    chain([&self.data], &self.valid).flat_map(|it| listing::read(it)).flatten();
+                let labels: String = entries.filter_map(|(_, it)| Some(it.ok()?.text)).collect();
+                new_alphabet::apply(recognizer, path, &labels, &self.recognizer, options)?
+            }
+        };
+        Ok(Change {
+            recognizer: change.recognizer.with_alphabet_stored(self.new_alphabet.is_some())?,
+            ..change
+        })
+    }
+
     /// Without them the tuned model would be fed or read in another way.
     fn mention_companions(&self, recognizer: &Recognizer, say: Say) {
-        let found = Companions::find(&self.output, self.recognizer.alphabet.as_deref());
+        if self.new_alphabet.is_some() {
+            say("it holds its new alphabet, so decode needs no --alphabet or --blank");
+        }
+        let model =
+            if self.output.is_dir() { self.output.join("model") } else { self.output.clone() };
+        let found = Companions::find(&model, self.recognizer.alphabet.as_deref());
         let found = found.map(|it| it.paths()).unwrap_or_default();
         let is_found = |path: &&PathBuf| {
             let mut namesakes = found.iter().filter(|it| it.file_name() == path.file_name());
@@ -138,21 +186,21 @@ impl Train {
         }
     }
 
-    fn batch_size(&self, recognizer: &Recognizer) -> Result<usize> {
-        let (asked, fixed) = (self.batch.map(NonZeroUsize::get), recognizer.network.batch);
-        if let (Some(asked), Some(fixed)) = (asked, fixed) {
-            ensure!(asked <= fixed, "--batch: the model takes at most {fixed}, got {asked}");
-        }
-        Ok(asked.or(fixed).unwrap_or(DEFAULT_BATCH))
-    }
-
     fn read_listings(&self, recognizer: &Recognizer) -> Result<(Vec<Sample>, Option<Vec<Sample>>)> {
         let read = |path: &Path| dataset::read(path, recognizer);
         match (read(&self.data), self.valid.as_deref().map(read).transpose()) {
             (Ok(samples), Ok(valid)) => Ok((samples, valid)),
             (samples, valid) => {
                 let problems = samples.err().into_iter().chain(valid.err()).join("\n");
-                Err(invalid!("the data cannot be used as it is:\n{problems}"))
+                let advice = match (problems.contains(UNKNOWN), &self.new_alphabet) {
+                    (false, _) => "",
+                    (true, None) => {
+                        "\nTo give the model new characters, list all that it should have in a file, \
+                                     and add --new-alphabet FILE"
+                    }
+                    (true, Some(_)) => "\nAdd the missing characters to the file of --new-alphabet",
+                };
+                Err(invalid!("the data cannot be used as it is:\n{problems}{advice}"))
             }
         }
     }
@@ -167,9 +215,8 @@ impl Train {
             ("model", digest(weights.map(|(_, tensor, _)| tensor.bytes()))),
             (checkpoint::ALPHABET, digest(symbols)),
             ("blank", recognizer.alphabet.blank.class.to_string()),
-            ("preprocessing", recognizer.network.medium.settings().iter().join(" ")),
+            ("preprocessing", recognizer.network.medium.settings()),
             (checkpoint::LISTING, digest(samples)),
-            (checkpoint::OPTIMIZER, self.optimizer.settings()),
             (checkpoint::BATCH, batch.to_string()),
             (checkpoint::SEED, self.seed.to_string()),
         ];
@@ -195,7 +242,7 @@ impl Train {
             None => return Ok((first, None)),
         };
         let is_named = matches!(self.resume, Some(Some(_)));
-        let run = Resumer { identity, is_named, samples, first: &first };
+        let run = Resumer { identity, is_named, samples, flags: &self.optimizer, first: &first };
         let found = Checkpoint::load(&path, &run, say)?;
         let (name, steps, epochs) = (path.display(), found.steps, self.epochs);
         let end = epochs as usize * found.position.in_epoch;
@@ -209,6 +256,11 @@ impl Train {
         }
         Ok((found, Some(path)))
     }
+}
+
+fn learned_numbers(model: &Model) -> usize {
+    let learned = model.learned_weights();
+    model.graph().weights().filter(|it| learned.contains(&it.0)).map(|it| it.1.len()).sum()
 }
 
 /// Runs the original model on a few samples. That checks the alphabet, and shows whether the model
@@ -231,7 +283,7 @@ fn fit_labels(
         emissions.check_blank(alphabet)?;
         emissions.check_listed(alphabet, None)?;
     }
-    let delimiter = alphabet.delimiter().filter(|_| !recognizer.network.medium.is_image());
+    let delimiter = alphabet.word_delimiter();
     let [before, after] = emissions.outer_delimiters(alphabet).map(|it| delimiter.filter(|_| it));
     samples.iter_mut().for_each(|sample| sample.enclose(before, after));
     Ok(())

@@ -6,18 +6,19 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use gradfuse_compiler::{Error, Result, Tensors};
+use gradfuse_compiler::{Device, Error, Result, Tensors};
 use itertools::Itertools;
 
 use super::Train;
-use crate::checkpoint::{Checkpoint, Identity, Position};
+use crate::checkpoint::{Checkpoint, Identity, Position, Snapshot};
 use crate::dataset::Sample;
+use crate::optimizer::Keep;
 use crate::progress::{Progress, Say};
 use crate::rates::Rates;
 use crate::reader::Reader;
 use crate::recognizer::Recognizer;
 use crate::trainer::Trainer;
-use crate::{batches, objective};
+use crate::{batches, objective, pieces};
 
 const BETWEEN_CHECKPOINTS: Duration = Duration::from_secs(120);
 
@@ -31,10 +32,13 @@ pub struct Run<'a> {
     pub samples: &'a [Sample],
     pub valid: Option<&'a [Sample]>,
     pub batch: usize,
+    pub device: Device,
     pub identity: Identity,
     pub say: Say<'a>,
     pub trainer: Trainer,
     pub position: Position,
+    /// The epoch with the fewest errors on the valid samples, if the run keeps that.
+    pub best: Option<Snapshot>,
     /// The checkpoint that has the present state, if one does.
     pub saved_in: Option<PathBuf>,
     pub is_interrupted: Arc<AtomicBool>,
@@ -43,19 +47,50 @@ pub struct Run<'a> {
 impl Run<'_> {
     pub fn execute(mut self) -> Result<()> {
         match self.flags.epochs {
-            0 => self.score(),
+            0 => self.report().map(drop),
             _ => self.finish().map_err(|error| self.rescue(&error)),
         }
     }
 
     fn finish(&mut self) -> Result<()> {
         self.try_largest_batches()?;
-        self.score()?;
+        // A resumed run may have other valid samples, so its best epoch is scored again.
+        let mut fewest =
+            self.best.as_ref().map(|it| self.score(&it.weights)).transpose()?.flatten();
+        let before = self.judge(&mut fewest)?.filter(|_| self.trainer.steps == 0);
         for epoch in self.epochs_left() {
             self.epoch(epoch)?;
-            self.score()?;
+            self.judge(&mut fewest)?;
         }
-        self.recognizer.file.save_with_weights(&self.flags.output, &self.trainer.weights()?)
+        let weights = match self.best.as_ref().zip(fewest) {
+            Some((best, rates)) => {
+                (self.say)(&format!(
+                    "keeping the best epoch, which ended at step {}: {rates}",
+                    best.steps
+                ));
+                if before.is_some_and(|it| it < rates.edits()) {
+                    (self.say)("warning: the original model made fewer errors; try a lower --lr");
+                }
+                best.weights.clone()
+            }
+            None => self.trainer.weights()?,
+        };
+        self.recognizer.file.save_with_weights(&self.flags.output, &weights)
+    }
+
+    /// Scores the present weights, and gives their edits. At the end of an epoch they become the best
+    /// if no earlier ones had fewer.
+    fn judge(&mut self, fewest: &mut Option<Rates>) -> Result<Option<[usize; 2]>> {
+        let Some(rates) = self.report()? else { return Ok(None) };
+        let (Position { batches, in_epoch }, edits) = (self.position, rates.edits());
+        let counts =
+            self.trainer.optimizer.keep == Keep::Best && batches > 0 && batches % in_epoch == 0;
+        if counts && fewest.as_ref().is_none_or(|it| edits <= it.edits()) {
+            self.best =
+                Some(Snapshot { steps: self.trainer.steps, weights: self.trainer.weights()? });
+            *fewest = Some(rates);
+        }
+        Ok(Some(edits))
     }
 
     fn epochs_left(&self) -> std::ops::Range<usize> {
@@ -72,8 +107,12 @@ impl Run<'_> {
         for batch in batches::largest(&self.lengths(), self.batch, seed, epochs) {
             self.heed_interrupt()?;
             let batch = batch.iter().map(|&at| &self.samples[at]).collect_vec();
-            let inputs = objective::inputs(&self.recognizer.network, &batch);
-            let Err(error) = inputs.and_then(|it| self.trainer.rehearse(it, &self.flags.optimizer))
+            let network = &self.recognizer.network;
+            let batch = pieces::of(&batch, network, self.device).swap_remove(0);
+            let inputs = objective::inputs(network, &batch, batch.len());
+            // A piece that is not the last changes no weight.
+            let Err(error) =
+                inputs.and_then(|it| self.trainer.add(it, [true, false], self.position))
             else {
                 continue;
             };
@@ -81,8 +120,7 @@ impl Run<'_> {
             let longest = batch.iter().max_by_key(|it| it.length).expect("a batch has samples");
             return Err(match error {
                 Error::Limit(cause) => Error::Limit(format!(
-                    "{cause}\nIts longest sample is {}, on line {}; split or remove the longest, \
-                     or lower --batch",
+                    "{cause}\nIts longest sample is {}, on line {}; split or remove the longest",
                     longest.path.display(),
                     longest.line
                 )),
@@ -97,43 +135,54 @@ impl Run<'_> {
         format!("on lines {lines} of {}", self.flags.data.display())
     }
 
-    fn score(&self) -> Result<()> {
-        let Some(valid) = self.valid else { return Ok(()) };
-        let (weights, alphabet) = (self.trainer.weights()?, &self.recognizer.alphabet);
+    fn report(&self) -> Result<Option<Rates>> {
+        let rates = self.valid.map(|_| self.score(&self.trainer.weights()?)).transpose()?.flatten();
+        Ok(rates.inspect(|it| (self.say)(&format!("after {} steps: {it}", self.trainer.steps))))
+    }
+
+    fn score(&self, weights: &Tensors) -> Result<Option<Rates>> {
+        let (Some(valid), alphabet) = (self.valid, &self.recognizer.alphabet) else {
+            return Ok(None);
+        };
         let mut rates = Rates::default();
         for some in valid.iter().sorted_by_key(|it| it.length).collect_vec().chunks(SCORED_AT_ONCE)
         {
             self.heed_interrupt()?;
             let files = some.iter().map(|it| (&*it.path, it.length)).collect_vec();
-            for (sample, reading) in some.iter().zip(self.reader.read(&files, &weights)) {
+            for (sample, reading) in some.iter().zip(self.reader.read(&files, weights)) {
                 let read = alphabet.spell(reading?.classes());
                 rates.add(&alphabet.spell(sample.label.clone()), &read);
             }
         }
-        (self.say)(&format!("after {} steps: {rates}", self.trainer.steps));
-        Ok(())
+        Ok(Some(rates))
     }
 
     /// Does what is left of it.
     fn epoch(&mut self, epoch: usize) -> Result<()> {
         let batches = batches::of_epoch(&self.lengths(), self.batch, self.flags.seed, epoch);
         let left = &batches[self.position.batches % batches.len()..];
-        let (samples, network) = (self.samples, &self.recognizer.network);
+        let (samples, network, device) = (self.samples, &self.recognizer.network, self.device);
+        let left =
+            left.iter().map(|it| it.iter().map(|&it| &samples[it]).collect_vec()).collect_vec();
         let mut progress = Progress::new(self.say, self.flags.epochs, batches.len());
         thread::scope(|scope| {
-            // The next batch is decoded during each step.
+            // The next piece is decoded during each run.
             let (sender, loaded) = mpsc::sync_channel(0);
-            scope.spawn(move || {
-                let batches = left.iter().map(|it| it.iter().map(|&it| &samples[it]).collect_vec());
-                batches
-                    .map(|it| (objective::inputs(network, &it), it))
-                    .try_for_each(|it| sender.send(it))
-                    .ok();
+            let pieces = left.iter().flat_map(move |batch| {
+                let pieces = pieces::of(batch, network, device);
+                let last = pieces.len() - 1;
+                let load = move |(at, piece): (usize, Vec<_>)| {
+                    (objective::inputs(network, &piece, batch.len()), [at == 0, at == last], batch)
+                };
+                pieces.into_iter().enumerate().map(load)
             });
+            scope.spawn(move || pieces.map(|it| sender.send(it)).all(|sent| sent.is_ok()));
             let mut saved = Instant::now();
-            for (inputs, batch) in loaded {
-                let place = format!("step {}, {}", self.position.batches + 1, self.lines(&batch));
-                let loss = inputs.and_then(|it| self.step(it)).map_err(|it| it.context(place))?;
+            for (inputs, ends, batch) in loaded {
+                let place = format!("step {}, {}", self.position.batches + 1, self.lines(batch));
+                let loss =
+                    inputs.and_then(|it| self.add(it, ends)).map_err(|it| it.context(place))?;
+                let Some(loss) = loss else { continue };
                 progress.note(self.position.batches, loss);
                 let is_due = match self.flags.checkpoint_every {
                     Some(every) => self.position.batches % every == 0,
@@ -149,13 +198,15 @@ impl Run<'_> {
         })
     }
 
-    fn step(&mut self, inputs: Tensors) -> Result<f64> {
-        let loss = self.trainer.step(inputs, &self.flags.optimizer)?;
-        let loss = loss
-            .ok_or_else(|| invalid!("the loss or its gradient is not finite; try a lower --lr"))?;
+    /// Gives the loss once a piece has ended its step.
+    fn add(&mut self, piece: Tensors, ends @ [_, is_last]: [bool; 2]) -> Result<Option<f64>> {
+        let Some(loss) = self.trainer.add(piece, ends, self.position)? else {
+            ensure!(!is_last, "the loss or its gradient is not finite; try a lower --lr");
+            return Ok(None);
+        };
         self.position.batches += 1;
         self.saved_in = None;
-        Ok(loss)
+        Ok(Some(loss))
     }
 
     fn heed_interrupt(&self) -> Result<()> {
@@ -166,7 +217,14 @@ impl Run<'_> {
 
     fn save(&mut self) -> Result<()> {
         let (path, state) = (self.flags.checkpoint_path(), self.trainer.state()?);
-        let checkpoint = Checkpoint { steps: self.trainer.steps, position: self.position, state };
+        let Trainer { steps, optimizer, .. } = self.trainer;
+        let checkpoint = Checkpoint {
+            steps,
+            position: self.position,
+            state,
+            optimizer,
+            best: self.best.clone(),
+        };
         checkpoint.save(&path, &self.identity)?;
         self.saved_in = Some(path);
         Ok(())
