@@ -3,7 +3,7 @@
 #![no_main]
 
 use gradfuse_ir::Tensors;
-use gradfuse_onnx::Onnx;
+use gradfuse_onnx::{ModelFile, Onnx};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let folder = tempfile::tempdir().unwrap();

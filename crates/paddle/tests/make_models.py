@@ -148,7 +148,8 @@ def main() -> None:
                 weight.set_value(RANDOM.uniform(0.3, 1.5, weight.shape).astype(np.float32))
         x = RANDOM.standard_normal(np.abs(shape), np.float32)
         answers = {
-            f"y{at:02}": np.array(y.numpy()) for at, y in enumerate(model(paddle.to_tensor(x)))
+            f"y{at:02}": np.array(y.numpy(), order="C")
+            for at, y in enumerate(model(paddle.to_tensor(x)))
         }
         spec = paddle.static.InputSpec([max(length, -1) for length in shape], "float32", "x")
         paddle.jit.save(model, str(folder / "inference"), [spec])

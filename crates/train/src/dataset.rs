@@ -54,6 +54,7 @@ fn sample(line: usize, entry: Entry, recognizer: &Recognizer) -> Result<Sample, 
     };
     let (name, frames) = (entry.path.display(), network.own_frames(&signal));
     let check = || {
+        network.medium.refuse_page(&entry.path)?;
         network.check(&signal, !label.is_empty()).map_err(|it| it.context(&name))?;
         if let Some((part, whole)) = entry.seconds.zip(network.medium.seconds(&signal)) {
             let is_all = whole <= part + SLACK_SECONDS;

@@ -30,7 +30,7 @@ pub struct Decode {
     /// Puts each file's path and a tab before its text, as in a listing
     #[arg(long)]
     paths: bool,
-    /// Prints an object a line, with each token's confidence and its time or position
+    /// Prints a JSON object for each file, with each token's confidence and its time or position
     #[arg(long)]
     json: bool,
     /// Searches so many texts at once [default: a greedy search, or 16 with --hotwords]
@@ -77,8 +77,7 @@ impl Decode {
         if rival.is_some_and(|class| searches || !alphabet.symbol(class).is_empty()) {
             emissions.check_blank(alphabet)?;
         }
-        let mut decoded =
-            Decoded { warnings: Vec::from_iter(network.medium.doubt()), ..<_>::default() };
+        let mut decoded = Decoded { warnings: recognizer.warnings.clone(), ..<_>::default() };
         for (Source { path, .. }, reading) in sources.iter().zip(readings) {
             let name = path.display();
             let tokens = reading.and_then(|reading| {
@@ -128,13 +127,8 @@ impl Decode {
 
 fn measure(path: &Path, network: &Network) -> Result<Option<NonZeroUsize>> {
     let Some(signal) = network.medium.load_if_short(path)? else { return Ok(None) };
-    let name = path.display();
-    ensure!(
-        !signal.is_page,
-        "{name}: it looks like a page, but the model reads one line of text at a time; cut out the \
-         lines first, as a text detector does"
-    );
-    network.check(&signal, true).map_err(|it| it.context(name))?;
+    network.medium.refuse_page(path)?;
+    network.check(&signal, true).map_err(|it| it.context(path.display()))?;
     Ok(NonZeroUsize::new(signal.length))
 }
 

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use gradfuse_compiler::Result;
+use gradfuse_compiler::{Error, Result};
 use serde::Deserialize;
 use serde_json::json;
 use serde_norway::{Mapping, Value};
@@ -16,18 +16,19 @@ const DECODER: &str = "CTCLabelDecode";
 #[derive(Clone)]
 pub struct InferenceYml {
     pub path: PathBuf,
-    pub text: String,
+    text: String,
     document: Value,
     pub characters: Option<Vec<String>>,
     pub picture: PictureSettings,
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq)]
 pub struct PictureSettings {
     pub is_rgb: bool,
+    pub channels: Option<u16>,
     pub height: Option<u16>,
     pub min_width: Option<u16>,
-    /// For values between 0 and 1.
+    /// For values between 0 and 1. Empty for PaddleOCR's usual 0.5.
     pub mean: Vec<f32>,
     pub std: Vec<f32>,
 }
@@ -51,18 +52,27 @@ impl InferenceYml {
         Self::parse(path, text).map_err(|error| error.context(path.display()))
     }
 
-    /// For a model that has none.
-    pub fn new([channels, height, width]: [usize; 3], is_rgb: bool) -> Result<Self> {
-        let steps = json!([
-            {"DecodeImage": {"channel_first": false, "img_mode": if is_rgb { "RGB" } else { "BGR" }}},
-            {"RecResizeImg": {"image_shape": [channels, height, width]}},
-        ]);
-        let document =
-            json!({"PreProcess": {"transform_ops": steps}, "PostProcess": {"name": DECODER}});
-        Self::parse(NAME.as_ref(), serde_norway::to_string(&document).expect("its keys are text"))
+    /// A model's `own` file if it states these settings, or else one that does.
+    pub fn stating(own: Option<&Self>, picture: &PictureSettings) -> Result<Self> {
+        if let Some(own) = own.filter(|it| it.picture == *picture) {
+            return Ok(own.clone());
+        }
+        let PictureSettings { is_rgb, channels, height, min_width, mean, std } = picture;
+        let mut steps = vec![
+            json!({"DecodeImage": {"channel_first": false, "img_mode": if *is_rgb { "RGB" } else { "BGR" }}}),
+            json!({"RecResizeImg": {"image_shape": [channels, height, min_width]}}),
+        ];
+        steps.extend(
+            (!mean.is_empty()).then(|| json!({"NormalizeImage": {"mean": mean, "std": std}})),
+        );
+        let mut document = own.map_or(Value::Null, |it| it.document.clone());
+        document["PreProcess"]["transform_ops"] =
+            serde_norway::to_value(steps).map_err(unwritable)?;
+        document["PostProcess"]["name"] = DECODER.into();
+        Self::parse(NAME.as_ref(), serde_norway::to_string(&document).map_err(unwritable)?)
     }
 
-    fn parse(path: &Path, text: String) -> Result<Self> {
+    pub fn parse(path: &Path, text: String) -> Result<Self> {
         let malformed = |error| invalid!("expected PaddleOCR's settings in YAML: {error}");
         let document: Value = serde_norway::from_str(&text).map_err(malformed)?;
         let Literal { post_process } = serde_norway::from_str(&text).map_err(malformed)?;
@@ -85,16 +95,25 @@ impl InferenceYml {
         Ok(Self { path: path.into(), text, document, characters, picture })
     }
 
-    /// The file's text with another alphabet.
-    pub fn with_characters(&self, characters: &[String]) -> Result<String> {
+    /// The file's text with this alphabet, or with none.
+    pub fn with_characters(&self, characters: Option<&[String]>) -> Result<String> {
         const PLACE: &str = "gradfuse/characters";
+        if self.characters.as_deref() == characters {
+            return Ok(self.text.clone());
+        }
         let mut document = self.document.clone();
-        document["PostProcess"]["character_dict"] = PLACE.into();
-        let text = serde_norway::to_string(&document).map_err(|it| invalid!("{NAME}: {it}"))?;
+        document["PostProcess"]["character_dict"] =
+            characters.map_or(Value::Null, |_| PLACE.into());
+        let text = serde_norway::to_string(&document).map_err(unwritable)?;
+        let characters = characters.unwrap_or_default();
         // PaddleOCR reads YAML 1.1, in which a bare `=` or `y` is no text. So all are quoted.
         let quoted = |it: &String| format!("\n  - '{}'", it.replace('\'', "''"));
         Ok(text.replace(&format!(" {PLACE}"), &characters.iter().map(quoted).collect::<String>()))
     }
+}
+
+fn unwritable(error: serde_norway::Error) -> Error {
+    invalid!("{NAME}: {error}")
 }
 
 impl PictureSettings {
@@ -106,10 +125,11 @@ impl PictureSettings {
                     step["img_mode"].as_str().is_some_and(|it| it.eq_ignore_ascii_case("RGB"));
             }
             "RecResizeImg" if step["padding"] != false => {
-                let [_, height, width] =
+                let [channels, height, width] =
                     <[u16; 3]>::deserialize(&step["image_shape"]).map_err(malformed)?;
                 ensure!((1..=1024).contains(&height), "expected a height up to 1024, got {height}");
-                (self.height, self.min_width) = (Some(height), Some(width));
+                (self.channels, self.height, self.min_width) =
+                    (Some(channels), Some(height), Some(width));
             }
             "NormalizeImage" => {
                 let scale = &step["scale"];
@@ -124,7 +144,11 @@ impl PictureSettings {
             }
             "KeepKeys" | "ToCHWImage" => {}
             _ if name.ends_with("LabelEncode") => {}
-            _ => return Err(invalid!("this step of the preprocessing is not supported")),
+            _ => {
+                return Err(invalid!(
+                    "this step is not supported; remove it, and give --height and such flags"
+                ));
+            }
         }
         Ok(())
     }
@@ -155,7 +179,7 @@ mod tests {
     #[test]
     fn a_new_alphabet_is_quoted_and_the_rest_stays() {
         let characters = ["=", "'", "\\", "#", "ա"].map(String::from);
-        let text = parsed(TEXT).unwrap().with_characters(&characters).unwrap();
+        let text = parsed(TEXT).unwrap().with_characters(Some(&characters)).unwrap();
         assert!(text.contains("  - '='\n") && text.contains("model_name: rec"), "{text}");
         assert_eq!(parsed(&text).unwrap().characters.unwrap(), characters);
     }

@@ -22,6 +22,7 @@ mod dataset;
 mod decode;
 mod emissions;
 mod inference_yml;
+mod labelling;
 mod last_layer;
 mod learning;
 mod listing;

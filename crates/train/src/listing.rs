@@ -6,8 +6,7 @@ use gradfuse_compiler::Result;
 use itertools::Itertools;
 use serde_json::Value;
 
-use crate::stored::has_extension;
-use crate::text_file;
+use crate::text_file::{self, has_extension};
 
 /// Those of NeMo, of Hugging Face's data sets and of Common Voice.
 const PATH_KEYS: [&str; 7] =

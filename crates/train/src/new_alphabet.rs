@@ -67,6 +67,12 @@ pub fn apply(
             "keeping {shown} after the classes of {name}, since the labels use them"
         ));
     }
+    report.extend(
+        alphabet
+            .joined_letters()
+            .next()
+            .map(|it| format!("warning: a line such as `{it}` is one class")),
+    );
     // The files that told the old alphabet are of no use beside the result.
     let preprocessor = old.companions.preprocessor(network.medium.is_image()).file();
     let yml = old.companions.yml.as_ref().map(|it| it.path.clone());

@@ -9,9 +9,16 @@ use crate::dataset::Sample;
 use crate::network::Network;
 
 /// The elements that the network may compute for one piece on a CPU. See [`Network::elements`].
-const HOST_ELEMENTS: usize = 1 << 28;
+const HOST_ELEMENTS: usize = 5 << 27;
 /// A GPU needs more at once to be busy.
 const GPU_ELEMENTS: usize = 1 << 31;
+
+/// Where a piece is in its batch.
+#[derive(Clone, Copy)]
+pub struct Place {
+    pub is_first: bool,
+    pub is_last: bool,
+}
 
 /// The longest samples come first, in the piece that needs the most memory. The cut depends on the
 /// kind of device but not on the machine, so that every run has the same bits.

@@ -9,12 +9,13 @@ use itertools::chain;
 use crate::alphabet::{Alphabet, AlphabetSource, Tokenizer};
 use crate::companions::{Companions, Settings};
 use crate::inference_yml::{self, InferenceYml};
-use crate::media::{Medium, Surroundings};
+use crate::media::Surroundings;
 use crate::network::{Network, NetworkFlags};
-use crate::stored::{Stored, has_extension};
+use crate::stored::Stored;
+use crate::text_file::has_extension;
 
 /// The entry of an ONNX model's metadata that holds its alphabet.
-const CHARACTER: &str = "character";
+pub const CHARACTER: &str = "character";
 
 #[derive(Args)]
 pub struct RecognizerFlags {
@@ -38,6 +39,8 @@ pub struct Recognizer {
     pub sources: Vec<PathBuf>,
     /// Those that no flag names, and that have a say in how the model is fed or read.
     pub followed: Vec<PathBuf>,
+    /// About what is only a guess.
+    pub warnings: Vec<String>,
 }
 
 impl Recognizer {
@@ -64,7 +67,13 @@ impl Recognizer {
         let is_image = network.medium.is_image();
         let mut alphabet = source.alphabet(network.classes, flags.blank, is_image)?;
         let splitter = companions.subwords.clone().filter(|_| alphabet.lacks_tokenizer());
-        let tokenizer = splitter.as_deref().map(Tokenizer::read).transpose()?;
+        let mut warnings = Vec::from_iter(network.medium.doubt());
+        let tokenizer =
+            splitter.as_deref().map(Tokenizer::read).transpose().unwrap_or_else(|error| {
+                warnings
+                    .push(format!("{error}; labels are split into the longest subwords instead"));
+                None
+            });
         let adopts = tokenizer.is_some_and(|it| alphabet.adopt(it));
         let gives_blank =
             flags.blank.is_none() && source.configured_blank(network.classes).is_some();
@@ -79,38 +88,7 @@ impl Recognizer {
         );
         let (followed, front_end) = (followed.collect(), flags.network.media.front_end_file());
         let sources = chain!(companions.paths(), flags.alphabet.clone(), front_end).collect();
-        Ok(Self { file, network, alphabet, companions, sources, followed })
-    }
-
-    /// The file with the alphabet in it. One that `is_new` replaces any that an ONNX model has. A Paddle
-    /// model always gets an `inference.yml` if it can, since its folder must hold all that it needs.
-    pub fn with_alphabet_stored(mut self, is_new: bool) -> Result<Self> {
-        let characters = self.alphabet.paddle_characters();
-        self.file = match (self.file, &self.network.medium) {
-            (Stored::Onnx(file), _) if is_new => {
-                let lines = characters.map_or_else(|| self.alphabet.numbered(), |it| it.join("\n"));
-                Stored::Onnx(file.with_metadata(CHARACTER, &lines)?)
-            }
-            (Stored::Paddle(file), Medium::Picture(picture))
-                if let Some(characters) = characters =>
-            {
-                let yml = self.companions.yml.clone().map_or_else(|| picture.as_yml(), Ok)?;
-                let is_same = yml.characters.as_ref() == Some(&characters);
-                let text = if is_same { yml.text } else { yml.with_characters(&characters)? };
-                self.followed.retain(|it| *it != yml.path);
-                Stored::Paddle(file.with_companion(inference_yml::NAME, text))
-            }
-            (Stored::Paddle(file), _) => {
-                ensure!(
-                    self.companions.yml.is_none(),
-                    "{}, but an inference.yml can only hold an alphabet of images whose blank is class 0",
-                    self.alphabet.blank
-                );
-                Stored::Paddle(file.with_companion("tokens.txt", self.alphabet.numbered()))
-            }
-            (file, _) => file,
-        };
-        Ok(self)
+        Ok(Self { file, network, alphabet, companions, sources, followed, warnings })
     }
 }
 
@@ -128,7 +106,7 @@ impl RecognizerFlags {
     }
 }
 
-/// An ONNX model follows an `inference.yml` only if that is its alphabet.
+/// An ONNX model follows an `inference.yml` only if that is its alphabet, or is in its metadata.
 fn find_companions(path: &Path, file: &Stored, alphabet: Option<&Path>) -> Result<Companions> {
     let path = if let Stored::Paddle(file) = file { file.path() } else { path };
     let mut companions = Companions::find(path, alphabet)?;
@@ -138,5 +116,9 @@ fn find_companions(path: &Path, file: &Stored, alphabet: Option<&Path>) -> Resul
         .filter(|it| it.is_file() && (matches!(file, Stored::Paddle(_)) || !has_alphabet));
     let given = alphabet.filter(|it| has_extension(it, &["yml", "yaml"]));
     companions.yml = given.or(beside.as_deref()).map(InferenceYml::read).transpose()?;
+    if let Some(text) = file.metadata(inference_yml::NAME).filter(|_| given.is_none()) {
+        companions.yml =
+            Some(InferenceYml::parse(path, text.into()).map_err(|it| it.context(path.display()))?);
+    }
     Ok(companions)
 }

@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 
 use gradfuse_compiler::{Model, OnnxFile, PaddleFile, Result, Tensors};
 
+use crate::text_file::has_extension;
+
 pub enum Stored {
     Onnx(OnnxFile),
     Paddle(PaddleFile),
@@ -74,8 +76,4 @@ impl Stored {
 
 pub fn is_onnx(path: &Path) -> bool {
     has_extension(path, &["onnx"])
-}
-
-pub fn has_extension(path: &Path, any: &[&str]) -> bool {
-    path.extension().is_some_and(|own| any.iter().any(|it| own.eq_ignore_ascii_case(it)))
 }

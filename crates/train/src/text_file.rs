@@ -14,3 +14,8 @@ pub fn read(path: &Path) -> Result<String> {
     // Files that were joined have a byte order mark at the start of each.
     Ok(text.replace("\r\n", "\n").replace('\r', "\n").replace("\n\u{feff}", "\n"))
 }
+
+/// In any letter case.
+pub fn has_extension(path: &Path, any: &[&str]) -> bool {
+    path.extension().is_some_and(|own| any.iter().any(|it| own.eq_ignore_ascii_case(it)))
+}

@@ -6,6 +6,7 @@ use crate::checkpoint::{Checkpoint, Position};
 use crate::objective::LOSS;
 use crate::optimizer::Optimizer;
 use crate::optimizer::adamw::{self, HAS_UPDATED, NEXT, SUM};
+use crate::pieces::Place;
 
 pub struct Trainer {
     /// The weights as they are in the file.
@@ -36,11 +37,11 @@ impl Trainer {
     pub fn add(
         &mut self,
         mut piece: Tensors,
-        [is_first, is_last]: [bool; 2],
+        place: Place,
         position: Position,
     ) -> Result<Option<f64>> {
         piece.extend(self.optimizer.inputs(self.steps + 1, position)?);
-        piece.extend(adamw::place(is_first, is_last)?);
+        piece.extend(adamw::place(place)?);
         let outputs = self.program.step(&mut self.state, &piece)?;
         let scalar = |name: &str| outputs[name].values().map(|it| it.as_f64()).sum::<f64>();
         let has_updated = scalar(HAS_UPDATED) != 0.0;

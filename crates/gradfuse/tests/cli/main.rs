@@ -1,6 +1,7 @@
 //! Tests that drive the binary as a user would, each in a folder of its own.
 
 mod aliases;
+mod alphabets;
 #[allow(dead_code, reason = "the reader's own tests use the rest")]
 #[path = "../../../onnx/tests/reader/attributes.rs"]
 mod attributes;
@@ -8,6 +9,7 @@ mod bench;
 mod cache;
 mod commands;
 mod control;
+mod decoding;
 mod failures;
 mod files;
 mod limits;

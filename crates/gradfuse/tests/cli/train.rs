@@ -12,11 +12,11 @@ const OCR: &str = "train ocr.onnx --loss ctc --data train.tsv --batch 4 --lr 0.0
 const ASR: &str = "train asr.onnx --loss ctc --data train.tsv --batch 4 --lr 0.03";
 
 impl Folder {
-    fn read(&self, name: &str) -> Vec<u8> {
+    pub fn read(&self, name: &str) -> Vec<u8> {
         fs::read(self.path(name)).unwrap()
     }
 
-    fn weights(&self, name: &str) -> Tensors {
+    pub fn weights(&self, name: &str) -> Tensors {
         let model = Model::load(self.path(name)).unwrap();
         model.graph().weights().map(|(name, tensor, _)| (name.into(), tensor.clone())).collect()
     }
@@ -42,9 +42,9 @@ fn an_ocr_model_learns_and_only_its_learned_weights_change() {
     picture("cabba").save(folder.path("one.png")).unwrap();
     picture("b").save(folder.path("two.JPG")).unwrap();
     assert_eq!(folder.succeeds("decode out.onnx one.png two.JPG"), "cabba\nb\n");
-    let done = folder.command("decode out.onnx no.png train.tsv").output().unwrap();
+    let done = folder.command("decode out.onnx no.png ocr.onnx").output().unwrap();
     assert_eq!((done.status.code(), &done.stdout[..]), (Some(1), &b"\n\n"[..]));
-    assert_holds(&String::from_utf8_lossy(&done.stderr), &["no.png", "train.tsv: not a PNG"]);
+    assert_holds(&String::from_utf8_lossy(&done.stderr), &["no.png", "ocr.onnx: not a PNG"]);
 }
 
 #[test]
@@ -90,6 +90,42 @@ fn a_fixed_batch_and_the_gpu_train_as_the_cpu_does() {
 }
 
 #[test]
+fn a_batch_in_pieces_trains_as_a_whole_one_does() {
+    let trained = |batch| {
+        let folder = Folder::for_images(batch);
+        // Equal widths, since a piece is padded only to its own longest.
+        let listing = String::from_utf8(folder.read("train.tsv")).unwrap();
+        let is_kept = |line: &&str| line.split_once('\t').unwrap().1.len() == 2;
+        folder.write("train.tsv", listing.lines().filter(is_kept).join("\n"));
+        folder
+            .succeeds("train ocr.onnx --data train.tsv --batch 5 --lr 0.03 --epochs 3 -o out.onnx");
+        folder.weights("out.onnx")["head"].values().map(|it| it.as_f64()).collect_vec()
+    };
+    assert!(trained("2").iter().zip(trained("N")).all(|(a, b)| (a - b).abs() < 1e-5));
+}
+
+#[test]
+fn the_best_epoch_is_the_result_even_after_resuming() {
+    let folder = Folder::for_images("N");
+    // What it learns from train.tsv is wrong here, so it is best while it reads next to nothing.
+    let listing = String::from_utf8(folder.read("valid.tsv")).unwrap();
+    folder.write(
+        "valid.tsv",
+        listing.lines().map(|it| it.split_inclusive('\t').next().unwrap()).join("\n"),
+    );
+    let train = "train ocr.onnx --data train.tsv --valid valid.tsv --batch 4 --lr 0.01";
+    let report = folder.succeeds(&format!("{train} --epochs 6 -o whole.onnx"));
+    let kept = report.split("ended at step ").nth(1).unwrap().split(':').next().unwrap();
+    let epoch = kept.parse::<usize>().unwrap() / 13;
+    assert!(epoch < 5, "{report}");
+    folder.succeeds(&format!("{train} --epochs {epoch} --keep last -o early.onnx"));
+    folder.succeeds(&format!("{train} --epochs 5 -o out.onnx"));
+    folder.succeeds(&format!("{train} --epochs 6 --resume -o out.onnx"));
+    assert_eq!(folder.read("whole.onnx"), folder.read("early.onnx"));
+    assert_eq!(folder.read("whole.onnx"), folder.read("out.onnx"));
+}
+
+#[test]
 fn a_run_that_is_killed_and_resumed_ends_with_the_same_bits() {
     let folder = Folder::for_images("N");
     folder.succeeds(&format!("{OCR} --epochs 9 --threads 1 -o whole.onnx"));
@@ -128,6 +164,20 @@ fn a_checkpoint_of_version_1_resumes() {
     let report =
         folder.succeeds(&format!("{OCR} --valid valid.tsv --epochs 12 --resume -o out.onnx"));
     assert_holds(&report, &["resuming after step 13", "after 156 steps: CER 0.00%"]);
+}
+
+/// The second was saved by the same command, with version 2. Never write it again.
+#[test]
+fn an_old_checkpoint_goes_on_with_its_own_settings() {
+    let folder = Folder::for_images("N");
+    folder.succeeds(&format!("{OCR} --epochs 2 --schedule constant -o whole.onnx"));
+    let head = |name| folder.weights(name)["head"].values().map(|it| it.as_f64()).collect_vec();
+    for old in [&include_bytes!("v1.checkpoint")[..], include_bytes!("v2.checkpoint")] {
+        folder.write("out.onnx.checkpoint", old);
+        folder
+            .succeeds("train ocr.onnx --data train.tsv --batch 4 --epochs 2 --resume -o out.onnx");
+        assert!(head("out.onnx").iter().zip(head("whole.onnx")).all(|(a, b)| (a - b).abs() < 1e-3));
+    }
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Shape arithmetic, and the dims that it becomes.
 
 use gradfuse_ir::{DType, Graph, Op, Result, Tensor, Tensors};
+use gradfuse_onnx::ModelFile;
 use gradfuse_onnx::proto::{AttributeProto, DataType, GraphProto, NodeProto};
 
 use crate::attributes::branch;

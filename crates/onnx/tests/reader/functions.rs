@@ -1,8 +1,8 @@
 //! The functions that a model defines, and the limits on nesting.
 
 use gradfuse_ir::{DType, Result, Tensor, Tensors, interpret};
-use gradfuse_onnx::Onnx;
 use gradfuse_onnx::proto::*;
+use gradfuse_onnx::{ModelFile, Onnx};
 use prost::Message;
 
 use crate::attributes::{branch, float};

@@ -15,7 +15,7 @@ mod weights;
 
 use gradfuse_ir::{DType, Graph, Result, Tensor, Tensors, given, interpret, verify};
 use gradfuse_onnx::proto::GraphProto;
-use gradfuse_onnx::{Fixed, Onnx};
+use gradfuse_onnx::{Fixed, ModelFile, Onnx};
 
 fn open(graph: &GraphProto, opset: i64) -> Onnx {
     let file = tempfile::NamedTempFile::new().unwrap();

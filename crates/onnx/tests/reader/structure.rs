@@ -1,8 +1,8 @@
 //! Inputs, names, and the refusal of what cannot be read.
 
 use gradfuse_ir::{DType, Tensor, Tensors};
-use gradfuse_onnx::Onnx;
 use gradfuse_onnx::proto::{DataType, GraphProto, NodeProto};
+use gradfuse_onnx::{ModelFile, Onnx};
 
 use crate::attributes::branch;
 use crate::models::*;

@@ -1,8 +1,8 @@
 //! Files that mean different graphs for different runs, and the guards that tell those apart.
 
 use gradfuse_ir::{DType, Guard, Tensor, Tensors, given};
-use gradfuse_onnx::Fixed;
 use gradfuse_onnx::proto::{DataType, GraphProto};
+use gradfuse_onnx::{Fixed, ModelFile};
 
 use crate::attributes::{branch, text};
 use crate::folding::{sized, zeros};

@@ -5,8 +5,8 @@ use std::os::unix::fs::symlink;
 use std::path::Path;
 
 use gradfuse_ir::{Result, Tensor, Tensors};
-use gradfuse_onnx::Onnx;
 use gradfuse_onnx::proto::*;
+use gradfuse_onnx::{ModelFile, Onnx};
 
 use crate::models::*;
 use crate::{assert_close, assert_refused, import, run};

@@ -2,17 +2,31 @@
 
 use itertools::Itertools;
 use unicode_normalization::UnicodeNormalization;
+use unicode_normalization::char::is_combining_mark;
 
 use super::Alphabet;
 
 impl Alphabet {
-    /// The symbols of `old` for the characters of `text` that this alphabet cannot spell.
+    /// The symbols of `old` for the characters of `text` that this alphabet lacks, or has only in
+    /// another letter case.
     pub fn lacked_from(&self, old: &Self, text: &str) -> Vec<String> {
         let characters = text.nfc().unique().sorted().map(String::from);
-        let lacked = characters.filter(|it| self.tokenizer.is_none() && self.encode(it).is_err());
+        let lacked = characters.filter(|it| {
+            self.tokenizer.is_none() && (self.encode(it).is_err() || old.classes.contains_key(it))
+        });
         let classes = lacked.flat_map(|it| old.encode(&it).unwrap_or_default());
         let symbols = classes.map(|class| old.symbol(class).to_owned());
         symbols.filter(|it| !self.classes.contains_key(it)).unique().collect()
+    }
+
+    /// Its symbols of several letters, unless it is one of subwords. They may be lines that lack a break.
+    pub fn joined_letters(&self) -> impl Iterator<Item = &str> {
+        let letters = |symbol: &str| symbol.chars().filter(|&it| !is_combining_mark(it)).count();
+        self.symbols
+            .iter()
+            .flatten()
+            .map(String::as_str)
+            .filter(move |it| !self.marks_words && letters(it) > 1)
     }
 
     /// With further symbols after the others, but before a last space, which PaddleOCR's lists imply.
@@ -58,7 +72,9 @@ impl Alphabet {
     pub fn numbered(&self) -> String {
         let token = |class| match self.symbol(class) {
             _ if class == self.blank.class => "<blank>".into(),
-            "" => format!("<unused{class}>"),
+            symbol if symbol.is_empty() || symbol.contains(char::is_control) => {
+                format!("<unused{class}>")
+            }
             symbol => symbol.replace(' ', "▁"),
         };
         (0..self.symbols.len()).map(|class| format!("{} {class}\n", token(class))).collect()

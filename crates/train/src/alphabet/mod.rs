@@ -80,15 +80,23 @@ impl Alphabet {
         self.tokenizer.is_none() && self.classes.keys().any(|it| it.chars().count() > 1)
     }
 
+    pub fn has_tokenizer(&self) -> bool {
+        self.tokenizer.is_some()
+    }
+
     /// Lets a tokenizer split and spell text, if it has the same tokens under the same numbers.
     pub fn adopt(&mut self, tokenizer: Tokenizer) -> bool {
-        // Other tokens may be written in a code, as bytes are.
+        // A file may mark a word's start or its middle in another way, and write bytes in a code.
+        let bare = |token: &str| token.trim_start_matches([' ', '▁', 'Ġ', '#']).to_owned();
+        let listed = tokenizer
+            .tokens
+            .iter()
+            .filter(|it| it.1 < self.symbols.len() && !self.symbol(it.1).is_empty());
+        let (same, others): (Vec<_>, Vec<_>) =
+            listed.partition(|(token, class)| bare(token) == bare(self.symbol(*class)));
         let is_word = |token: &str| token.chars().all(|it| it.is_ascii_alphanumeric());
-        let mut words = tokenizer.tokens.iter().filter(|it| is_word(&it.0));
-        let agrees = words.all(|(token, class)| {
-            *class < self.symbols.len()
-                && [token, ""].contains(&self.symbol(*class).trim_start_matches("##"))
-        });
+        let agrees =
+            2 * same.len() > self.classes.len() && !others.iter().any(|it| is_word(&bare(&it.0)));
         self.tokenizer = agrees.then_some(tokenizer);
         agrees
     }

@@ -10,8 +10,7 @@ use super::tokens::{Table, Tokens};
 use super::{Alphabet, Blank, Tokenizer, is_special, is_text};
 use crate::companions::Companions;
 use crate::inference_yml::InferenceYml;
-use crate::stored::has_extension;
-use crate::text_file;
+use crate::text_file::{self, has_extension};
 
 pub struct AlphabetSource {
     name: String,

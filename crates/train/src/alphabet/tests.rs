@@ -146,3 +146,18 @@ fn a_bare_list_takes_a_padding_token_only_from_settings_of_its_size() {
     assert_eq!(blank(r#"{"pad_token_id": 2, "vocab_size": 4}"#), 0);
     assert_eq!(blank(r#"{"pad_token_id": 2, "vocab_size": 3}"#), 2);
 }
+
+#[test]
+fn only_a_tokenizer_with_the_same_subwords_is_adopted() {
+    let adopts = |tokens: [&str; 3]| {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("tokenizer.json");
+        let model = serde_json::json!({"type": "Unigram", "vocab": tokens.map(|it| (it, -1.0))});
+        fs::write(&path, serde_json::json!({"model": model, "added_tokens": []}).to_string())
+            .unwrap();
+        let mut alphabet = read(&[("tokens.txt", "▁да 0\nн 1\nет 2\n<blk> 3")], 4, false).unwrap();
+        alphabet.adopt(Tokenizer::read(&path).unwrap())
+    };
+    assert!(adopts(["▁да", "н", "ет"]));
+    assert!(!adopts(["α", "н", "γ"]));
+}

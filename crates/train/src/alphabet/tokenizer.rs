@@ -8,8 +8,7 @@ use gradfuse_compiler::Result;
 use itertools::{Itertools, chain};
 use kitoken::{Kitoken, SpecialTokenKind};
 
-use crate::stored::has_extension;
-use crate::text_file;
+use crate::text_file::{self, has_extension};
 
 #[derive(Clone)]
 pub struct Tokenizer {
@@ -48,7 +47,11 @@ impl Tokenizer {
         };
         let plain = definition.model.vocab().iter().map(|it| (text(&it.bytes), it.id as usize));
         let special = definition.specials.iter().map(|it| (text(&it.bytes), it.id as usize));
-        let tokens = chain(special, plain).unique_by(|it| it.1).collect();
+        let own = chain(special, plain).collect_vec();
+        // The crate leaves out a byte that is also a token of its own.
+        let count = own.iter().map(|it| it.1 + 1).max().unwrap_or(0).min(own.len() + 256);
+        let unused = (0..count).map(|class| (format!("<unused{class}>"), class));
+        let tokens = chain(own, unused).unique_by(|it| it.1).collect();
         let unknown = definition.specials.iter().filter(|it| it.kind == SpecialTokenKind::Unknown);
         Ok(Self {
             inner: inner.into(),

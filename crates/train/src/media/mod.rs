@@ -44,8 +44,6 @@ pub struct Signal {
     pub filled: usize,
     /// Whether it is the same all over.
     pub is_blank: bool,
-    /// Whether it is plainly more than a line of text.
-    pub is_page: bool,
     /// What the filled part stands for: seconds, or the width of the file's image.
     pub extent: f64,
 }
@@ -184,6 +182,13 @@ impl Medium {
             Self::Sound(sound) => sound.load(open(path)?),
         });
         loaded.map_err(|error| error.context(path.display()))
+    }
+
+    /// For a file that loads. This is too slow to do at each load.
+    pub fn refuse_page(&self, path: &Path) -> Result<()> {
+        let Self::Picture(picture) = self else { return Ok(()) };
+        let verdict = fs::read(path).map_err(unreadable).and_then(|it| picture.refuse_page(&it));
+        verdict.map_err(|error| error.context(path.display()))
     }
 
     /// `None` for sound that must be read in [`Self::pieces`].

@@ -8,13 +8,13 @@ use itertools::Itertools;
 
 use super::{Signal, ground, image_file, page};
 use crate::companions::Settings;
-use crate::inference_yml::InferenceYml;
+use crate::inference_yml::{InferenceYml, PictureSettings};
 
 const DEFAULT_HEIGHT: usize = 48;
 const DEFAULT_MIN_WIDTH: usize = 16;
 const MOST_WIDTH: usize = 1 << 15;
 
-#[derive(Args, Clone, Debug)]
+#[derive(Args, Clone, Debug, Default)]
 pub struct PictureFlags {
     /// Images are scaled to it, and keep their aspect [default: the model's, or 48]
     #[arg(long, value_name = "PIXELS", value_parser = value_parser!(u16).range(1..=1024))]
@@ -34,6 +34,9 @@ pub struct PictureFlags {
     /// What they are then divided by [default: 0.5]
     #[arg(long, value_name = "X", value_delimiter = ',')]
     std: Vec<f32>,
+    /// Takes an image for one line, even if it looks like a page
+    #[arg(long)]
+    no_page_check: bool,
 }
 
 #[derive(Debug)]
@@ -43,6 +46,7 @@ pub struct Picture {
     width: Option<usize>,
     min_width: usize,
     channels: Vec<Channel>,
+    takes_pages: bool,
 }
 
 #[derive(Debug)]
@@ -62,9 +66,9 @@ impl PictureFlags {
             height: self.height.or(stated.height),
             min_width: self.min_width.or(stated.min_width),
             rgb: self.rgb || stated.is_rgb && !self.bgr,
-            bgr: self.bgr,
             mean: either(&self.mean, stated.mean),
             std: either(&self.std, stated.std),
+            ..*self
         }
     }
 
@@ -131,6 +135,7 @@ impl Picture {
         Ok(Self {
             height: height.or(asked).unwrap_or(DEFAULT_HEIGHT),
             width,
+            takes_pages: flags.no_page_check,
             min_width: width.unwrap_or(flags.min_width.map_or(DEFAULT_MIN_WIDTH, usize::from)),
             channels: channels
                 .map(|(mix, (&mean, &deviation))| Channel { mix, mean, deviation })
@@ -144,10 +149,31 @@ impl Picture {
         channels.chain([self.height as f32, self.min_width as f32]).collect()
     }
 
-    /// Its size and its order of colours, for a Paddle model that has no such file.
-    pub fn as_yml(&self) -> Result<InferenceYml> {
-        let shape = [self.channels.len(), self.height, self.min_width];
-        InferenceYml::new(shape, self.channels[0].mix[0] == 1.0)
+    /// As an `inference.yml` would have them.
+    pub fn stated(&self) -> PictureSettings {
+        let is_usual = self.channels.iter().all(|it| it.mean == 0.5 && it.deviation == 0.5);
+        let (mean, std) =
+            self.channels.iter().filter(|_| !is_usual).map(|it| (it.mean, it.deviation)).unzip();
+        let [channels, height, min_width] =
+            [self.channels.len(), self.height, self.min_width].map(|it| it.try_into().ok());
+        PictureSettings {
+            is_rgb: self.channels[0].mix[0] == 1.0,
+            channels,
+            height,
+            min_width,
+            mean,
+            std,
+        }
+    }
+
+    pub fn refuse_page(&self, file: &[u8]) -> Result<()> {
+        ensure!(
+            self.takes_pages
+                || !page::is_page(&ground::flattened(&image_file::read(file)?.into_rgba8())?),
+            "it looks like a page, but the model reads one line of text at a time; cut out the lines \
+             first, as a text detector does, or give --no-page-check"
+        );
+        Ok(())
     }
 
     /// Gives `[channels, height, width]`.
@@ -170,8 +196,8 @@ impl Picture {
                 values.resize(values.len() + length - width, 0.0);
             }
         }
-        let (is_blank, is_page) = (scaled.pixels().all_equal(), page::is_page(&flat));
-        Ok(Signal { values, length, filled: width, is_blank, is_page, extent: flat.width().into() })
+        let is_blank = scaled.pixels().all_equal();
+        Ok(Signal { values, length, filled: width, is_blank, extent: flat.width().into() })
     }
 }
 
@@ -198,9 +224,7 @@ mod tests {
     }
 
     fn load(file: &[u8], values: Value) -> Result<Signal> {
-        let (mean, std) = Default::default();
-        let flags =
-            PictureFlags { height: Some(1), min_width: Some(3), rgb: false, bgr: false, mean, std };
+        let flags = PictureFlags { height: Some(1), min_width: Some(3), ..<_>::default() };
         Picture::new(&flags.or(&Settings { values, ..<_>::default() })?, false, None, None)?
             .load(file)
     }

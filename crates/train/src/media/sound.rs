@@ -150,7 +150,7 @@ impl Sound {
         let (filled, length) = (rows[0].len(), self.length.unwrap_or(rows[0].len()));
         ensure!(filled <= length, "it has {filled} {unit}, but the model takes only {length}");
         rows.iter_mut().for_each(|row| row.resize(length, 0.0));
-        Ok(Signal { values: rows.concat(), length, filled, is_blank, is_page: false, extent })
+        Ok(Signal { values: rows.concat(), length, filled, is_blank, extent })
     }
 }
 

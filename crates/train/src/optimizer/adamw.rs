@@ -10,6 +10,7 @@ use itertools::Itertools;
 use super::Optimizer;
 use crate::checkpoint::Position;
 use crate::objective::LOSS;
+use crate::pieces::Place;
 
 /// Begins the name of the output that succeeds each input of the state.
 pub const NEXT: &str = "gradfuse/next/";
@@ -64,7 +65,7 @@ pub fn first_state(weights: &Tensors) -> Result<Tensors> {
 }
 
 /// The inputs that say where a piece is in its batch.
-pub fn place(is_first: bool, is_last: bool) -> Result<Tensors> {
+pub fn place(Place { is_first, is_last }: Place) -> Result<Tensors> {
     let flag =
         |(name, it): (&str, bool)| Ok((name.into(), Tensor::from_values(DType::Bool, &[], [it])?));
     [(IS_FIRST, is_first), (IS_LAST, is_last)].into_iter().map(flag).collect()
@@ -202,7 +203,9 @@ mod tests {
             for (at, &gradient) in pieces.iter().enumerate() {
                 let mut inputs =
                     optimizer.inputs(number, Position { batches: 0, in_epoch: 1 }).unwrap();
-                inputs.extend(place(at == 0, at + 1 == pieces.len()).unwrap());
+                inputs.extend(
+                    place(Place { is_first: at == 0, is_last: at + 1 == pieces.len() }).unwrap(),
+                );
                 inputs.insert("x".into(), matrix(gradient));
                 program.step(&mut state, &inputs).unwrap();
             }

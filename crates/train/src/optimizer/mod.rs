@@ -12,23 +12,24 @@ use serde::{Deserialize, Serialize};
 use crate::checkpoint::Position;
 
 /// The default rate of a small model, and of one that must also learn new classes.
-const USUAL_RATE: f64 = 3e-4;
-const RATE_WITH_NEW_CLASSES: f64 = 5e-4;
+const USUAL_RATE: f64 = 1.5e-4;
+const RATE_WITH_NEW_CLASSES: f64 = 4e-4;
 /// A model with more numbers than this to learn gets a rate that is as many times lower.
 const SMALL_MODEL: f64 = 6e6;
 const LEAST_RATE: f64 = 2e-5;
 
 /// A cycle is as many whole epochs as have this many steps.
-const SHORTEST_CYCLE: usize = 32;
+const SHORTEST_CYCLE: usize = 8;
 /// The rate rises during this share of a cycle, and falls to this share of its peak.
 const RISE: f64 = 0.1;
 const FLOOR: f64 = 0.02;
+const SHORTEST_RISE: f64 = 5.0;
 const LONGEST_RISE: f64 = 200.0;
 
 /// A resumed run takes those that are not given from its checkpoint.
 #[derive(Args)]
 pub struct OptimizerFlags {
-    /// The highest learning rate [default: 3e-4, or 5e-4 with new classes; less for a large model]
+    /// The highest learning rate [default: 1.5e-4, or 4e-4 with new classes; less for a large model]
     #[arg(long, value_name = "X", value_parser = magnitude)]
     lr: Option<f64>,
     /// How the rate changes [default: cycles]
@@ -132,7 +133,7 @@ impl Optimizer {
         }
         let length = SHORTEST_CYCLE.next_multiple_of(in_epoch);
         let (cycle, done, length) = (batches / length, (batches % length) as f64, length as f64);
-        let rise = ((done + 1.0) / (RISE * length).min(LONGEST_RISE)).min(1.0);
+        let rise = ((done + 1.0) / (RISE * length).clamp(SHORTEST_RISE, LONGEST_RISE)).min(1.0);
         let fall = FLOOR + (1.0 - FLOOR) * (0.5 * PI * done / length).cos();
         warm * rise * fall / (1.0 + 0.5 * cycle as f64).sqrt()
     }

@@ -11,6 +11,7 @@ use super::Train;
 use crate::checkpoint::is_checkpoint;
 use crate::optimizer::adamw;
 use crate::recognizer::Recognizer;
+use crate::text_file::has_extension;
 
 impl Train {
     pub(super) fn checkpoint_path(&self) -> PathBuf {
@@ -36,6 +37,17 @@ impl Train {
         let resumed = self.resume.iter().flatten().map(PathBuf::as_path);
         let with_resumed = chain(read.clone(), resumed).collect_vec();
         files.iter().try_for_each(|(path, _)| ensure_spares(path, &self.model, &with_resumed))?;
+        // All Paddle models have the same names, so a wrong -o would cost another one its files.
+        let is_own = |(path, bytes): &(PathBuf, u64)| {
+            has_extension(path, &["json", "pdmodel"])
+                && path.metadata().is_ok_and(|it| it.len() == *bytes)
+        };
+        if self.output.is_dir() && !self.checkpoint_path().exists() && !files.iter().any(is_own) {
+            let taken = files.iter().find(|it| it.0.exists()).map(|it| it.0.display());
+            taken.map_or(Ok(()), |it| {
+                Err(invalid!("{it}: it is another model's; give another folder, or move it away"))
+            })?;
+        }
         let (own, earlier) = (self.checkpoint_path(), self.earlier_path());
         // A new checkpoint is complete before the last one goes, so there must be room for two. One
         // that is already on the disk has its room.

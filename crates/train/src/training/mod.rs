@@ -24,7 +24,7 @@ use crate::reader::Reader;
 use crate::recognizer::{Recognizer, RecognizerFlags};
 use crate::trainer::Trainer;
 use crate::weights::WeightFlags;
-use crate::{Learning, listing, new_alphabet, objective};
+use crate::{Learning, labelling, listing, new_alphabet, objective};
 use run::Run;
 
 const DEFAULT_BATCH: usize = 16;
@@ -105,7 +105,7 @@ impl Train {
             let followed = recognizer.followed.iter().map(|it| it.display()).join(", ");
             say(&format!("following {followed}"));
         }
-        recognizer.network.medium.doubt().iter().for_each(|it| say(&format!("warning: {it}")));
+        recognizer.warnings.iter().for_each(|it| say(&format!("warning: {it}")));
         report.iter().for_each(|line| say(line));
         let position = Position { batches: 0, in_epoch: samples.len().div_ceil(batch) };
         let counts = (weights.len(), samples.len(), position.in_epoch);
@@ -161,15 +161,22 @@ impl Train {
             }
         };
         Ok(Change {
-            recognizer: change.recognizer.with_alphabet_stored(self.new_alphabet.is_some())?,
+            recognizer: labelling::label(change.recognizer, self.new_alphabet.is_some())?,
             ..change
         })
     }
 
     /// Without them the tuned model would be fed or read in another way.
     fn mention_companions(&self, recognizer: &Recognizer, say: Say) {
-        if self.new_alphabet.is_some() {
-            say("it holds its new alphabet, so decode needs no --alphabet or --blank");
+        match &self.new_alphabet {
+            Some(path) if recognizer.alphabet.has_tokenizer() => {
+                say(&format!(
+                    "give decode --alphabet {}, which spells its subwords",
+                    path.display()
+                ));
+            }
+            Some(_) => say("it holds its new alphabet, so decode needs no --alphabet or --blank"),
+            None => {}
         }
         let model =
             if self.output.is_dir() { self.output.join("model") } else { self.output.clone() };
@@ -179,7 +186,10 @@ impl Train {
             let mut namesakes = found.iter().filter(|it| it.file_name() == path.file_name());
             namesakes.any(|it| fs::read(it).ok() == fs::read(path).ok())
         };
-        let apart = recognizer.followed.iter().filter(|it| !is_found(it));
+        // Such a result holds what its inference.yml said.
+        let is_held = self.new_alphabet.is_some() || self.output.is_dir();
+        let held = recognizer.companions.yml.as_ref().map(|it| &it.path).filter(|_| is_held);
+        let apart = recognizer.followed.iter().filter(|&it| !is_found(&it) && Some(it) != held);
         let apart = apart.map(|it| it.display()).join(", ");
         if !apart.is_empty() {
             say(&format!("copy these beside it for decode: {apart}"));

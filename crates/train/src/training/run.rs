@@ -13,6 +13,7 @@ use super::Train;
 use crate::checkpoint::{Checkpoint, Identity, Position, Snapshot};
 use crate::dataset::Sample;
 use crate::optimizer::Keep;
+use crate::pieces::Place;
 use crate::progress::{Progress, Say};
 use crate::rates::Rates;
 use crate::reader::Reader;
@@ -111,9 +112,9 @@ impl Run<'_> {
             let batch = pieces::of(&batch, network, self.device).swap_remove(0);
             let inputs = objective::inputs(network, &batch, batch.len());
             // A piece that is not the last changes no weight.
-            let Err(error) =
-                inputs.and_then(|it| self.trainer.add(it, [true, false], self.position))
-            else {
+            let Err(error) = inputs.and_then(|it| {
+                self.trainer.add(it, Place { is_first: true, is_last: false }, self.position)
+            }) else {
                 continue;
             };
             let error = error.context(format!("the largest batch, {}", self.lines(&batch)));
@@ -172,16 +173,20 @@ impl Run<'_> {
                 let pieces = pieces::of(batch, network, device);
                 let last = pieces.len() - 1;
                 let load = move |(at, piece): (usize, Vec<_>)| {
-                    (objective::inputs(network, &piece, batch.len()), [at == 0, at == last], batch)
+                    (
+                        objective::inputs(network, &piece, batch.len()),
+                        Place { is_first: at == 0, is_last: at == last },
+                        batch,
+                    )
                 };
                 pieces.into_iter().enumerate().map(load)
             });
             scope.spawn(move || pieces.map(|it| sender.send(it)).all(|sent| sent.is_ok()));
             let mut saved = Instant::now();
-            for (inputs, ends, batch) in loaded {
+            for (inputs, in_batch, batch) in loaded {
                 let place = format!("step {}, {}", self.position.batches + 1, self.lines(batch));
                 let loss =
-                    inputs.and_then(|it| self.add(it, ends)).map_err(|it| it.context(place))?;
+                    inputs.and_then(|it| self.add(it, in_batch)).map_err(|it| it.context(place))?;
                 let Some(loss) = loss else { continue };
                 progress.note(self.position.batches, loss);
                 let is_due = match self.flags.checkpoint_every {
@@ -199,9 +204,9 @@ impl Run<'_> {
     }
 
     /// Gives the loss once a piece has ended its step.
-    fn add(&mut self, piece: Tensors, ends @ [_, is_last]: [bool; 2]) -> Result<Option<f64>> {
-        let Some(loss) = self.trainer.add(piece, ends, self.position)? else {
-            ensure!(!is_last, "the loss or its gradient is not finite; try a lower --lr");
+    fn add(&mut self, piece: Tensors, place: Place) -> Result<Option<f64>> {
+        let Some(loss) = self.trainer.add(piece, place, self.position)? else {
+            ensure!(!place.is_last, "the loss or its gradient is not finite; try a lower --lr");
             return Ok(None);
         };
         self.position.batches += 1;
