@@ -40,7 +40,7 @@ pub struct Decode {
     #[arg(long, value_name = "FILE")]
     hotwords: Option<PathBuf>,
     /// The reward for each token of a phrase, as a log-probability
-    #[arg(long, value_name = "X", default_value = "2", value_parser = magnitude, requires = "hotwords")]
+    #[arg(long, value_name = "X", default_value = "3", value_parser = magnitude, requires = "hotwords")]
     hotword_boost: f64,
     #[command(flatten)]
     recognizer: RecognizerFlags,

@@ -11,12 +11,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::checkpoint::Position;
 
-/// The default rate of a small model, and of one that must also learn new classes.
-const USUAL_RATE: f64 = 1.5e-4;
-const RATE_WITH_NEW_CLASSES: f64 = 4e-4;
-/// A model with more numbers than this to learn gets a rate that is as many times lower.
-const SMALL_MODEL: f64 = 6e6;
+/// The default rate times the numbers that a model has to learn. It suits PP-OCR and wav2vec2 alike.
+const RATE_TIMES_SIZE: f64 = 800.0;
 const LEAST_RATE: f64 = 2e-5;
+const MOST_RATE: f64 = 1e-3;
+/// New classes need new features too, so they raise the rate this many times, up to a limit.
+const RAISE: f64 = 2.5;
+const MOST_RAISED: f64 = 5e-4;
 
 /// A cycle is as many whole epochs as have this many steps.
 const SHORTEST_CYCLE: usize = 8;
@@ -29,7 +30,7 @@ const LONGEST_RISE: f64 = 200.0;
 /// A resumed run takes those that are not given from its checkpoint.
 #[derive(Args)]
 pub struct OptimizerFlags {
-    /// The highest learning rate [default: 1.5e-4, or 4e-4 with new classes; less for a large model]
+    /// The highest learning rate [default: from 1e-3 for a tiny model to 2e-5 for a large one]
     #[arg(long, value_name = "X", value_parser = magnitude)]
     lr: Option<f64>,
     /// How the rate changes [default: cycles]
@@ -96,9 +97,9 @@ impl OptimizerFlags {
 impl Optimizer {
     /// The defaults for a model that has so many numbers to learn.
     pub fn usual(numbers: usize, has_new_classes: bool) -> Self {
-        let rate = if has_new_classes { RATE_WITH_NEW_CLASSES } else { USUAL_RATE };
+        let rate = (RATE_TIMES_SIZE / numbers as f64).clamp(LEAST_RATE, MOST_RATE);
         Self {
-            lr: (rate * SMALL_MODEL / numbers as f64).clamp(LEAST_RATE, rate),
+            lr: if has_new_classes { (RAISE * rate).min(MOST_RAISED).max(rate) } else { rate },
             schedule: Schedule::Cycles,
             warmup: 0,
             new_class_boost: 20.0,
@@ -170,7 +171,7 @@ mod tests {
 
     #[test]
     fn a_large_model_learns_more_slowly() {
-        let rates = [1_000, 12_000_000, 1 << 40].map(|it| Optimizer::usual(it, false).lr);
-        assert_eq!(rates, [USUAL_RATE, USUAL_RATE / 2.0, LEAST_RATE]);
+        let rates = [1_000, 8_000_000, 1 << 40].map(|it| Optimizer::usual(it, false).lr);
+        assert_eq!(rates, [MOST_RATE, 1e-4, LEAST_RATE]);
     }
 }
