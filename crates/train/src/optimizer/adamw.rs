@@ -115,7 +115,7 @@ pub fn step(loss: &Model, weights: &[&str], boosted: &Tensors) -> Result<Model> 
         .collect_vec();
 
     let squares = gradients.iter().map(|&gradient| sum_of_squares(gradient).cast(DType::F32));
-    let norm = squares.tree_reduce(|a, b| a + b).ok_or_else(|| invalid!("no weights"))?.sqrt();
+    let norm = root(squares.tree_reduce(|a, b| a + b).ok_or_else(|| invalid!("no weights"))?);
     let updates =
         loss.abs().lt(f64::INFINITY) & norm.lt(f64::INFINITY) & single(IS_LAST, DType::Bool);
     let clipping = (scalar(MOST_NORM) / (norm + 1e-6)).min(1.0);
@@ -161,9 +161,15 @@ fn update<'b>(
     };
     let gradient = gradient * clipping;
     let (mean, square) = (average(0, gradient), average(1, gradient * gradient));
-    let change = step_size * mean / ((square * square_scale).sqrt() + EPSILON);
+    let change = step_size * mean / (root(square * square_scale) + EPSILON);
     let decays = gradient.shape().iter().filter(|it| it.as_constant() != Some(1)).count() > 1;
     advance(name, weight, if decays { weight * kept - change } else { weight - change });
+}
+
+/// A plain root would magnify subnormals, so the gradients' kernels could not flush them, and would be
+/// several times slower.
+fn root(x: Tracer) -> Tracer {
+    (x + 1e-36).sqrt()
 }
 
 fn sum_of_squares(x: Tracer) -> Tracer {

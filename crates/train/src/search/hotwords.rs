@@ -47,6 +47,7 @@ impl Hotwords {
         });
         let (phrases, problems): (Vec<_>, Vec<_>) = encoded.partition_result();
         ensure!(problems.is_empty(), "{}", problems.join("\n"));
+        ensure!(!phrases.is_empty(), "{name}: it lists no phrases");
         Ok(Self::new(&phrases, alphabet.word_delimiter(), boost))
     }
 
