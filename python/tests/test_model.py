@@ -1,6 +1,7 @@
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -161,3 +162,10 @@ def test_errors_are_exceptions_that_name_the_cause(action, error, message):
 def test_a_missing_file_is_pythons_own_error(tmp_path):
     with pytest.raises(FileNotFoundError, match="absent.onnx"):
         gradfuse.load(tmp_path / "absent.onnx")
+
+
+@pytest.mark.parametrize("name", ["paddle3/recognizer", "paddle2/recognizer/inference.pdmodel"])
+def test_a_paddle_model_loads_by_its_folder_or_its_program(name):
+    model = gradfuse.load(Path(__file__).parents[2] / "crates/paddle/tests/models" / name)
+    (scores,) = model.run({"x": np.ones((2, 3, 8, 20), np.float32)}).values()
+    np.testing.assert_allclose(scores.sum(-1), np.ones((2, 5)), rtol=1e-6)

@@ -152,3 +152,31 @@ fn slaney_mels(hertz: f64) -> f64 {
 fn slaney_hertz(mels: f64) -> f64 {
     if mels < 15.0 { mels / 15e-3 } else { 1e3 * 6.4f64.powf((mels - 15.0) / 27.0) }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// From onnx-asr's export of NeMo's front end, and from torchaudio's `kaldi.fbank`.
+    #[test]
+    fn each_recipe_gives_its_references_features() {
+        let samples = (0..1234).map(|it| f64::from(it * it % 101) / 101.0 - 0.5);
+        let samples = Tensor::from_values(DType::F32, &[1, 1234], samples).unwrap();
+        for (recipe, frames, expected) in [
+            (Recipe::Nemo, 7, [-2.246, 0.373, 0.377]),
+            (Recipe::Kaldi, 8, [-0.709, 0.239, 4.726]),
+            (Recipe::Wenet, 6, [20.119, 19.676, 27.418]),
+        ] {
+            let inputs = [("waveform".into(), samples.clone())].into();
+            let features =
+                &recipe.graph(16_000, 80).unwrap().interpret(&inputs).unwrap()["features"];
+            let at = [10 * frames, 40 * frames + 3, 80 * frames - 1];
+            let got = at.map(|it| features.values().nth(it).unwrap().as_f64());
+            assert_eq!(features.shape(), [1, 80, frames]);
+            assert!(
+                got.iter().zip(expected).all(|(a, b)| (a - b).abs() < 2e-3),
+                "{recipe:?} {got:?}"
+            );
+        }
+    }
+}

@@ -1,5 +1,6 @@
 //! Tells a page from a line of text, by the horizontal projection profile of its ink.
 
+use std::iter::once;
 use std::ops::Range;
 
 use image::{RgbImage, imageops};
@@ -26,7 +27,7 @@ pub fn is_page(image: &RgbImage) -> bool {
     let contrast = grey.iter().map(|it| it.abs_diff(ground)).max().unwrap_or(0);
     let ink = grey.iter().map(|it| it.abs_diff(ground) > contrast / 3).collect_vec();
     let strips = (0..STRIPS).map(|at| at * width / STRIPS..(at + 1) * width / STRIPS);
-    let strips = strips.chain([0..width]).map(|columns| Strip { ink: &ink, width, columns });
+    let strips = strips.chain(once(0..width)).map(|columns| Strip { ink: &ink, width, columns });
     let (mut most_lines, mut tallest) = (0, 0);
     for strip in strips {
         let bands = strip.bands(height);

@@ -47,7 +47,7 @@ pub struct Sound {
     normalizes: bool,
     /// If the model takes no other.
     length: Option<usize>,
-    pub front_end: Option<FrontEnd>,
+    pub front_end: Option<Box<FrontEnd>>,
 }
 
 impl Sound {
@@ -72,7 +72,7 @@ impl Sound {
         surroundings: &Surroundings,
     ) -> Result<Self> {
         let front_end = FrontEnd::new(flags.features.as_ref(), input, self.rate, surroundings)?;
-        Ok(Self { front_end: Some(front_end), normalizes: flags.normalize, ..self })
+        Ok(Self { front_end: Some(front_end.into()), normalizes: flags.normalize, ..self })
     }
 
     pub fn settings(&self) -> Vec<f32> {

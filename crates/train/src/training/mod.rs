@@ -2,6 +2,7 @@
 
 mod destinations;
 mod interrupts;
+mod probe;
 mod run;
 
 use std::fs;
@@ -16,7 +17,6 @@ use crate::alphabet::UNKNOWN;
 use crate::checkpoint::{self, Checkpoint, Identity, Position, Resumer, digest};
 use crate::companions::Companions;
 use crate::dataset::{self, Sample};
-use crate::emissions::Emissions;
 use crate::new_alphabet::Change;
 use crate::optimizer::{Keep, Optimizer, OptimizerFlags, adamw};
 use crate::progress::Say;
@@ -28,9 +28,6 @@ use crate::{Learning, labelling, listing, new_alphabet, objective};
 use run::Run;
 
 const DEFAULT_BATCH: usize = 16;
-
-/// How many samples show what the model emits before it is trained.
-const PROBED_SAMPLES: usize = 16;
 
 #[derive(Args)]
 pub struct Train {
@@ -95,7 +92,7 @@ impl Train {
         let (mut samples, valid) = self.read_listings(recognizer)?;
         let identity = self.identity(recognizer, &samples, batch);
         let reader = &Reader::new(&recognizer.network, &network, options)?;
-        fit_labels(recognizer, reader, &original, &mut samples)?;
+        probe::fit_labels(recognizer, reader, &original, &mut samples)?;
 
         let is_interrupted = <_>::default();
         if self.epochs > 0 {
@@ -271,30 +268,4 @@ impl Train {
 fn learned_numbers(model: &Model) -> usize {
     let learned = model.learned_weights();
     model.graph().weights().filter(|it| learned.contains(&it.0)).map(|it| it.1.len()).sum()
-}
-
-/// Runs the original model on a few samples. That checks the alphabet, and shows whether the model
-/// delimits its first and last words, which it would unlearn if the labels did not.
-fn fit_labels(
-    recognizer: &Recognizer,
-    reader: &Reader,
-    weights: &Tensors,
-    samples: &mut [Sample],
-) -> Result<()> {
-    // The longest are left out, since they may not fit in memory.
-    let shorter =
-        samples.iter().sorted_by_key(|it| it.length).take((samples.len() * 3).div_ceil(4));
-    let stride = shorter.len().div_ceil(PROBED_SAMPLES);
-    let files = shorter.step_by(stride).map(|it| (&*it.path, it.length)).collect_vec();
-    // A sample that fails here is reported with its line when its batch comes.
-    let readings = reader.read(&files, weights);
-    let (emissions, alphabet) = (Emissions::of(readings.iter().flatten()), &recognizer.alphabet);
-    if emissions.is_trained() {
-        emissions.check_blank(alphabet)?;
-        emissions.check_listed(alphabet, None)?;
-    }
-    let delimiter = alphabet.word_delimiter();
-    let [before, after] = emissions.outer_delimiters(alphabet).map(|it| delimiter.filter(|_| it));
-    samples.iter_mut().for_each(|sample| sample.enclose(before, after));
-    Ok(())
 }
