@@ -82,6 +82,10 @@ def compare(call: Callable[..., Tensor], tensors: list[Tensor]) -> list[float]:
         return torch.autograd.grad(call(f, *tensors), wrt, seed, allow_unused=True)
 
     (got, *_), (wanted, *_) = step(gradfuse.torch), step(functional)
+    if len(tensors) == 4:
+        # PyTorch's gradient of CTC is right only once it has passed through a log_softmax.
+        probabilities = tensors[0].detach().softmax(-1)
+        got, wanted = (it - probabilities * it.sum(-1, keepdim=True) for it in (got, wanted))
     torch.testing.assert_close(got, wanted, rtol=5e-3, atol=5e-3)
     timers = {
         f.__name__: partial(median_ms, partial(step, f), ROUND_SECONDS)
