@@ -9,7 +9,7 @@ use itertools::Itertools;
 use crate::recognizers::picture;
 use crate::{Folder, assert_holds};
 
-const FLAGS: &str = "--data train.tsv --valid valid.tsv --batch 4 --lr 0.03 --epochs 6";
+const FLAGS: &str = "--data train.tsv --valid valid.tsv --batch 4 --lr 0.015 --epochs 10";
 const YML: &str = "Global:\n  model_name: tiny\nPreProcess:\n  transform_ops:\n  - RecResizeImg:\n      \
     image_shape: [3, 8, 24]\nPostProcess:\n  name: CTCLabelDecode\n  character_dict: [a, b, c]\n";
 
@@ -45,7 +45,7 @@ fn a_paddle_model_learns_and_is_saved_as_a_folder() {
     for (version, program) in [("paddle2", "inference.pdmodel"), ("paddle3", "inference.json")] {
         let folder = Folder::with_paddle(version);
         let report = folder.succeeds(&format!("train rec {FLAGS} -o tuned/"));
-        assert_holds(&report, &["following rec/inference.yml", "after 78 steps: CER 0.00%"]);
+        assert_holds(&report, &["following rec/inference.yml", "after 130 steps: CER 0.00%"]);
         assert!(!report.contains("copy these"), "{report}");
         for name in [program, "inference.yml"] {
             assert_eq!(folder.read(&format!("tuned/{name}")), folder.read(&format!("rec/{name}")));
@@ -97,11 +97,11 @@ fn new_classes_are_learned_and_saved_with_the_model() {
 #[test]
 fn the_result_states_the_preprocessing_that_it_was_trained_with() {
     let folder = Folder::with_paddle("paddle3");
-    let flags = "--rgb --min-width 64 --mean 0.1,0.2,0.3";
+    let flags = "--rgb --min-width 64 --mean 0.4,0.5,0.6";
     folder.write("new.txt", "c\nb\na");
     let onnx = "ocr.onnx --alphabet rec/inference.yml --new-alphabet new.txt";
     for (model, output) in [("rec", "tuned"), (onnx, "tuned.onnx")] {
-        folder.succeeds(&format!("train {model} {FLAGS} {flags} -o {output}"));
+        folder.succeeds(&format!("train {model} --data train.tsv --lr 0 {flags} -o {output}"));
         let read = |flags| folder.succeeds(&format!("decode {output} one.png --json {flags}"));
         assert_eq!(read(""), read(flags));
         assert_ne!(read(""), read("--mean 0.5"));

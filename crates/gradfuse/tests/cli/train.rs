@@ -211,7 +211,7 @@ fn a_loss_that_is_not_finite_stops_the_run_and_keeps_the_last_good_state() {
         "train ocr.onnx --data train.tsv --batch 4 --epochs 2 -o out.onnx",
     );
     let done = folder
-        .command(&format!("{again} --lr 1e37 --resume out.onnx.checkpoint"))
+        .command(&format!("{again} --lr 1e37 --schedule constant --resume out.onnx.checkpoint"))
         .output()
         .unwrap();
     assert_eq!((done.status.code(), folder.read("out.onnx")), (Some(1), model));
