@@ -111,6 +111,21 @@ output y = x * sum(exp(w), axes=[0])";
 }
 
 #[test]
+fn a_transposed_operand_of_a_narrow_product_is_packed_only_if_its_rows_surely_collide() {
+    let launches = |stride: &str, columns: usize| {
+        let source = format!(
+            "gradfuse 1\ninput x: f32[4000, {stride}]\ninput y: f32[4000, {columns}]
+output z = contract(x, y, axes=\"tk,tn->kn\")"
+        );
+        let model = Case::new(&source).forward().unwrap();
+        compile(&model, CpuLevel::Avx2).unwrap().program.launches().len()
+    };
+    assert_eq!(launches("384", 96), launches("384", 64) + 1);
+    assert_eq!(launches("385", 96), launches("385", 64));
+    assert_eq!(launches("M", 96), launches("M", 64));
+}
+
+#[test]
 fn a_transpose_of_open_dims_has_no_empty_tiles() {
     let source = "gradfuse 1\ninput x: f32[B, R, C]\noutput y = transpose(x, [0, 2, 1])";
     let model = Case::new(source).forward().unwrap();

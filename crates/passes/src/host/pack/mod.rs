@@ -32,9 +32,12 @@ use panels::Panels;
 
 pub(super) const PANELS: Encoding = Encoding("panels");
 
-/// With fewer rows or columns to use it, a copy costs more than conflicts in the cache do.
+/// With fewer rows or columns to use it, a copy costs more than conflicts in the cache are likely to.
 const LEAST_ROWS: f64 = 64.0;
 const LEAST_COLUMNS: f64 = 256.0;
+
+/// Where conflicts are certain, each panel reads the left operand from memory again. So many pay for a copy.
+const LEAST_PANELS: i64 = 6;
 
 /// With so many rows, a copy pays for the hardware's prefetching and for ours, which need panels.
 const MANY_ROWS: f64 = 96.0;
@@ -73,7 +76,7 @@ pub(crate) fn pack_operands(program: &mut LoopProgram, host: &Host) {
         }
         let rhs =
             (!is_usable(matmul, nr, context, host)).then(|| pack(matmul, width, copies, context));
-        [rhs.flatten(), pack_lhs(matmul, copies, context, host)]
+        [rhs.flatten(), pack_lhs(matmul, nr, copies, context, host)]
     };
     before_matmuls(program, |matmul, context| copies_for(matmul, context).into_iter().flatten());
 }
@@ -105,7 +108,7 @@ fn is_usable(matmul: &Matmul, nr: i64, context: &Context, host: &Host) -> bool {
     }
     // The last panel is read whole, and only the workspace has margins for that.
     let stays_inside = buffer.role == Role::Temporary || lane.extent.modulo(nr).is(0);
-    let may_conflict = may_conflict(matmul, rhs, context, host)
+    let may_conflict = conflicts(matmul, rhs, context, host) != Some(false)
         && context.hint(&points_of(&matmul.m)) >= LEAST_ROWS;
     let panel_bytes = context.hint(&points_of(&matmul.k)) * LINE_BYTES as f64;
     let is_worth_a_copy = context.hint(&points_of(&matmul.m)) >= MANY_ROWS
@@ -118,11 +121,12 @@ fn is_usable(matmul: &Matmul, nr: i64, context: &Context, host: &Host) -> bool {
 }
 
 /// Whether the cache lines that a tile reads of an operand, one for each k, push each other out.
-/// They do at the critical stride, and if there are many at a multiple of several lines.
-fn may_conflict(matmul: &Matmul, operand: &Access, context: &Context, host: &Host) -> bool {
+/// They do at the critical stride, and if there are many at a multiple of several lines. `None` if the
+/// stride is open.
+fn conflicts(matmul: &Matmul, operand: &Access, context: &Context, host: &Host) -> Option<bool> {
     let (offset, size) = (context.offset(operand), context.buffer(operand.buffer).dtype.size());
     let stride = matmul.k.last().and_then(|k| offset.stride_along(k)?.as_constant());
-    stride.is_none_or(|stride| {
+    stride.map(|stride| {
         let alignment = (stride * size as i64).gcd(&host.critical_stride);
         let span = context.hint(&points_of(&matmul.k)) * alignment as f64;
         alignment == host.critical_stride
@@ -133,16 +137,21 @@ fn may_conflict(matmul: &Matmul, operand: &Access, context: &Context, host: &Hos
 /// A transposed left operand, as in a weight's gradient, is read across its rows as the right one is.
 fn pack_lhs(
     matmul: &mut Matmul,
+    nr: i64,
     copies: &mut Copies,
     context: &mut Context,
     host: &Host,
 ) -> Option<Item> {
     let [m] = &matmul.m[..] else { return None };
+    let least_columns = match conflicts(matmul, &matmul.lhs, context, host) {
+        Some(true) => LEAST_COLUMNS.min((LEAST_PANELS * nr) as f64),
+        None => LEAST_COLUMNS,
+        Some(false) => return None,
+    };
     let pays = matmul.form == MatmulForm::Gemm
         && context.offset(&matmul.lhs).stride_along(m)?.is(1)
         && !matmul.rhs_is_constant
-        && context.hint(&points_of(&matmul.n)) >= LEAST_COLUMNS
-        && may_conflict(matmul, &matmul.lhs, context, host);
+        && context.hint(&points_of(&matmul.n)) >= least_columns;
     let swap = |matmul: &mut Matmul| {
         std::mem::swap(&mut matmul.lhs, &mut matmul.rhs);
         std::mem::swap(&mut matmul.m, &mut matmul.n);
