@@ -18,7 +18,7 @@ const LEAST_CONTRAST: u8 = 48;
 /// Whether it has several lines of text, or text that is tiny beside its height.
 pub fn is_page(image: &RgbImage) -> bool {
     let (width, height) = (image.width() as usize, image.height() as usize);
-    if height < FEWEST_LINES * LEAST_TEXT_HEIGHT {
+    if height < 2 * LEAST_TEXT_HEIGHT {
         return false;
     }
     let grey = imageops::grayscale(image).into_raw();
@@ -28,16 +28,32 @@ pub fn is_page(image: &RgbImage) -> bool {
     let ink = grey.iter().map(|it| it.abs_diff(ground) > contrast / 3).collect_vec();
     let strips = (0..STRIPS).map(|at| at * width / STRIPS..(at + 1) * width / STRIPS);
     let strips = strips.chain(once(0..width)).map(|columns| Strip { ink: &ink, width, columns });
-    let (mut most_lines, mut tallest) = (0, 0);
+    let (mut most_lines, mut tallest, mut has_pair) = (0, 0, false);
     for strip in strips {
         let bands = strip.bands(height);
         let own = bands.iter().map(Range::len).max().unwrap_or(0);
-        let lines = bands.iter().filter(|it| strip.is_text(it));
-        let lines = lines.filter(|it| 3 * it.len() > 2 * own || own < height / 4).count();
+        let texts = bands.into_iter().filter_map(|it| strip.text(it));
+        let (full, small): (Vec<_>, Vec<_>) = texts.partition(|it| 3 * it.rows.len() > 2 * own);
+        has_pair |= full.iter().tuple_windows().any(|(upper, lower)| are_lines(upper, lower));
+        let lines = full.len() + if own < height / 4 { small.len() } else { 0 };
         (most_lines, tallest) = (most_lines.max(lines), tallest.max(own));
     }
     let is_tiny = most_lines > 0 && tallest * LEAST_SHARE < height;
-    contrast >= LEAST_CONTRAST && (most_lines >= FEWEST_LINES || is_tiny)
+    contrast >= LEAST_CONTRAST && (most_lines >= FEWEST_LINES || has_pair || is_tiny)
+}
+
+/// A band of rows that holds letters.
+struct Text {
+    rows: Range<usize>,
+    inked_columns: usize,
+}
+
+/// One line may make two bands too: Thai has a row of marks, and a few Han characters may all have a
+/// gap at half height. But those bands are short or close together.
+fn are_lines(upper: &Text, lower: &Text) -> bool {
+    let height = upper.rows.len().max(lower.rows.len());
+    let leading = lower.rows.start - upper.rows.end;
+    upper.inked_columns.max(lower.inked_columns) >= 8 * height && 3 * leading > height
 }
 
 struct Strip<'i> {
@@ -58,16 +74,17 @@ impl Strip<'_> {
     }
 
     /// Many columns of letters cross ink twice, as in an `e`. None do in a row of a dot-matrix display.
-    fn is_text(&self, band: &Range<usize>) -> bool {
+    fn text(&self, band: Range<usize>) -> Option<Text> {
         let strokes = |column: usize| {
             let pixels = band.clone().map(|row| self.ink[row * self.width + column]);
             pixels.dedup().filter(|&it| it).count()
         };
         let inked = self.columns.clone().map(strokes).filter(|&it| it > 0).collect_vec();
         let crossed_twice = inked.iter().filter(|&&it| it > 1).count();
-        band.len() >= LEAST_TEXT_HEIGHT
+        let is_text = band.len() >= LEAST_TEXT_HEIGHT
             && inked.len() >= 3 * band.len()
-            && 5 * crossed_twice > inked.len()
+            && 5 * crossed_twice > inked.len();
+        is_text.then_some(Text { rows: band, inked_columns: inked.len() })
     }
 }
 
@@ -92,6 +109,7 @@ mod tests {
     #[test]
     fn several_lines_or_a_tiny_one_make_a_page() {
         assert!(is_page(&drawn(80, &[5, 25, 45, 65], true)));
+        assert!(is_page(&drawn(24, &[0, 14], true)));
         assert!(is_page(&drawn(400, &[50], true)));
     }
 
@@ -99,6 +117,9 @@ mod tests {
     fn a_line_with_parts_of_its_neighbours_or_of_dots_is_no_page() {
         assert!(!is_page(&drawn(24, &[7], true)));
         assert!(!is_page(&drawn(36, &[-4, 13, 30], true)));
+        assert!(!is_page(&drawn(24, &[1, 13], true)));
+        assert!(!is_page(&drawn(24, &[4, 18], true)));
+        assert!(!is_page(&imageops::crop_imm(&drawn(24, &[0, 14], true), 0, 0, 90, 24).to_image()));
         assert!(!is_page(&drawn(100, &[5, 25, 45, 65, 85], false)));
     }
 }
