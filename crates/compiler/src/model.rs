@@ -18,8 +18,8 @@ use crate::variants::{Origin, Transform};
 /// A graph with its weights.
 ///
 /// An ONNX or Paddle file may mean several graphs: an `If` on a dim picks a branch, and an open dim
-/// that is 1 broadcasts. The model then holds the variant for the likeliest sizes, and makes the others when a
-/// run needs them.
+/// that is 1 broadcasts. The model then holds the variant for the likeliest sizes, and makes the
+/// others when a run needs them.
 #[derive(Clone, Debug)]
 pub struct Model {
     pub(crate) graph: Graph,
@@ -34,8 +34,8 @@ pub struct Model {
 
 impl Model {
     /// Reads a `.gf` or an `.onnx` file, or a Paddle model by its folder, `.json` or `.pdmodel`.
-    /// Weights stay mapped: do not rewrite their files in place
-    /// while the model or a program made from it is alive.
+    /// Weights stay mapped: do not rewrite their files in place while the model or a program made
+    /// from it is alive.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         Self::load_with(path, &Tensors::new())
     }

@@ -6,6 +6,7 @@ use gradfuse_compiler::{Error, Result};
 use itertools::{Itertools, chain};
 use rayon::prelude::*;
 
+use crate::alphabet::EncodeError;
 use crate::listing::{self, Entry};
 use crate::recognizer::Recognizer;
 
@@ -32,26 +33,70 @@ impl Sample {
     }
 }
 
-/// Reads every file once. The error has a line for each problem.
-pub fn read(path: &Path, recognizer: &Recognizer) -> Result<Vec<Sample>> {
+/// What keeps a listing from being used.
+pub struct Problems {
+    /// A line for each.
+    pub messages: Vec<String>,
+    pub has_unknown_characters: bool,
+}
+
+impl Problems {
+    fn and(mut self, other: Self) -> Self {
+        self.messages.extend(other.messages);
+        self.has_unknown_characters |= other.has_unknown_characters;
+        self
+    }
+
+    fn at(self, path: &Path, line: usize) -> Self {
+        let placed = |message| format!("{}:{line}: {message}", path.display());
+        Self { messages: self.messages.iter().map(placed).collect(), ..self }
+    }
+}
+
+impl From<Error> for Problems {
+    fn from(error: Error) -> Self {
+        Self { messages: vec![error.to_string()], has_unknown_characters: false }
+    }
+}
+
+impl From<EncodeError> for Problems {
+    fn from(error: EncodeError) -> Self {
+        let has_unknown_characters = matches!(error, EncodeError::Unknown(_));
+        Self { messages: vec![error.to_string()], has_unknown_characters }
+    }
+}
+
+/// Reads every file once.
+pub fn read(path: &Path, recognizer: &Recognizer) -> Result<Vec<Sample>, Problems> {
     let check = |(line, entry): (usize, Result<Entry>)| {
-        let sample = entry.map_err(|it| vec![it]).and_then(|it| sample(line, it, recognizer));
-        let placed = |error| format!("{}:{line}: {error}", path.display());
-        sample.map_err(|problems| problems.into_iter().map(placed).join("\n"))
+        let sample = entry.map_err(Problems::from).and_then(|it| sample(line, it, recognizer));
+        sample.map_err(|problems| problems.at(path, line))
     };
     let checked: Vec<_> = listing::read(path)?.into_par_iter().map(check).collect();
     let (samples, problems): (Vec<_>, Vec<_>) = checked.into_iter().partition_result();
-    ensure!(problems.is_empty(), "{}", problems.join("\n"));
-    ensure!(!samples.is_empty(), "{}: it lists no samples", path.display());
-    Ok(samples)
+    match problems.into_iter().reduce(Problems::and) {
+        Some(problems) => Err(problems),
+        None if samples.is_empty() => {
+            Err(invalid!("{}: it lists no samples", path.display()).into())
+        }
+        None => Ok(samples),
+    }
 }
 
-fn sample(line: usize, entry: Entry, recognizer: &Recognizer) -> Result<Sample, Vec<Error>> {
+/// Both values, or the problems of both.
+pub fn both<A, B>(
+    first: Result<A, impl Into<Problems>>,
+    second: Result<B, impl Into<Problems>>,
+) -> Result<(A, B), Problems> {
+    match (first.map_err(Into::into), second.map_err(Into::into)) {
+        (Err(first), Err(second)) => Err(first.and(second)),
+        (first, second) => Ok((first?, second?)),
+    }
+}
+
+fn sample(line: usize, entry: Entry, recognizer: &Recognizer) -> Result<Sample, Problems> {
     let Recognizer { network, alphabet, .. } = recognizer;
-    let (signal, label) = match (network.medium.load(&entry.path), alphabet.encode(&entry.text)) {
-        (Ok(signal), Ok(label)) => (signal, label),
-        (signal, label) => return Err(signal.err().into_iter().chain(label.err()).collect()),
-    };
+    let (signal, label) = both(network.medium.load(&entry.path), alphabet.encode(&entry.text))?;
     let (name, frames) = (entry.path.display(), network.own_frames(&signal));
     let check = || {
         network.medium.refuse_page(&entry.path)?;
@@ -71,7 +116,7 @@ fn sample(line: usize, entry: Entry, recognizer: &Recognizer) -> Result<Sample, 
         );
         Ok(())
     };
-    check().map_err(|error| vec![error])?;
+    check()?;
     Ok(Sample { line, path: entry.path, label, length: signal.length, frames })
 }
 

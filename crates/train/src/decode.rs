@@ -10,9 +10,9 @@ use rayon::prelude::*;
 use serde_json::json;
 
 use crate::emissions::Emissions;
+use crate::flags::magnitude;
 use crate::listing;
 use crate::network::Network;
-use crate::optimizer::magnitude;
 use crate::reader::Reader;
 use crate::recognizer::{Recognizer, RecognizerFlags};
 use crate::search::{BeamSettings, Hotwords, Reading, Token};
@@ -142,8 +142,7 @@ fn read(
     if let Some(failures) = failures.collect() {
         return Ok(failures);
     }
-    let mut reader = Reader::new(network, &network.model, options)?;
-    reader.beam = beam;
+    let reader = Reader::new(network, &network.model, beam, options)?;
     let short = sources.iter().filter_map(|it| Some((&*it.path, it.length.clone().ok()??.get())));
     let mut short = reader.read(&short.collect_vec(), &Tensors::new()).into_iter();
     let reading = |Source { path, length }: &Source| match length.clone()? {

@@ -21,6 +21,7 @@ mod companions;
 mod dataset;
 mod decode;
 mod emissions;
+mod flags;
 mod inference_yml;
 mod labelling;
 mod last_layer;

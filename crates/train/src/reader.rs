@@ -16,13 +16,18 @@ pub struct Reader<'n> {
     network: &'n Network,
     program: Program,
     /// Without it, the search is greedy.
-    pub beam: Option<BeamSettings>,
+    beam: Option<BeamSettings>,
 }
 
 impl<'n> Reader<'n> {
     /// `model` is the network's, perhaps with weights as inputs.
-    pub fn new(network: &'n Network, model: &Model, options: &Options) -> Result<Self> {
-        Ok(Self { network, program: model.compile_lazily(options)?, beam: None })
+    pub fn new(
+        network: &'n Network,
+        model: &Model,
+        beam: Option<BeamSettings>,
+        options: &Options,
+    ) -> Result<Self> {
+        Ok(Self { network, program: model.compile_lazily(options)?, beam })
     }
 
     /// Takes each file with the length of its signal. Only equal lengths share a batch, since

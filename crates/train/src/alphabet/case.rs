@@ -1,6 +1,6 @@
 //! Letter case: if all of an alphabet's letters have one, labels may have either.
 
-use gradfuse_compiler::Result;
+use super::EncodeError;
 
 /// An alphabet with more letters than this serves several languages.
 const MOST_IN_ONE_LANGUAGE: usize = 64;
@@ -31,13 +31,12 @@ impl Folding {
     }
 
     /// `text` is in composed form.
-    pub fn apply(&self, text: &str) -> Result<String> {
-        if let [(letter, _), ..] = self.turkic {
-            ensure!(
-                !(self.is_multilingual && text.contains(*letter)),
-                "the other case of '{letter}' depends on the language, and the alphabet has both; \
-                 write the label in the alphabet's case"
-            );
+    pub fn apply(&self, text: &str) -> Result<String, EncodeError> {
+        if let &[(letter, _), ..] = self.turkic
+            && self.is_multilingual
+            && text.contains(letter)
+        {
+            return Err(EncodeError::AmbiguousCase(letter));
         }
         let replace = |text: String, &(letter, other): &(char, &str)| text.replace(letter, other);
         Ok((self.convert)(&self.turkic.iter().fold(text.into(), replace)))

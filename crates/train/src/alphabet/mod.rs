@@ -12,7 +12,6 @@ mod tokens;
 use std::collections::HashMap;
 use std::fmt;
 
-use gradfuse_compiler::{Error, Result};
 use itertools::{Itertools, chain};
 use unicode_normalization::UnicodeNormalization;
 use unicode_normalization::char::is_combining_mark;
@@ -20,9 +19,6 @@ use unicode_normalization::char::is_combining_mark;
 use case::Folding;
 pub use source::AlphabetSource;
 pub use tokenizer::Tokenizer;
-
-/// Begins the message for characters that have no class.
-pub const UNKNOWN: &str = "the alphabet has no";
 
 #[derive(Debug)]
 pub struct Alphabet {
@@ -47,6 +43,18 @@ pub struct Blank {
     pub class: usize,
     /// The flag or the file that states it. `None` if it is only assumed.
     pub origin: Option<String>,
+}
+
+/// Why a text has no classes.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum EncodeError {
+    #[error("the alphabet has no {}", .0.iter().unique().map(|it| format!("{it:?}")).join(", "))]
+    Unknown(Vec<char>),
+    #[error(
+        "the other case of '{0}' depends on the language, and the alphabet has both; write the \
+         label in the alphabet's case"
+    )]
+    AmbiguousCase(char),
 }
 
 impl Alphabet {
@@ -121,13 +129,14 @@ impl Alphabet {
     }
 
     /// With no tokenizer, it takes the longest symbol that fits at each place.
-    pub fn encode(&self, text: &str) -> Result<Vec<usize>> {
+    pub fn encode(&self, text: &str) -> Result<Vec<usize>, EncodeError> {
         let folded = self.folding.apply(&text.nfc().collect::<String>())?;
         if let Some(tokenizer) = &self.tokenizer {
             let is_class = |&it: &usize| it < self.symbols.len() && it != self.blank.class;
             let encode = |text: &str| tokenizer.encode(text).filter(|all| all.iter().all(is_class));
             let unknown = || folded.chars().filter(|it| encode(&it.to_string()).is_none());
-            return encode(&folded).map(|it| self.reordered(it)).ok_or_else(|| lacks(unknown()));
+            let classes = encode(&folded).map(|it| self.reordered(it));
+            return classes.ok_or_else(|| EncodeError::Unknown(unknown().collect()));
         }
         let lead = (self.marks_words && !text.is_empty()).then_some(' ');
         let text: String = chain(lead, folded.nfc()).collect();
@@ -144,7 +153,7 @@ impl Alphabet {
         if unknown.is_empty() {
             Ok(self.reordered(classes))
         } else {
-            Err(lacks(unknown.into_iter()))
+            Err(EncodeError::Unknown(unknown))
         }
     }
 
@@ -193,10 +202,6 @@ impl fmt::Display for Blank {
             None => write!(f, "the blank is taken to be class {}", self.class),
         }
     }
-}
-
-fn lacks(characters: impl Iterator<Item = char>) -> Error {
-    invalid!("{UNKNOWN} {}", characters.unique().map(|it| format!("{it:?}")).join(", "))
 }
 
 /// Such as `<unk>` or `[PAD]`.

@@ -1,6 +1,8 @@
 use std::fs;
 use std::path::Path;
 
+use gradfuse_compiler::Result;
+
 use super::*;
 use crate::companions::Companions;
 
@@ -14,7 +16,7 @@ fn read(files: &[(&str, &str)], count: usize, is_image: bool) -> Result<Alphabet
 }
 
 fn encoded(lines: &str, count: usize, text: &str) -> Result<Vec<usize>> {
-    read(&[("letters.txt", lines)], count, false)?.encode(text)
+    read(&[("letters.txt", lines)], count, false)?.encode(text).map_err(|it| invalid!("{it}"))
 }
 
 #[track_caller]
@@ -51,7 +53,7 @@ fn a_stated_blank_does_not_excuse_a_list_that_is_too_long() {
     let companions = Companions::find(Path::new("nowhere/model.onnx"), None).unwrap();
     let encoded = |lines| {
         let source = AlphabetSource::from_lines("a.txt".into(), lines, &companions)?;
-        source.alphabet(3, Some(0), false)?.encode("ab")
+        source.alphabet(3, Some(0), false)?.encode("ab").map_err(|it| invalid!("{it}"))
     };
     assert_refused(encoded("a\nb\nc"), "has 3 classes, so expected 1 symbols");
     assert_refused(encoded("a\nb\nc"), "got 3, of which class 0 is `a`");

@@ -5,11 +5,11 @@ pub mod adamw;
 use std::f64::consts::PI;
 
 use clap::{Args, ValueEnum};
-use gradfuse_compiler::Result;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use crate::checkpoint::Position;
+use crate::flags::magnitude;
 
 /// The default rate times the numbers that a model has to learn. It suits PP-OCR and wav2vec2 alike.
 const RATE_TIMES_SIZE: f64 = 800.0;
@@ -138,11 +138,6 @@ impl Optimizer {
         let fall = FLOOR + (1.0 - FLOOR) * (0.5 * PI * done / length).cos();
         warm * rise * fall / (1.0 + 0.5 * cycle as f64).sqrt()
     }
-}
-
-pub fn magnitude(text: &str) -> Result<f64> {
-    let number = text.parse().ok().filter(|it: &f64| it.is_finite() && *it >= 0.0);
-    number.ok_or_else(|| invalid!("expected a number that is not negative"))
 }
 
 #[cfg(test)]

@@ -13,7 +13,6 @@ use clap::Args;
 use gradfuse_compiler::{Model, Options, Result, Tensors};
 use itertools::{Itertools, chain};
 
-use crate::alphabet::UNKNOWN;
 use crate::checkpoint::{self, Checkpoint, Identity, Position, Resumer, digest};
 use crate::companions::Companions;
 use crate::dataset::{self, Sample};
@@ -91,7 +90,7 @@ impl Train {
         self.check_destinations(recognizer, &original)?;
         let (mut samples, valid) = self.read_listings(recognizer)?;
         let identity = self.identity(recognizer, &samples, batch);
-        let reader = &Reader::new(&recognizer.network, &network, options)?;
+        let reader = &Reader::new(&recognizer.network, &network, None, options)?;
         probe::fit_labels(recognizer, reader, &original, &mut samples)?;
 
         let is_interrupted = <_>::default();
@@ -195,21 +194,18 @@ impl Train {
 
     fn read_listings(&self, recognizer: &Recognizer) -> Result<(Vec<Sample>, Option<Vec<Sample>>)> {
         let read = |path: &Path| dataset::read(path, recognizer);
-        match (read(&self.data), self.valid.as_deref().map(read).transpose()) {
-            (Ok(samples), Ok(valid)) => Ok((samples, valid)),
-            (samples, valid) => {
-                let problems = samples.err().into_iter().chain(valid.err()).join("\n");
-                let advice = match (problems.contains(UNKNOWN), &self.new_alphabet) {
-                    (false, _) => "",
-                    (true, None) => {
-                        "\nTo give the model new characters, list all that it should have in a file, \
-                                     and add --new-alphabet FILE"
-                    }
-                    (true, Some(_)) => "\nAdd the missing characters to the file of --new-alphabet",
-                };
-                Err(invalid!("the data cannot be used as it is:\n{problems}{advice}"))
-            }
-        }
+        let valid = self.valid.as_deref().map(read).transpose();
+        dataset::both(read(&self.data), valid).map_err(|problems| {
+            let advice = problems.has_unknown_characters.then_some(match self.new_alphabet {
+                None => {
+                    "To give the model new characters, list all that it should have in a file, and \
+                     add --new-alphabet FILE"
+                }
+                Some(_) => "Add the missing characters to the file of --new-alphabet",
+            });
+            let lines = chain(problems.messages.iter().map(String::as_str), advice).join("\n");
+            invalid!("the data cannot be used as it is:\n{lines}")
+        })
     }
 
     /// It has no paths, so that a run can move to another machine.

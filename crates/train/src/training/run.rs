@@ -48,7 +48,7 @@ pub struct Run<'a> {
 impl Run<'_> {
     pub fn execute(mut self) -> Result<()> {
         match self.flags.epochs {
-            0 => self.report().map(drop),
+            0 => self.judge(&mut None).map(drop),
             _ => self.finish().map_err(|error| self.rescue(&error)),
         }
     }
@@ -56,8 +56,8 @@ impl Run<'_> {
     fn finish(&mut self) -> Result<()> {
         self.try_largest_batches()?;
         // A resumed run may have other valid samples, so its best epoch is scored again.
-        let mut fewest =
-            self.best.as_ref().map(|it| self.score(&it.weights)).transpose()?.flatten();
+        let best = self.valid.zip(self.best.as_ref());
+        let mut fewest = best.map(|(valid, it)| self.score(valid, &it.weights)).transpose()?;
         let before = self.judge(&mut fewest)?.filter(|_| self.trainer.steps == 0);
         for epoch in self.epochs_left() {
             self.epoch(epoch)?;
@@ -79,16 +79,18 @@ impl Run<'_> {
         self.recognizer.file.save_with_weights(&self.flags.output, &weights)
     }
 
-    /// Scores the present weights, and gives their edits. At the end of an epoch they become the best
-    /// if no earlier ones had fewer.
+    /// Reports the present weights' errors, and gives their edits. At the end of an epoch they become
+    /// the best if no earlier ones had fewer.
     fn judge(&mut self, fewest: &mut Option<Rates>) -> Result<Option<[usize; 2]>> {
-        let Some(rates) = self.report()? else { return Ok(None) };
+        let Some(valid) = self.valid else { return Ok(None) };
+        let (steps, weights) = (self.trainer.steps, self.trainer.weights()?);
+        let rates = self.score(valid, &weights)?;
+        (self.say)(&format!("after {steps} steps: {rates}"));
         let (Position { batches, in_epoch }, edits) = (self.position, rates.edits());
         let counts =
             self.trainer.optimizer.keep == Keep::Best && batches > 0 && batches % in_epoch == 0;
         if counts && fewest.as_ref().is_none_or(|it| edits <= it.edits()) {
-            self.best =
-                Some(Snapshot { steps: self.trainer.steps, weights: self.trainer.weights()? });
+            self.best = Some(Snapshot { steps, weights });
             *fewest = Some(rates);
         }
         Ok(Some(edits))
@@ -136,16 +138,8 @@ impl Run<'_> {
         format!("on lines {lines} of {}", self.flags.data.display())
     }
 
-    fn report(&self) -> Result<Option<Rates>> {
-        let rates = self.valid.map(|_| self.score(&self.trainer.weights()?)).transpose()?.flatten();
-        Ok(rates.inspect(|it| (self.say)(&format!("after {} steps: {it}", self.trainer.steps))))
-    }
-
-    fn score(&self, weights: &Tensors) -> Result<Option<Rates>> {
-        let (Some(valid), alphabet) = (self.valid, &self.recognizer.alphabet) else {
-            return Ok(None);
-        };
-        let mut rates = Rates::default();
+    fn score(&self, valid: &[Sample], weights: &Tensors) -> Result<Rates> {
+        let (alphabet, mut rates) = (&self.recognizer.alphabet, Rates::default());
         for some in valid.iter().sorted_by_key(|it| it.length).collect_vec().chunks(SCORED_AT_ONCE)
         {
             self.heed_interrupt()?;
@@ -155,7 +149,7 @@ impl Run<'_> {
                 rates.add(&alphabet.spell(sample.label.clone()), &read);
             }
         }
-        Ok(Some(rates))
+        Ok(rates)
     }
 
     /// Does what is left of it.
@@ -183,10 +177,11 @@ impl Run<'_> {
             });
             scope.spawn(move || pieces.map(|it| sender.send(it)).all(|sent| sent.is_ok()));
             let mut saved = Instant::now();
-            for (inputs, in_batch, batch) in loaded {
-                let place = format!("step {}, {}", self.position.batches + 1, self.lines(batch));
+            for (inputs, place, batch) in loaded {
+                let step = self.position.batches + 1;
+                let loss = inputs.and_then(|it| self.add(it, place));
                 let loss =
-                    inputs.and_then(|it| self.add(it, in_batch)).map_err(|it| it.context(place))?;
+                    loss.map_err(|it| it.context(format!("step {step}, {}", self.lines(batch))))?;
                 let Some(loss) = loss else { continue };
                 progress.note(self.position.batches, loss);
                 let is_due = match self.flags.checkpoint_every {
