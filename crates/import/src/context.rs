@@ -75,7 +75,7 @@ impl<'b> Context<'_, 'b> {
     }
 
     /// Whether a step of the reading has worked. Outside a survey, one that has not is an error.
-    pub fn survive(&self, place: &dyn Display, outcome: Result<()>) -> Result<bool> {
+    pub(crate) fn survive(&self, place: &dyn Display, outcome: Result<()>) -> Result<bool> {
         let Some(problems) = self.problems else {
             return outcome.map(|()| true).map_err(|error| error.context(place));
         };

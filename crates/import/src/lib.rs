@@ -9,6 +9,7 @@ pub mod decisions;
 mod file;
 pub mod fold;
 pub mod lengths;
+mod lost;
 mod node;
 pub mod ops;
 mod summary;
@@ -17,6 +18,7 @@ pub mod wire;
 
 pub use context::Context;
 pub use file::{Declared, ModelFile, OpCounts, check_node_count};
+pub use lost::Lost;
 pub use node::SourceNode;
 pub use summary::{Summary, Weight};
 pub use variants::{Fixed, Imported};

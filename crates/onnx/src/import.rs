@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use gradfuse_import::{Context, Declared, ModelFile, OpCounts, Weight};
+use gradfuse_import::{Context, Declared, Lost, ModelFile, OpCounts, Weight};
 use gradfuse_ir::{Result, Tensors, Tracer, ensure};
 use itertools::{Itertools, chain};
 
@@ -66,15 +66,16 @@ impl ModelFile for Onnx {
         for (name, tensor) in constants {
             scope.define_weight(name, Ok(tensor.clone()))?;
         }
-        let mut lost = HashSet::new();
-        for &(name, input) in inputs {
-            match input {
-                Some(input) => scope.define_value(name, input)?,
-                None => _ = lost.insert(name),
-            }
+        for (name, input) in inputs.iter().filter_map(|&(name, input)| Some((name, input?))) {
+            scope.define_value(name, input)?;
         }
         if context.is_survey() {
-            return self.survey(&mut scope, lost);
+            let mut lost = Lost::among(inputs);
+            return sorted(&self.graph.node)?.into_iter().try_for_each(|node| {
+                let captured = captured_by(node)?;
+                let reads = chain(&node.input, &captured);
+                lost.attempt(context, node, reads, &node.output, || scope.add_node(node))
+            });
         }
         scope.add_nodes(&self.graph.node)?;
         ensure!(!self.graph.output.is_empty(), "the model has no outputs");
@@ -92,17 +93,6 @@ impl ModelFile for Onnx {
 }
 
 impl Onnx {
-    /// Adds each node that needs none of the values that are `lost`.
-    fn survey<'f>(&'f self, scope: &mut Scope, mut lost: HashSet<&'f str>) -> Result<()> {
-        for node in sorted(&self.graph.node)? {
-            let is_ready = !chain(&node.input, &captured_by(node)?).any(|it| lost.contains(&**it));
-            if !(is_ready && scope.context.survive(node, scope.add_node(node))?) {
-                lost.extend(node.output.iter().map(String::as_str).filter(|it| !it.is_empty()));
-            }
-        }
-        Ok(())
-    }
-
     /// Those of the main graph's inputs and weights.
     fn names(&self) -> impl Iterator<Item = &String> {
         let constants = self.graph.node.iter().filter(|node| node.is_constant());

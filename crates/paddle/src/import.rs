@@ -1,9 +1,9 @@
 //! Walks a program's ops in order, and keeps what each name stands for.
 
 use std::cell::RefCell;
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
-use gradfuse_import::{Context, Declared, ModelFile, OpCounts, Weight};
+use gradfuse_import::{Context, Declared, Lost, ModelFile, OpCounts, Weight};
 use gradfuse_ir::{Error, Location, Result, Source, Tensors, Tracer, ensure, invalid};
 use itertools::Itertools;
 
@@ -57,16 +57,12 @@ impl ModelFile for Paddle {
             values: RefCell::new(values.collect()),
             lacks_scalars: self.program.lacks_scalars,
         };
-        let mut lost: HashSet<_> =
-            inputs.iter().filter(|it| it.1.is_none()).map(|it| it.0).collect();
-        for operation in &self.program.operations {
-            let is_ready = !operation.reads().any(|name| lost.contains(&**name));
-            if !(is_ready && context.survive(operation, scope.add(operation))?) {
-                lost.extend(operation.results.iter().map(String::as_str));
-            }
+        let mut lost = Lost::among(inputs);
+        for op in &self.program.operations {
+            lost.attempt(context, op, op.reads(), &op.results, || scope.add(op))?;
         }
         ensure!(!self.program.outputs.is_empty(), "the model has no outputs");
-        for (name, value) in self.program.outputs.iter().filter(|it| !lost.contains(&*it.1)) {
+        for (name, value) in self.program.outputs.iter().filter(|it| !lost.contains(&it.1)) {
             let value = scope.tracer(value).map_err(|it| it.context(format!("output `{name}`")))?;
             context.builder.output(name, value);
         }
