@@ -49,7 +49,7 @@ fn assert_refused<T>(result: Result<T>, words: &[&str]) {
 #[test]
 fn every_model_gives_paddles_answers() {
     let folders = VERSIONS.iter().flat_map(|it| entries(&saved(it))).collect_vec();
-    assert_eq!(folders.len(), 22);
+    assert_eq!(folders.len(), 32);
     for folder in folders {
         let (model, mut answers) =
             (open(&folder).unwrap(), read_safetensors(folder.join("case.safetensors")).unwrap());

@@ -1,9 +1,11 @@
 //! Ops that read elements by their positions. A node's inputs are the data and the indices.
 
-use gradfuse_ir::{DType, Dim, Result, Tracer, Window, ensure, resolve_axis};
+use gradfuse_ir::{DType, Dim, Result, Tracer, Window, ensure, invalid, resolve_axis};
+use itertools::Itertools;
 
 use super::{along, flattened, positions};
 use crate::SourceNode;
+use crate::lengths::renamed;
 
 /// Makes indices that may count from the end count from the start. One out of range is an error.
 pub fn resolved<'b>(
@@ -93,4 +95,58 @@ pub fn triangle<'b>(x: Tracer<'b>, first: Tracer<'b>, is_upper: bool) -> Result<
     ensure!(x.rank() >= 2, "expected matrices, got {}", x.ty());
     let diagonal = positions(x, x.rank() - 1) - positions(x, x.rank() - 2);
     Ok(x.where_true(if is_upper { diagonal.ge(first) } else { diagonal.le(first) }, 0))
+}
+
+/// Data as `[batch.., slices, rest]`, with indices that pick among its slices.
+pub(super) struct Slices<'b> {
+    pub view: Tracer<'b>,
+    /// `[batch.., picks, 1]`.
+    pub indices: Tracer<'b>,
+    /// Of the picked slices: `[batch.., picks.., rest..]`.
+    pub shape: Vec<Dim>,
+}
+
+impl<'b> Slices<'b> {
+    /// The last axis of the node's indices holds the coordinates of one slice.
+    pub fn of(node: &dyn SourceNode<'b>, batch_rank: usize) -> Result<Self> {
+        let (x, given) = (node.input(0)?, node.input(1)?);
+        let unfit = || invalid!("the indices {} do not fit {}", given.ty(), x.ty());
+        let (lengths, mut shape) = (x.shape(), given.shape());
+        let count = shape.pop().and_then(|count| count.as_constant()).ok_or_else(unfit)? as usize;
+        ensure!(batch_rank <= shape.len() && batch_rank + count <= x.rank(), "{}", unfit());
+        let (batch, (indexed, rest)) =
+            (&lengths[..batch_rank], lengths[batch_rank..].split_at(count));
+        let mut offsets = node.builder().scalar(0, DType::I64).broadcast(&shape);
+        for (at, length) in indexed.iter().enumerate() {
+            let coordinate = given.slice_axis(shape.len(), Window::contiguous(at, 1));
+            offsets = offsets * length + resolved(node, coordinate.reshape(&shape), length)?;
+        }
+        node.builder().status()?;
+        shape[..batch_rank].clone_from_slice(batch);
+        let offsets = renamed(offsets, &shape, || unfit().to_string())?;
+        let in_batch =
+            |a: &[Dim], b: &[Dim]| [batch, &[a.iter().product(), b.iter().product()]].concat();
+        Ok(Self {
+            view: x.reshape(&in_batch(indexed, rest)),
+            indices: offsets.reshape(&in_batch(&shape[batch_rank..], &[])),
+            shape: [&shape, rest].concat(),
+        })
+    }
+}
+
+pub fn gather_slices<'b>(node: &dyn SourceNode<'b>, batch_rank: usize) -> Result<Tracer<'b>> {
+    let Slices { view, indices, shape } = Slices::of(node, batch_rank)?;
+    Ok(view.gather(indices, batch_rank).reshape(&shape))
+}
+
+/// The coordinates of each element that is not 0, as `[rank, count]`.
+pub fn nonzero(x: Tracer) -> Result<Tracer> {
+    let (builder, shape) = (x.builder(), x.with_rank(1).shape());
+    let offsets =
+        builder.iota(x.ty().elements(), DType::I64).compress(flattened(x.cast(DType::Bool)), 0)?;
+    let coordinates = (0..shape.len()).map(|axis| {
+        let whole = offsets / &shape[axis + 1..].iter().product::<Dim>();
+        if axis == 0 { whole } else { whole.fmod(&shape[axis]) }.unsqueeze(&[0])
+    });
+    builder.concat(&coordinates.collect_vec(), 0)
 }

@@ -9,8 +9,10 @@ pub mod norms;
 pub mod quantization;
 pub mod recurrent;
 pub mod sampling;
+pub mod scatter;
 pub mod shapes;
 pub mod slices;
+pub mod trigonometry;
 
 use gradfuse_ir::{DType, Result, Tracer, ensure, resolve_axis};
 use itertools::Itertools;

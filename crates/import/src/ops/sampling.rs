@@ -3,7 +3,7 @@
 use gradfuse_ir::{DType, Dim, Result, Tracer, Window, ensure, invalid};
 use itertools::{Itertools, chain};
 
-use super::composite;
+use super::{along, composite};
 
 /// The coefficient of Keys's cubic.
 const CUBIC: f64 = -0.75;
@@ -136,4 +136,27 @@ impl Axis {
             Padding::Reflection => reflected().max(0.0).min(&last),
         }
     }
+}
+
+/// The grid that the matrices `theta` make of the points of images of this `size`.
+pub fn affine_grid<'b>(
+    theta: Tracer<'b>,
+    size: &[Dim],
+    aligns_corners: bool,
+) -> Result<Tracer<'b>> {
+    ensure!(matches!(size.len(), 4 | 5), "expected the size of an image or a volume, got {size:?}");
+    let (rank, builder) = (size.len() - 2, theta.builder());
+    let theta = theta
+        .conform(&[size[0].clone(), rank.into(), (rank + 1).into()], "theta must fit the size")?;
+    let column = |at: usize| {
+        let own = theta.slice_axis(2, Window::contiguous(at, 1)).squeeze(&[2]);
+        own.unsqueeze(&(1..=rank).collect_vec())
+    };
+    let terms = size[2..].iter().enumerate().map(|(axis, length)| {
+        let twice = builder.iota(length, theta.dtype()) * 2.0;
+        let scaled =
+            if aligns_corners { twice / &(length - 1).greatest(1) } else { (twice + 1.0) / length };
+        along(scaled - 1.0, 1 + axis, rank + 2) * column(rank - 1 - axis)
+    });
+    Ok(terms.fold(column(rank), |sum, term| sum + term))
 }

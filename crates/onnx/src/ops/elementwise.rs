@@ -3,6 +3,7 @@
 use gradfuse_import::SourceNode;
 use gradfuse_import::broadcast::aligned;
 use gradfuse_import::ops::arithmetic::pow;
+use gradfuse_import::ops::trigonometry::expm1;
 use gradfuse_ir::{DType, Result, Tracer, invalid};
 
 use super::{Entry, Results, composite, op, unary};
@@ -93,13 +94,6 @@ fn is_infinite<'b>(node: &Node<'_, 'b>) -> Results<'b> {
         (false, true) => x.eq(f64::INFINITY),
         (false, false) => node.builder().full(false, &x.ty().with_dtype(DType::Bool)),
     }])
-}
-
-/// Near 0, where a difference would cancel, this is `2 tanh(x / 2) / (1 - tanh(x / 2))`.
-pub(super) fn expm1(x: Tracer) -> Tracer {
-    let is_small = x.abs().lt(1.0);
-    let half = (x.where_true(is_small, 0.0) * 0.5).tanh();
-    (half * 2.0 / (1.0 - half)).where_true(is_small, x.exp() - 1.0)
 }
 
 fn remainder<'b>(node: &Node<'_, 'b>) -> Results<'b> {

@@ -2,10 +2,8 @@
 
 use gradfuse_import::SourceNode;
 use gradfuse_import::ops::sampling;
-use gradfuse_ir::{Window, ensure};
-use itertools::Itertools;
 
-use super::{Entry, Results, along, op};
+use super::{Entry, Results, op};
 use crate::node::Node;
 
 pub(super) const OPS: &[Entry] =
@@ -19,20 +17,6 @@ fn grid_sample<'b>(node: &Node<'_, 'b>) -> Results<'b> {
 }
 
 fn affine_grid<'b>(node: &Node<'_, 'b>) -> Results<'b> {
-    let (theta, size, builder) = (node.input(0)?, node.lengths_at(1)?, node.builder());
-    ensure!(matches!(size.len(), 4 | 5), "expected the size of an image or a volume, got {size:?}");
-    let (rank, aligns_corners) = (size.len() - 2, node.flag("align_corners", false)?);
-    let theta = theta
-        .conform(&[size[0].clone(), rank.into(), (rank + 1).into()], "theta must fit the size")?;
-    let column = |at: usize| {
-        let own = theta.slice_axis(2, Window::contiguous(at, 1)).squeeze(&[2]);
-        own.unsqueeze(&(1..=rank).collect_vec())
-    };
-    let terms = size[2..].iter().enumerate().map(|(axis, length)| {
-        let twice = builder.iota(length, theta.dtype()) * 2.0;
-        let scaled =
-            if aligns_corners { twice / &(length - 1).greatest(1) } else { (twice + 1.0) / length };
-        along(scaled - 1.0, 1 + axis, rank + 2) * column(rank - 1 - axis)
-    });
-    Ok(vec![terms.fold(column(rank), |sum, term| sum + term)])
+    let aligns_corners = node.flag("align_corners", false)?;
+    Ok(vec![sampling::affine_grid(node.input(0)?, &node.lengths_at(1)?, aligns_corners)?])
 }

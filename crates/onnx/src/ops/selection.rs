@@ -1,6 +1,7 @@
 //! Ops that choose elements by their values, or mark chosen ones.
 
 use gradfuse_import::SourceNode;
+use gradfuse_import::ops::indexing::nonzero;
 use gradfuse_ir::{DType, Dim, Result, Tracer, Window, ensure};
 use itertools::Itertools;
 
@@ -17,7 +18,7 @@ pub(super) const OPS: &[Entry] = &[
     op("Hardmax", 13, |node| {
         Ok(vec![first_greatest(node.input(0)?, node.axis(-1, node.input(0)?.rank())?)?])
     }),
-    op("NonZero", 9, nonzero),
+    op("NonZero", 9, |node| Ok(vec![nonzero(node.input(0)?)?])),
     op("OneHot", 9, one_hot),
     op("TopK", 1, |node| top_k(node, node.required_int("k")?.into())),
     op("TopK", 10, |node| top_k(node, node.length(1)?)),
@@ -30,18 +31,6 @@ fn compress<'b>(node: &Node<'_, 'b>) -> Results<'b> {
         if node.int("axis")?.is_some() { (x, node.axis(0, x.rank())?) } else { (flattened(x), 0) };
     let shared = Window::contiguous(0, x.count(&[axis]).least(keep.count(&[0])));
     Ok(vec![x.slice_axis(axis, shared.clone()).compress(keep.slice_axis(0, shared), axis)?])
-}
-
-fn nonzero<'b>(node: &Node<'_, 'b>) -> Results<'b> {
-    let (x, builder) = (node.input(0)?, node.builder());
-    let offsets =
-        builder.iota(x.ty().elements(), DType::I64).compress(flattened(x.cast(DType::Bool)), 0)?;
-    let shape = x.with_rank(1).shape();
-    let coordinates = (0..shape.len()).map(|axis| {
-        let whole = offsets / &shape[axis + 1..].iter().product::<Dim>();
-        if axis == 0 { whole } else { whole.fmod(&shape[axis]) }.unsqueeze(&[0])
-    });
-    Ok(vec![builder.concat(&coordinates.collect_vec(), 0)?])
 }
 
 fn top_k<'b>(node: &Node<'_, 'b>, k: Dim) -> Results<'b> {

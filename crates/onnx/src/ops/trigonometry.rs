@@ -1,68 +1,17 @@
-//! The inverse and the hyperbolic functions, from sines, logarithms and exponentials.
+//! The tangent, and the inverse and the hyperbolic functions.
 
-use std::f64::consts::{FRAC_PI_2, LN_2};
+use gradfuse_import::ops::trigonometry::{acos, acosh, asin, asinh, atan, atanh, cosh, sinh, tan};
 
-use gradfuse_ir::{DType, Tracer};
-
-use super::elementwise::expm1;
 use super::{Entry, op, unary};
 
 pub(super) const OPS: &[Entry] = &[
-    op("Acos", 7, |node| unary(node, |x| atan(((1.0 - x) / (1.0 + x)).sqrt()) * 2.0)),
+    op("Acos", 7, |node| unary(node, acos)),
     op("Acosh", 9, |node| unary(node, acosh)),
-    op("Asin", 7, |node| unary(node, |x| atan(x / (1.0 + ((1.0 - x) * (1.0 + x)).sqrt())) * 2.0)),
-    op("Asinh", 9, |node| unary(node, |x| odd(x, asinh))),
+    op("Asin", 7, |node| unary(node, asin)),
+    op("Asinh", 9, |node| unary(node, asinh)),
     op("Atan", 7, |node| unary(node, atan)),
-    op("Atanh", 9, |node| unary(node, |x| (x.log1p() - (-x).log1p()) * 0.5)),
-    op("Cosh", 9, |node| unary(node, |x| (x - LN_2).exp() + (-x - LN_2).exp())),
+    op("Atanh", 9, |node| unary(node, atanh)),
+    op("Cosh", 9, |node| unary(node, cosh)),
     op("Sinh", 9, |node| unary(node, sinh)),
-    op("Tan", 7, |node| unary(node, |x| x.sin() / x.cos())),
+    op("Tan", 7, |node| unary(node, tan)),
 ];
-
-/// Past this, 1 is nothing beside a square, even in f64.
-const LARGE: f64 = 1e9;
-
-/// Each correction adds the tangent of the error, and so cubes that. The last gives the gradient.
-fn atan(x: Tracer) -> Tracer {
-    odd(x, |x| {
-        let is_steep = x.gt(1.0);
-        let slope = (1.0 / x.where_true(is_steep, 1.0)).where_true(is_steep, x);
-        let corrections = if x.dtype() == DType::F64 { 2 } else { 1 };
-        let angle = (0..corrections).fold(slope / (slope * slope * 0.28 + 1.0), |guess, _| {
-            let guess = guess.stop_gradient();
-            let (sin, cos) = (guess.sin(), guess.cos());
-            guess + (slope * cos - sin) / (cos + slope * sin)
-        });
-        (FRAC_PI_2 - angle).where_true(is_steep, angle)
-    })
-}
-
-fn asinh(x: Tracer) -> Tracer {
-    let [small, large] = split_at(x, LARGE);
-    let near = (small + small * small / ((small * small + 1.0).sqrt() + 1.0)).log1p();
-    (large.log() + LN_2).where_true(x.gt(LARGE), near)
-}
-
-fn acosh(x: Tracer) -> Tracer {
-    let [small, large] = split_at(x, LARGE);
-    let near = (small - 1.0 + (small - 1.0).sqrt() * (small + 1.0).sqrt()).log1p();
-    (large.log() + LN_2).where_true(x.gt(LARGE), near)
-}
-
-fn sinh(x: Tracer) -> Tracer {
-    odd(x, |x| {
-        let [small, large] = split_at(x, 20.0);
-        (large - LN_2).exp().where_true(x.gt(20.0), (expm1(small) - expm1(-small)) * 0.5)
-    })
-}
-
-/// `x` for the formula below `bound` and for that above. Each gets a value that spoils no gradient.
-fn split_at(x: Tracer, bound: f64) -> [Tracer; 2] {
-    [x.unless(x.gt(bound), 2.0), x.where_true(x.gt(bound), 2.0)]
-}
-
-/// Unlike `abs`, a choice of sign keeps the slope at 0.
-fn odd<'b>(x: Tracer<'b>, positive: impl Fn(Tracer<'b>) -> Tracer<'b>) -> Tracer<'b> {
-    let y = positive((-x).where_true(x.lt(0.0), x));
-    (-y).where_true(x.lt(0.0), y)
-}

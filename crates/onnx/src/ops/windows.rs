@@ -2,10 +2,10 @@
 
 use gradfuse_import::SourceNode;
 use gradfuse_import::ops::indexing::resolved;
+use gradfuse_import::ops::scatter::scatter;
 use gradfuse_ir::{Dim, Result, Scalar, Slide, Tracer, Window, ensure, invalid};
 use itertools::{Itertools, chain, izip};
 
-use super::indexing::scatter;
 use super::{Entry, Results, flattened, op};
 use crate::node::Kind::{Flag, Float, Int, Ints, Text};
 use crate::node::{Kind, Node, Setting};
@@ -143,7 +143,7 @@ fn unpool<'b>(node: &Node<'_, 'b>) -> Results<'b> {
     let zeros = flattened(node.builder().scalar(0, x.dtype()).broadcast(&shape));
     let indices = node.input(1)?.conform(&x.shape(), "each element must have one index")?;
     let indices = resolved(node, flattened(indices), &zeros.count(&[0]))?;
-    Ok(vec![scatter(node, zeros, flattened(x), indices, 0)?.reshape(&shape)])
+    Ok(vec![scatter(zeros, flattened(x), indices, 0, "none")?.reshape(&shape)])
 }
 
 /// The `p`-norm, given how to sum each window.

@@ -1,8 +1,10 @@
 //! Arithmetic, functions, comparisons, logic and casts.
 
+use std::f64::consts::{LN_2, LN_10};
+
 use gradfuse_import::SourceNode;
 use gradfuse_import::broadcast::aligned;
-use gradfuse_import::ops::composite;
+use gradfuse_import::ops::{composite, trigonometry};
 use gradfuse_ir::{DType, Op, Result, Tracer, ensure, invalid};
 use itertools::Itertools;
 
@@ -21,9 +23,13 @@ pub(super) const OPS: &[Line] = &[
     op("erf", |node| unary(node, Tracer::erf)),
     op("exp", |node| unary(node, Tracer::exp)),
     op("floor", |node| unary(node, Tracer::floor)),
+    op("isfinite = isfinite_v2", |node| unary(node, |x| magnitude(x).lt(f64::INFINITY))),
+    op("isinf = isinf_v2", |node| unary(node, |x| magnitude(x).eq(f64::INFINITY))),
     op("isnan = isnan_v2", |node| unary(node, |x| x.ne(x))),
     op("log", |node| unary(node, Tracer::log)),
     op("log1p", |node| unary(node, Tracer::log1p)),
+    op("log2", |node| logarithm(node.input(0)?, LN_2)),
+    op("log10", |node| logarithm(node.input(0)?, LN_10)),
     op("logical_not", |node| unary(node, |x| !x.cast(DType::Bool))),
     op("reciprocal", |node| unary(node, |x| 1.0 / x)),
     op("round =", |node| match node.int("decimals", 0)? {
@@ -42,6 +48,20 @@ pub(super) const OPS: &[Line] = &[
     op("sqrt", |node| unary(node, Tracer::sqrt)),
     op("square", |node| unary(node, |x| x * x)),
     op("tanh", |node| unary(node, Tracer::tanh)),
+    op("trunc", |node| match node.input(0)? {
+        x if x.dtype().is_float() => Ok(composite("ceil", &[x])?.where_true(x.lt(0.0), x.floor())),
+        x => Ok(x),
+    }),
+    op("acos", |node| unary(node, trigonometry::acos)),
+    op("acosh", |node| unary(node, trigonometry::acosh)),
+    op("asin", |node| unary(node, trigonometry::asin)),
+    op("asinh", |node| unary(node, trigonometry::asinh)),
+    op("atan", |node| unary(node, trigonometry::atan)),
+    op("atanh", |node| unary(node, trigonometry::atanh)),
+    op("cosh", |node| unary(node, trigonometry::cosh)),
+    op("expm1", |node| unary(node, trigonometry::expm1)),
+    op("sinh", |node| unary(node, trigonometry::sinh)),
+    op("tan", |node| unary(node, trigonometry::tan)),
     op("add = elementwise_add(X, Y)", |node| binary(node, |a, b| a + b)),
     op("subtract = elementwise_sub(X, Y)", |node| binary(node, |a, b| a - b)),
     op("multiply = elementwise_mul(X, Y)", |node| binary(node, |a, b| a * b)),
@@ -66,8 +86,10 @@ pub(super) const OPS: &[Line] = &[
     op("less_equal(X, Y)", |node| binary(node, Tracer::le)),
     op("logical_and(X, Y)", |node| binary(node, |a, b| a.cast(DType::Bool) & b.cast(DType::Bool))),
     op("logical_or(X, Y)", |node| binary(node, |a, b| a.cast(DType::Bool) | b.cast(DType::Bool))),
+    op("logical_xor(X, Y)", |node| binary(node, |a, b| a.cast(DType::Bool) ^ b.cast(DType::Bool))),
     op("bitwise_and(X, Y)", |node| binary(node, |a, b| a & b)),
     op("bitwise_or(X, Y)", |node| binary(node, |a, b| a | b)),
+    op("bitwise_xor(X, Y)", |node| binary(node, |a, b| a ^ b)),
     op("bitwise_not", |node| unary(node, |x| if x.dtype() == DType::Bool { !x } else { x ^ -1 })),
     op("add_n = sum", |node| {
         let terms = node.tensors(0)?;
@@ -77,6 +99,10 @@ pub(super) const OPS: &[Line] = &[
     op("clip(X, Min|min, Max|max)", |node| {
         let x = node.input(0)?;
         composite("clip", &[x, node.scalar(1, x.dtype())?, node.scalar(2, x.dtype())?])
+    }),
+    op("masked_fill =", |node| {
+        let [x, mask, value] = aligned(node, [node.input(0)?, node.input(1)?, node.input(2)?])?;
+        Ok(x.unless(mask, value.cast(x.dtype())))
     }),
     op("pow(X, FactorTensor|factor|y)", |node| {
         let x = node.input(0)?;
@@ -88,6 +114,20 @@ pub(super) const OPS: &[Line] = &[
         Ok(a.where_true(condition, b))
     }),
 ];
+
+/// A power of the base must give a whole number, since a `floor` often follows. So the quotient is
+/// taken in f64, and one that only its rounding keeps from being whole is made so.
+fn logarithm(x: Tracer, log_of_base: f64) -> One {
+    let y = x.cast(DType::F64).log() / log_of_base;
+    let error = (composite("round", &[y])? - y).stop_gradient();
+    let y = y + error.where_true(error.abs().le(y.abs() * (2.0 * f64::EPSILON)), 0.0);
+    Ok(y.cast(if x.dtype().is_float() { x.dtype() } else { DType::F32 }))
+}
+
+/// As a float, which can be compared with an infinity.
+fn magnitude(x: Tracer) -> Tracer {
+    if x.dtype().is_float() { x } else { x.cast(DType::F32) }.abs()
+}
 
 fn binary<'b>(node: &Node<'_, 'b>, combine: fn(Tracer<'b>, Tracer<'b>) -> Tracer<'b>) -> One<'b> {
     operands(node).map(|[a, b]| combine(a, b))

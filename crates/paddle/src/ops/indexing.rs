@@ -1,14 +1,29 @@
-//! Ops that read elements by their positions, or find positions.
+//! Ops that read or write elements by their positions, or find positions.
 
 use gradfuse_import::SourceNode;
-use gradfuse_import::ops::indexing::{gather, gather_elements, picked, triangle};
-use gradfuse_import::ops::sampling::grid_sample;
+use gradfuse_import::broadcast::aligned;
+use gradfuse_import::ops::flattened;
+use gradfuse_import::ops::indexing::{
+    gather, gather_elements, gather_slices, nonzero, picked, triangle,
+};
+use gradfuse_import::ops::sampling::{affine_grid, grid_sample};
+use gradfuse_import::ops::scatter::{scatter_elements, scatter_slices};
 use gradfuse_ir::{DType, ensure, resolve_axis};
 
-use super::{Line, One, many, op};
+use super::{Line, One, many, op, unsupported};
 use crate::node::Node;
 
 pub(super) const OPS: &[Line] = &[
+    op("affine_grid(Theta, OutputShape|output_shape) -> Output", |node| {
+        affine_grid(node.input(0)?, &node.lengths_at(1)?, node.flag("align_corners", true)?)
+    }),
+    many("argsort -> Out, Indices", |node| {
+        let settings = [
+            ("axis", node.int("axis", -1)?.into()),
+            ("smallest", (!node.flag("descending", false)?).into()),
+        ];
+        node.composite("top_k", 1, &settings)
+    }),
     op("embedding = lookup_table_v2(Ids, W)", |node| {
         let (ids, table) = (node.input(0)?, node.input(1)?);
         ensure!(table.rank() == 2, "the table must be a matrix, got {}", table.ty());
@@ -32,17 +47,38 @@ pub(super) const OPS: &[Line] = &[
             _ => gather(node, axis),
         }
     }),
+    op("gather_nd(X, Index)", |node| gather_slices(node, 0)),
     op("grid_sample = grid_sampler(X, Grid) -> Output", |node| {
         let (mode, padding) = (node.text("mode", "bilinear")?, node.text("padding_mode", "zeros")?);
         let operands = [node.input(0)?, node.input(1)?];
         grid_sample(operands, mode, padding, node.flag("align_corners", true)?)
     }),
+    op("index_sample(X, Index)", |node| gather_elements(node, 1)),
     op("index_select(X, Index)", |node| gather(node, node.int("axis|dim", 0)?)),
+    op("masked_select(X, Mask) -> Y", |node| {
+        let [x, mask] = aligned(node, [node.input(0)?, node.input(1)?])?;
+        let chosen = x.where_true(mask, 0);
+        flattened(chosen).compress(flattened(mask.broadcast(&chosen.shape())), 0)
+    }),
+    op("nonzero = where_index(Condition)", |node| Ok(nonzero(node.input(0)?)?.transpose(&[1, 0]))),
     op("one_hot = one_hot_v2(X, depth_tensor|depth)", |node| {
         let (ids, classes) = (node.input(0)?.cast(DType::I64), node.length(1)?);
         let is_own = ids.unsqueeze(&[ids.rank()]).eq(node.builder().iota(classes, DType::I64));
         Ok(is_own.cast(DType::F32))
     }),
+    op("put_along_axis(Input, Index, Value) -> Result", |node| {
+        let keeps_own = node.flag("include_self|Include_self", true)?;
+        let reduction = match node.text("reduce|Reduce", "assign")? {
+            "assign" => "none",
+            _ if !keeps_own => return Err(unsupported("a reduction without `include_self`")),
+            "multiply" => "mul",
+            "amax" => "max",
+            "amin" => "min",
+            other => other,
+        };
+        scatter_elements(node, node.int("axis|Axis", 0)?, reduction)
+    }),
+    op("scatter_nd_add(X, Index, Updates)", |node| scatter_slices(node, "add")),
     op("take_along_axis(Input, Index) -> Result", |node| {
         gather_elements(node, node.int("axis|Axis", 0)?)
     }),

@@ -148,8 +148,32 @@ fn unsupported(what: impl std::fmt::Display) -> Error {
 #[cfg(test)]
 mod tests {
     use std::collections::BTreeSet;
+    use std::fs;
+    use std::path::Path;
+
+    use itertools::izip;
 
     use super::*;
+    use crate::{Files, Paddle};
+
+    /// tests/reader.rs holds these models to Paddle's answers.
+    #[test]
+    fn every_op_is_in_a_saved_model() {
+        let models = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/models");
+        let names: [fn(&Entry) -> &'static str; 2] = [|it| it.older_name, |it| it.pir_name];
+        // Paddle cannot run these on a CPU, or has no way to save them.
+        let excused = [&["pad2d", "sync_batch_norm"][..], &["lrn", "rms_norm", "sync_batch_norm"]];
+        for (version, name, excused) in izip!(["paddle2", "paddle3"], names, excused) {
+            let mut unused = by_name(name);
+            for folder in fs::read_dir(models.join(version)).unwrap() {
+                let model = Paddle::open(&Files::find(&folder.unwrap().path()).unwrap()).unwrap();
+                for operation in &model.program.operations {
+                    unused.remove(name(operation.entry.unwrap()));
+                }
+            }
+            assert_eq!(unused.into_keys().sorted().collect_vec(), excused, "{version}");
+        }
+    }
 
     #[test]
     fn no_name_has_two_lines() {

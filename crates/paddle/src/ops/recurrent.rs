@@ -11,6 +11,14 @@ use super::{Line, Many, apply, many, op, unsupported};
 use crate::node::Node;
 
 pub(super) const OPS: &[Line] = &[
+    op("cumprod", |node| {
+        let settings = [
+            ("axis", node.int("dim", -1)?.into()),
+            ("exclusive", node.flag("exclusive", false)?.into()),
+            ("reverse", node.flag("reverse", false)?.into()),
+        ];
+        apply("cumprod", node.input(0)?, &settings)
+    }),
     op("cumsum(X, axis)", |node| {
         let settings = [
             ("axis", node.number(1)?.as_i64().into()),

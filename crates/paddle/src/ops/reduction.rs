@@ -10,6 +10,8 @@ use crate::node::Node;
 
 pub(super) const OPS: &[Line] = &[
     op("all = reduce_all(X, axis|dim)", |node| truth(node, "amin")),
+    op("amax = reduce_amax(X, axis|dim)", |node| reduce(node, "amax")),
+    op("amin = reduce_amin(X, axis|dim)", |node| reduce(node, "amin")),
     op("any = reduce_any(X, axis|dim)", |node| truth(node, "amax")),
     op("argmax = arg_max(X, axis)", |node| position_of(node, "argmax")),
     op("argmin = arg_min(X, axis)", |node| position_of(node, "argmin")),

@@ -48,6 +48,14 @@ pub(super) const OPS: &[Line] = &[
     op("pixel_unshuffle", |node| {
         channels_first(node, |x| space_to_depth(x, node.int("downscale_factor", 1)?, false))
     }),
+    op("repeat_interleave(X, Repeats|repeats)", |node| {
+        let x = node.input(0)?;
+        let (axis, mut shape) = (node.axis("axis|dim", 0, x.rank())?, x.shape());
+        let mut counts = vec![Dim::from(1); x.rank() + 1];
+        counts[axis + 1] = node.length(1)?;
+        shape[axis] = &shape[axis] * &counts[axis + 1];
+        Ok(tile(x.unsqueeze(&[axis + 1]), &counts)?.reshape(&shape))
+    }),
     op("reshape = reshape2(X, ShapeTensor|Shape|shape)", |node| reshape(node, true)),
     op("roll(X, ShiftsTensor|shifts)", roll),
     op("squeeze = squeeze2(X, axes)", squeeze),

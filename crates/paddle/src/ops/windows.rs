@@ -2,7 +2,9 @@
 
 use gradfuse_import::SourceNode;
 use gradfuse_import::ops::{along, positions};
-use gradfuse_ir::{Attribute, DType, Dim, ReduceOp, Result, Tracer, ensure, invalid};
+use gradfuse_ir::{
+    Attribute, DType, Dim, ReduceOp, Result, Slide, Tracer, Window, ensure, invalid,
+};
 use itertools::{Itertools, chain, izip};
 
 use super::{Line, One, apply, channels_first, op, unsupported};
@@ -18,6 +20,7 @@ pub(super) const OPS: &[Line] = &[
     op("pool2d(X, kernel_size|ksize)", pool),
     op("pool3d(X, kernel_size|ksize)", pool),
     op("max_pool2d_with_index(X, kernel_size|ksize)", pool),
+    op("unfold -> Y", unfold),
 ];
 
 /// The padding before and after each of so many axes. `None` if it keeps the length over the stride.
@@ -138,6 +141,25 @@ fn sliding_pool<'b>(node: &Node<'_, 'b>, x: Tracer<'b>, sizes: Vec<i64>, is_max:
     }
     settings.push(padding(pads));
     apply(if is_max { "max_pool" } else { "average_pool" }, x, &settings)
+}
+
+/// im2col: from `[N, C, H, W]` to `[N, C * taps, windows]`.
+fn unfold<'b>(node: &Node<'_, 'b>) -> One<'b> {
+    let (mut x, pads) = (node.input(0)?, node.ints("paddings")?);
+    ensure!(x.rank() == 4 && pads.len() == 4, "{} cannot have the paddings {pads:?}", x.ty());
+    let [sizes, steps, dilations] =
+        ["kernel_sizes", "strides", "dilations"].map(|key| per_axis(node, key, 2, 1));
+    let mut slides = Vec::new();
+    for (axis, size, step, dilation) in izip!(2.., sizes?, steps?, dilations?) {
+        let (own, before) = (x.count(&[axis]), pads[axis - 2]);
+        let length = own + before + pads[axis];
+        x = x.pad_axis(axis, Window::contiguous(before, &length), 0);
+        slides.push(Slide { axis, length, size: size.into(), step, dilation });
+    }
+    let windows = x.unfold(slides);
+    node.builder().status()?;
+    let shape = [&[0][..], &[1, 4, 5], &[2, 3]].map(|axes| windows.count(axes));
+    Ok(windows.transpose(&[0, 1, 4, 5, 2, 3]).reshape(&shape))
 }
 
 /// Pools one axis to `count` elements. Window `i` has those from `i * length / count`, rounded down,
