@@ -6,8 +6,12 @@ use std::ops::Range;
 use image::{RgbImage, imageops};
 use itertools::Itertools;
 
-/// A line that is cropped loosely may show parts of its two neighbours, but is far taller than they.
-const FEWEST_LINES: usize = 3;
+/// So many bands of text make a page, however short. A line that is cropped loosely may show parts of
+/// its two neighbours, but is far taller than they.
+const PAGE_BANDS: usize = 3;
+/// Two do only if one is this many times as long as it is high.
+const SHORTEST_PAIR: usize = 8;
+const SHORTEST_CLOSE_PAIR: usize = 12;
 /// Text that takes less of the height than this is too small to read once the image is scaled.
 const LEAST_SHARE: usize = 10;
 const LEAST_TEXT_HEIGHT: usize = 5;
@@ -39,21 +43,25 @@ pub fn is_page(image: &RgbImage) -> bool {
         (most_lines, tallest) = (most_lines.max(lines), tallest.max(own));
     }
     let is_tiny = most_lines > 0 && tallest * LEAST_SHARE < height;
-    contrast >= LEAST_CONTRAST && (most_lines >= FEWEST_LINES || has_pair || is_tiny)
+    contrast >= LEAST_CONTRAST && (most_lines >= PAGE_BANDS || has_pair || is_tiny)
 }
 
 /// A band of rows that holds letters.
 struct Text {
     rows: Range<usize>,
     inked_columns: usize,
+    /// From the first of those to the last.
+    width: usize,
 }
 
-/// One line may make two bands too: Thai has a row of marks, and a few Han characters may all have a
-/// gap at half height. But those bands are short or close together.
+/// One line may make two bands too, close together: Thai has a sparse row of marks, and a few Han
+/// characters may all have a gap at half height.
 fn are_lines(upper: &Text, lower: &Text) -> bool {
     let height = upper.rows.len().max(lower.rows.len());
-    let leading = lower.rows.start - upper.rows.end;
-    upper.inked_columns.max(lower.inked_columns) >= 8 * height && 3 * leading > height
+    let length = upper.inked_columns.max(lower.inked_columns) / height;
+    let are_apart = 3 * (lower.rows.start - upper.rows.end) > height;
+    let are_dense = [upper, lower].iter().all(|it| 3 * it.inked_columns > 2 * it.width);
+    length >= SHORTEST_PAIR && are_apart || length >= SHORTEST_CLOSE_PAIR && are_dense
 }
 
 struct Strip<'i> {
@@ -79,12 +87,14 @@ impl Strip<'_> {
             let pixels = band.clone().map(|row| self.ink[row * self.width + column]);
             pixels.dedup().filter(|&it| it).count()
         };
-        let inked = self.columns.clone().map(strokes).filter(|&it| it > 0).collect_vec();
-        let crossed_twice = inked.iter().filter(|&&it| it > 1).count();
+        let inked =
+            self.columns.clone().map(|it| (it, strokes(it))).filter(|it| it.1 > 0).collect_vec();
+        let crossed_twice = inked.iter().filter(|it| it.1 > 1).count();
+        let width = inked.last()?.0 - inked[0].0 + 1;
         let is_text = band.len() >= LEAST_TEXT_HEIGHT
             && inked.len() >= 3 * band.len()
             && 5 * crossed_twice > inked.len();
-        is_text.then_some(Text { rows: band, inked_columns: inked.len() })
+        is_text.then_some(Text { rows: band, inked_columns: inked.len(), width })
     }
 }
 
@@ -114,10 +124,15 @@ mod tests {
     }
 
     #[test]
-    fn a_line_with_parts_of_its_neighbours_or_of_dots_is_no_page() {
+    fn a_line_with_parts_of_its_neighbours_or_with_marks_or_of_dots_is_no_page() {
         assert!(!is_page(&drawn(24, &[7], true)));
         assert!(!is_page(&drawn(36, &[-4, 13, 30], true)));
-        assert!(!is_page(&drawn(24, &[1, 13], true)));
+        let mut marked = drawn(24, &[1, 13], true);
+        assert!(is_page(&marked));
+        let between_marks =
+            marked.enumerate_pixels_mut().filter(|(x, y, _)| x % 20 >= 10 && *y < 12);
+        between_marks.for_each(|(.., pixel)| *pixel = Rgb([240; 3]));
+        assert!(!is_page(&marked));
         assert!(!is_page(&drawn(24, &[4, 18], true)));
         assert!(!is_page(&imageops::crop_imm(&drawn(24, &[0, 14], true), 0, 0, 90, 24).to_image()));
         assert!(!is_page(&drawn(100, &[5, 25, 45, 65, 85], false)));
