@@ -36,7 +36,8 @@ pub(super) const PANELS: Encoding = Encoding("panels");
 const LEAST_ROWS: f64 = 64.0;
 const LEAST_COLUMNS: f64 = 256.0;
 
-/// Where conflicts are certain, each panel reads the left operand from memory again. So many pay for a copy.
+/// Where conflicts are certain, each panel reads the left operand from memory again, and a copy
+/// pays from this many panels on.
 const LEAST_PANELS: i64 = 6;
 
 /// With so many rows, a copy pays for the hardware's prefetching and for ours, which need panels.
@@ -108,7 +109,7 @@ fn is_usable(matmul: &Matmul, nr: i64, context: &Context, host: &Host) -> bool {
     }
     // The last panel is read whole, and only the workspace has margins for that.
     let stays_inside = buffer.role == Role::Temporary || lane.extent.modulo(nr).is(0);
-    let may_conflict = conflicts(matmul, rhs, context, host) != Some(false)
+    let may_conflict = conflict(matmul, rhs, context, host) != Conflict::No
         && context.hint(&points_of(&matmul.m)) >= LEAST_ROWS;
     let panel_bytes = context.hint(&points_of(&matmul.k)) * LINE_BYTES as f64;
     let is_worth_a_copy = context.hint(&points_of(&matmul.m)) >= MANY_ROWS
@@ -121,17 +122,24 @@ fn is_usable(matmul: &Matmul, nr: i64, context: &Context, host: &Host) -> bool {
 }
 
 /// Whether the cache lines that a tile reads of an operand, one for each k, push each other out.
-/// They do at the critical stride, and if there are many at a multiple of several lines. `None` if the
-/// stride is open.
-fn conflicts(matmul: &Matmul, operand: &Access, context: &Context, host: &Host) -> Option<bool> {
+#[derive(PartialEq)]
+enum Conflict {
+    No,
+    /// The stride is open.
+    Possible,
+    /// It is the critical stride, or there are many lines at a multiple of several.
+    Certain,
+}
+
+fn conflict(matmul: &Matmul, operand: &Access, context: &Context, host: &Host) -> Conflict {
     let (offset, size) = (context.offset(operand), context.buffer(operand.buffer).dtype.size());
     let stride = matmul.k.last().and_then(|k| offset.stride_along(k)?.as_constant());
-    stride.map(|stride| {
-        let alignment = (stride * size as i64).gcd(&host.critical_stride);
-        let span = context.hint(&points_of(&matmul.k)) * alignment as f64;
-        alignment == host.critical_stride
-            || alignment > LINE_BYTES && span > (host.l2_bytes / 2) as f64
-    })
+    let Some(stride) = stride else { return Conflict::Possible };
+    let alignment = (stride * size as i64).gcd(&host.critical_stride);
+    let span = context.hint(&points_of(&matmul.k)) * alignment as f64;
+    let collide = alignment == host.critical_stride
+        || alignment > LINE_BYTES && span > (host.l2_bytes / 2) as f64;
+    if collide { Conflict::Certain } else { Conflict::No }
 }
 
 /// A transposed left operand, as in a weight's gradient, is read across its rows as the right one is.
@@ -143,10 +151,10 @@ fn pack_lhs(
     host: &Host,
 ) -> Option<Item> {
     let [m] = &matmul.m[..] else { return None };
-    let least_columns = match conflicts(matmul, &matmul.lhs, context, host) {
-        Some(true) => LEAST_COLUMNS.min((LEAST_PANELS * nr) as f64),
-        None => LEAST_COLUMNS,
-        Some(false) => return None,
+    let least_columns = match conflict(matmul, &matmul.lhs, context, host) {
+        Conflict::Certain => LEAST_COLUMNS.min((LEAST_PANELS * nr) as f64),
+        Conflict::Possible => LEAST_COLUMNS,
+        Conflict::No => return None,
     };
     let pays = matmul.form == MatmulForm::Gemm
         && context.offset(&matmul.lhs).stride_along(m)?.is(1)
