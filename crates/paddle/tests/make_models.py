@@ -116,6 +116,7 @@ def functions(x: Any) -> list[Any]:
         *(a.logical_and(b), a.logical_or(b), a.logical_xor(b), a.logical_not()),
         *(whole & whole.flip([0]), whole | whole.flip([0]), whole ^ whole.flip([0]), ~whole),
         *(a.all(1), x.argmin(1), x.min(0), x.amax(1), x.amin(0), x.cumprod(1), x.numel()),
+        *(x.max().cumprod(0), x.max().sort(), (whole // 4).expm1()),
     ]
 
 
@@ -148,7 +149,7 @@ def algebra(x: Any) -> list[Any]:
 def sampled(x: Any, *layers: Any) -> list[Any]:
     volume, theta = x.unsqueeze(2).tile([1, 1, 2, 1, 1]), x[:, 0, :2, :3].reshape([-1, 2, 3])
     return [
-        *(fn.affine_grid(theta, paddle.shape(x)), fn.affine_grid(theta, [1, 1, 3, 4], False)),
+        *(fn.affine_grid(theta, paddle.shape(x)), fn.affine_grid(theta, [9, 1, 3, 4], False)),
         *(fn.unfold(x, [2, 3], [1, 2], [1, 0, 0, 2], [2, 1]), fn.channel_shuffle(x, 2)),
         fn.interpolate(x[:, :, 0], size=[9], mode="linear", data_format="NCW"),
         fn.interpolate(volume, size=[3, 2, 4], mode="trilinear", data_format="NCDHW"),
@@ -166,7 +167,8 @@ def appended(kind: str, inputs: dict[str, Any], results: str = "Out", **attribut
 
 def older(x: Any, *layers: Any) -> list[Any]:
     """The ops that only Paddle 1 had a function for."""
-    own, matrix, size = {"X": x}, x[0].reshape([4, 24]), {"out_h": 3, "out_w": 9}
+    own, matrix = {"X": x}, x[0].reshape([4, 24])
+    size: dict[str, Any] = {"out_h": 3, "out_w": 9}
     return [
         *each(x, *layers),
         appended(

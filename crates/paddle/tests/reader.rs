@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use gradfuse_ir::{Result, Tensor, Tensors, given, interpret};
+use gradfuse_ir::{DType, Result, Tensor, Tensors, given, interpret};
 use gradfuse_paddle::{Files, ModelFile, Paddle};
 use gradfuse_runtime::read_safetensors;
 use itertools::Itertools;
@@ -147,4 +147,20 @@ fn a_copy_has_the_same_bytes_but_for_its_new_weights() {
         assert_eq!(output.shape[2], 9.into());
         assert!(!String::from_utf8_lossy(&wider.contents()[0].concat()).contains(",5]"));
     }
+}
+
+#[test]
+fn a_matrix_that_is_singular_but_for_rounding_has_no_inverse() {
+    let model = open(&saved("paddle3").join("algebra")).unwrap();
+    // The model inverts the first three columns, which are skew-symmetric and so of rank 2.
+    let rows = [0.0, 0.3, 0.7, 1.0, -0.3, 0.0, 1.1, 1.0, -0.7, -1.1, 0.0, 1.0];
+    let inputs = Tensors::from([(
+        "x".into(),
+        Tensor::from_values(DType::F32, &[2, 3, 4], rows.repeat(2)).unwrap(),
+    )]);
+    let graph = model.import_for(&<_>::default(), &given(&inputs)).unwrap().graph;
+    assert_refused(
+        interpret(&graph, &inputs),
+        &["inverse", "singular, or not finite, at column 2"],
+    );
 }

@@ -34,6 +34,7 @@ impl Sample {
 }
 
 /// What keeps a listing from being used.
+#[derive(Debug)]
 pub struct Problems {
     /// A line for each.
     pub messages: Vec<String>,

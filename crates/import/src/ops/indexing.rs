@@ -65,7 +65,7 @@ fn only_index(node: &dyn SourceNode, length: &Dim) -> Result<Option<Dim>> {
 }
 
 /// The data, the axis and the indices of an op that has an index for each element.
-pub fn elementwise<'b>(
+pub(super) fn elementwise<'b>(
     node: &dyn SourceNode<'b>,
     axis: i64,
 ) -> Result<(Tracer<'b>, usize, Tracer<'b>)> {
@@ -77,7 +77,7 @@ pub fn elementwise<'b>(
 }
 
 /// Windows from the start of each axis: as long as `other` is, but along `axis` as `x` is.
-pub fn corner(x: Tracer, other: Tracer, axis: usize) -> Vec<Window> {
+pub(super) fn corner(x: Tracer, other: Tracer, axis: usize) -> Vec<Window> {
     let mut shape = other.shape();
     shape[axis] = x.shape()[axis].clone();
     shape.into_iter().map(|length| Window::contiguous(0, length)).collect()

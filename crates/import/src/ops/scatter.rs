@@ -1,5 +1,5 @@
 //! Ops that write elements by their positions. A node's inputs are the data, the indices and the
-//! updates. A `reduction` is `none`, which replaces, or `add`, `max`, `min` or `mul`.
+//! updates.
 
 use gradfuse_ir::{DType, Error, ReduceOp, Result, Tracer, ensure};
 
@@ -7,17 +7,27 @@ use super::indexing::{Slices, corner, elementwise};
 use super::positions;
 use crate::SourceNode;
 
+/// How an update joins what is there.
+#[derive(Clone, Copy)]
+pub enum Reduction {
+    Replace,
+    Add,
+    Max,
+    Min,
+    Multiply,
+}
+
 pub fn scatter_elements<'b>(
     node: &dyn SourceNode<'b>,
     axis: i64,
-    reduction: &str,
+    reduction: Reduction,
 ) -> Result<Tracer<'b>> {
     let (x, axis, indices) = elementwise(node, axis)?;
     let updates = node.input(2)?.conform(&indices.shape(), "the updates must fit the indices")?;
     scatter(x, updates, indices, axis, reduction)
 }
 
-pub fn scatter_slices<'b>(node: &dyn SourceNode<'b>, reduction: &str) -> Result<Tracer<'b>> {
+pub fn scatter_slices<'b>(node: &dyn SourceNode<'b>, reduction: Reduction) -> Result<Tracer<'b>> {
     let (x, Slices { view, indices, shape }) = (node.input(0)?, Slices::of(node, 0)?);
     let updates = node.input(2)?.conform(&shape, "the updates must fit the indices")?;
     node.builder().status()?;
@@ -31,7 +41,7 @@ pub fn scatter<'b>(
     updates: Tracer<'b>,
     indices: Tracer<'b>,
     axis: usize,
-    reduction: &str,
+    reduction: Reduction,
 ) -> Result<Tracer<'b>> {
     ensure!(x.dtype() == updates.dtype(), "{} cannot be updated with {}", x.ty(), updates.ty());
     let (length, whole) = (&x.shape()[axis], corner(x, x, axis));
@@ -42,23 +52,23 @@ pub fn scatter<'b>(
     let wide = if x.dtype().is_float() { x.dtype().arithmetic() } else { DType::I64 };
     let result = match reduction {
         // The last update wins, as in ONNX Runtime. It is only moved, and so keeps its bits.
-        "none" => {
+        Reduction::Replace => {
             let order = positions(indices, axis).broadcast(&indices.shape());
             let last = order.scatter(ReduceOp::Max, indices, axis, length);
             let last = last.broadcast(&updates.gather(last, axis).shape());
             let moved = updates.gather(last, axis).pad(whole.clone(), 0);
             moved.where_true(last.pad(whole, -1).ge(0), x)
         }
-        "add" => x.cast(wide) + spread(ReduceOp::Sum, updates.cast(wide)),
-        "max" => x.cast(wide).max(spread(ReduceOp::Max, updates.cast(wide))),
-        "min" => x.cast(wide).min(spread(ReduceOp::Min, updates.cast(wide))),
+        Reduction::Add => x.cast(wide) + spread(ReduceOp::Sum, updates.cast(wide)),
+        Reduction::Max => x.cast(wide).max(spread(ReduceOp::Max, updates.cast(wide))),
+        Reduction::Min => x.cast(wide).min(spread(ReduceOp::Min, updates.cast(wide))),
         // Logarithms in f64 are exact enough only for a narrower result.
-        "mul" if x.dtype().arithmetic() == DType::F32 => {
+        Reduction::Multiply if x.dtype().arithmetic() == DType::F32 => {
             let sums = |terms: Tracer<'b>| spread(ReduceOp::Sum, terms.cast(DType::F64));
             x.cast(DType::F64) * product(updates.cast(DType::F64), sums)
         }
-        other => {
-            let what = format!("the reduction {other:?} of {}", x.dtype());
+        Reduction::Multiply => {
+            let what = format!("the reduction \"mul\" of {}", x.dtype());
             return Err(Error::Unsupported(format!("{what} is not supported")));
         }
     };

@@ -2,8 +2,8 @@
 
 use gradfuse_import::SourceNode;
 use gradfuse_import::ops::indexing::{self, gather, gather_elements, gather_slices};
-use gradfuse_import::ops::scatter::{scatter_elements, scatter_slices};
-use gradfuse_ir::{DType, Result, invalid, resolve_axis};
+use gradfuse_import::ops::scatter::{Reduction, scatter_elements, scatter_slices};
+use gradfuse_ir::{DType, Error, Result, invalid, resolve_axis};
 
 use super::{Entry, Results, along, composite, op, positions};
 use crate::node::Node;
@@ -21,17 +21,26 @@ pub(super) const OPS: &[Entry] = &[
     op("ReverseSequence", 10, reverse_sequences),
     op("Scatter", 9, scatter),
     op("ScatterElements", 11, scatter),
-    op("ScatterND", 11, |node| Ok(vec![scatter_slices(node, &reduction(node)?)?])),
+    op("ScatterND", 11, |node| Ok(vec![scatter_slices(node, reduction(node)?)?])),
     op("TensorScatter", 24, update_cache),
     op("Trilu", 14, triangle),
 ];
 
 fn scatter<'b>(node: &Node<'_, 'b>) -> Results<'b> {
-    Ok(vec![scatter_elements(node, node.int("axis")?.unwrap_or(0), &reduction(node)?)?])
+    Ok(vec![scatter_elements(node, node.int("axis")?.unwrap_or(0), reduction(node)?)?])
 }
 
-fn reduction(node: &Node) -> Result<String> {
-    Ok(node.text("reduction", "none")?.to_lowercase())
+fn reduction(node: &Node) -> Result<Reduction> {
+    Ok(match &*node.text("reduction", "none")?.to_lowercase() {
+        "none" => Reduction::Replace,
+        "add" => Reduction::Add,
+        "max" => Reduction::Max,
+        "min" => Reduction::Min,
+        "mul" => Reduction::Multiply,
+        other => {
+            return Err(Error::Unsupported(format!("the reduction {other:?} is not supported")));
+        }
+    })
 }
 
 fn reverse_sequences<'b>(node: &Node<'_, 'b>) -> Results<'b> {

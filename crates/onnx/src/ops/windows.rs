@@ -2,7 +2,7 @@
 
 use gradfuse_import::SourceNode;
 use gradfuse_import::ops::indexing::resolved;
-use gradfuse_import::ops::scatter::scatter;
+use gradfuse_import::ops::scatter::{Reduction, scatter};
 use gradfuse_ir::{Dim, Result, Scalar, Slide, Tracer, Window, ensure, invalid};
 use itertools::{Itertools, chain, izip};
 
@@ -143,7 +143,7 @@ fn unpool<'b>(node: &Node<'_, 'b>) -> Results<'b> {
     let zeros = flattened(node.builder().scalar(0, x.dtype()).broadcast(&shape));
     let indices = node.input(1)?.conform(&x.shape(), "each element must have one index")?;
     let indices = resolved(node, flattened(indices), &zeros.count(&[0]))?;
-    Ok(vec![scatter(zeros, flattened(x), indices, 0, "none")?.reshape(&shape)])
+    Ok(vec![scatter(zeros, flattened(x), indices, 0, Reduction::Replace)?.reshape(&shape)])
 }
 
 /// The `p`-norm, given how to sum each window.

@@ -23,8 +23,8 @@ pub(super) const OPS: &[Line] = &[
     op("erf", |node| unary(node, Tracer::erf)),
     op("exp", |node| unary(node, Tracer::exp)),
     op("floor", |node| unary(node, Tracer::floor)),
-    op("isfinite = isfinite_v2", |node| unary(node, |x| magnitude(x).lt(f64::INFINITY))),
-    op("isinf = isinf_v2", |node| unary(node, |x| magnitude(x).eq(f64::INFINITY))),
+    op("isfinite = isfinite_v2", |node| unary(node, |x| floating(x).abs().lt(f64::INFINITY))),
+    op("isinf = isinf_v2", |node| unary(node, |x| floating(x).abs().eq(f64::INFINITY))),
     op("isnan = isnan_v2", |node| unary(node, |x| x.ne(x))),
     op("log", |node| unary(node, Tracer::log)),
     op("log1p", |node| unary(node, Tracer::log1p)),
@@ -59,7 +59,7 @@ pub(super) const OPS: &[Line] = &[
     op("atan", |node| unary(node, trigonometry::atan)),
     op("atanh", |node| unary(node, trigonometry::atanh)),
     op("cosh", |node| unary(node, trigonometry::cosh)),
-    op("expm1", |node| unary(node, trigonometry::expm1)),
+    op("expm1", |node| unary(node, |x| trigonometry::expm1(floating(x)))),
     op("sinh", |node| unary(node, trigonometry::sinh)),
     op("tan", |node| unary(node, trigonometry::tan)),
     op("add = elementwise_add(X, Y)", |node| binary(node, |a, b| a + b)),
@@ -121,12 +121,11 @@ fn logarithm(x: Tracer, log_of_base: f64) -> One {
     let y = x.cast(DType::F64).log() / log_of_base;
     let error = (composite("round", &[y])? - y).stop_gradient();
     let y = y + error.where_true(error.abs().le(y.abs() * (2.0 * f64::EPSILON)), 0.0);
-    Ok(y.cast(if x.dtype().is_float() { x.dtype() } else { DType::F32 }))
+    Ok(y.cast(floating(x).dtype()))
 }
 
-/// As a float, which can be compared with an infinity.
-fn magnitude(x: Tracer) -> Tracer {
-    if x.dtype().is_float() { x } else { x.cast(DType::F32) }.abs()
+fn floating(x: Tracer) -> Tracer {
+    if x.dtype().is_float() { x } else { x.cast(DType::F32) }
 }
 
 fn binary<'b>(node: &Node<'_, 'b>, combine: fn(Tracer<'b>, Tracer<'b>) -> Tracer<'b>) -> One<'b> {

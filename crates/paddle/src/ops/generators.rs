@@ -83,7 +83,8 @@ fn linspace<'b>(node: &Node<'_, 'b>) -> One<'b> {
     let [start, stop] =
         [node.scalar(0, dtype)?, node.scalar(1, dtype)?].map(|it| it.cast(DType::F64));
     let (at, last) = (node.builder().iota(&count, DType::F64), &count - 1);
-    let step = (stop - start) / &last.greatest(1);
+    let step = ((stop - start) / &last.greatest(1))
+        .unless(node.builder().dim(&last, DType::I64).eq(0), 0.0);
     let is_early = at.lt(&count.floor_div(2).greatest(1));
     Ok((start + step * at).where_true(is_early, stop + step * (at - &last)).cast(dtype))
 }

@@ -7,22 +7,30 @@ use gradfuse_import::ops::indexing::{
     gather, gather_elements, gather_slices, nonzero, picked, triangle,
 };
 use gradfuse_import::ops::sampling::{affine_grid, grid_sample};
-use gradfuse_import::ops::scatter::{scatter_elements, scatter_slices};
+use gradfuse_import::ops::scatter::{Reduction, scatter_elements, scatter_slices};
 use gradfuse_ir::{DType, ensure, resolve_axis};
+use itertools::{Itertools, chain};
 
 use super::{Line, One, many, op, unsupported};
 use crate::node::Node;
 
 pub(super) const OPS: &[Line] = &[
     op("affine_grid(Theta, OutputShape|output_shape) -> Output", |node| {
-        affine_grid(node.input(0)?, &node.lengths_at(1)?, node.flag("align_corners", true)?)
+        let (theta, given) = (node.input(0)?, node.dims(1)?);
+        // Paddle ignores the batch and the channels that are given.
+        let sides = given.iter().skip(2).map(|it| node.plain_length(it));
+        let size: Vec<_> =
+            chain([Ok(theta.with_rank(1).count(&[0])), Ok(1.into())], sides).try_collect()?;
+        affine_grid(theta, &size, node.flag("align_corners", true)?)
     }),
     many("argsort -> Out, Indices", |node| {
         let settings = [
             ("axis", node.int("axis", -1)?.into()),
             ("smallest", (!node.flag("descending", false)?).into()),
         ];
-        node.composite("top_k", 1, &settings)
+        let x = node.input(0)?;
+        let sorted = node.builder().composite("top_k", &[Some(x.with_rank(1))], &settings)?;
+        Ok(sorted.into_iter().map(|it| it.reshape(&x.shape())).collect())
     }),
     op("embedding = lookup_table_v2(Ids, W)", |node| {
         let (ids, table) = (node.input(0)?, node.input(1)?);
@@ -69,16 +77,17 @@ pub(super) const OPS: &[Line] = &[
     op("put_along_axis(Input, Index, Value) -> Result", |node| {
         let keeps_own = node.flag("include_self|Include_self", true)?;
         let reduction = match node.text("reduce|Reduce", "assign")? {
-            "assign" => "none",
+            "assign" => Reduction::Replace,
             _ if !keeps_own => return Err(unsupported("a reduction without `include_self`")),
-            "multiply" => "mul",
-            "amax" => "max",
-            "amin" => "min",
-            other => other,
+            "add" => Reduction::Add,
+            "amax" => Reduction::Max,
+            "amin" => Reduction::Min,
+            "mul" | "multiply" => Reduction::Multiply,
+            other => return Err(unsupported(format!("the reduction {other:?}"))),
         };
         scatter_elements(node, node.int("axis|Axis", 0)?, reduction)
     }),
-    op("scatter_nd_add(X, Index, Updates)", |node| scatter_slices(node, "add")),
+    op("scatter_nd_add(X, Index, Updates)", |node| scatter_slices(node, Reduction::Add)),
     op("take_along_axis(Input, Index) -> Result", |node| {
         gather_elements(node, node.int("axis|Axis", 0)?)
     }),

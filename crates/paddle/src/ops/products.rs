@@ -68,21 +68,24 @@ fn inverse<'b>(node: &Node<'_, 'b>) -> One<'b> {
     let shape = [batch, &[size.clone(), size.clone()]].concat();
     let square = x.conform(&shape, "the matrices must be square")?.cast(DType::F64);
     let identity = positions(square, rows).eq(positions(square, columns)).cast(DType::F64);
+    // Where a matrix is singular, rounding leaves a pivot that is tiny beside its column, and seldom 0.
+    let noise = square.abs().reduce(ReduceOp::Max, &[rows]).squeeze(&[rows]) * &size * f64::EPSILON;
     let operands = ScanOperands {
         counts: builder.dim(&size, DType::I64).broadcast(batch),
         carries: &[builder.concat(&[square, identity.broadcast(&shape)], columns)?],
-        sequences: &[builder.iota(&size, DType::I64).broadcast(&shape[..columns])],
+        sequences: &[builder.iota(&size, DType::I64).broadcast(&shape[..columns]), noise],
         captured: &[],
         reverse: false,
         steps: size.clone(),
     };
-    let singular = format!("{}: the matrix is singular at column {{value}}", node.place());
+    let singular =
+        format!("{}: the matrix is singular, or not finite, at column {{value}}", node.place());
     let reduced = builder.scan(operands, |body, step| {
         let (matrix, at) = (step[0], step[1].with_rank(2));
         let (row, column) = (positions(matrix, 0), matrix.gather(at, 1));
         let sizes = column.abs().where_true(row.ge(at), -1.0);
         let largest = sizes.reduce(ReduceOp::Max, &[0]);
-        body.check(largest.ne(0.0), at, &singular, &size);
+        body.check(largest.gt(step[2]), at, &singular, &size);
         let chosen = row.where_true(sizes.eq(largest), at).reduce(ReduceOp::Max, &[0]);
         let order = chosen.where_true(row.eq(at), at.where_true(row.eq(chosen), row));
         let pivot = matrix.gather(chosen, 0) / column.gather(chosen, 0);

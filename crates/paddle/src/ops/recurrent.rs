@@ -17,7 +17,8 @@ pub(super) const OPS: &[Line] = &[
             ("exclusive", node.flag("exclusive", false)?.into()),
             ("reverse", node.flag("reverse", false)?.into()),
         ];
-        apply("cumprod", node.input(0)?, &settings)
+        let x = node.input(0)?;
+        Ok(apply("cumprod", x.with_rank(1), &settings)?.reshape(&x.shape()))
     }),
     op("cumsum(X, axis)", |node| {
         let settings = [

@@ -146,7 +146,8 @@ fn sliding_pool<'b>(node: &Node<'_, 'b>, x: Tracer<'b>, sizes: Vec<i64>, is_max:
 /// im2col: from `[N, C, H, W]` to `[N, C * taps, windows]`.
 fn unfold<'b>(node: &Node<'_, 'b>) -> One<'b> {
     let (mut x, pads) = (node.input(0)?, node.ints("paddings")?);
-    ensure!(x.rank() == 4 && pads.len() == 4, "{} cannot have the paddings {pads:?}", x.ty());
+    let fit = pads.len() == 4 && pads.iter().all(|it| (0..=i32::MAX.into()).contains(it));
+    ensure!(x.rank() == 4 && fit, "{} cannot have the paddings {pads:?}", x.ty());
     let [sizes, steps, dilations] =
         ["kernel_sizes", "strides", "dilations"].map(|key| per_axis(node, key, 2, 1));
     let mut slides = Vec::new();

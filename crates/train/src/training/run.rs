@@ -48,6 +48,7 @@ pub struct Run<'a> {
 impl Run<'_> {
     pub fn execute(mut self) -> Result<()> {
         match self.flags.epochs {
+            // With no epochs there is no best one, so this only reports.
             0 => self.judge(&mut None).map(drop),
             _ => self.finish().map_err(|error| self.rescue(&error)),
         }
