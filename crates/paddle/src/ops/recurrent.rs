@@ -1,4 +1,4 @@
-//! Ops that go along time: RNN, GRU and LSTM stacks, running sums and the CTC loss.
+//! Ops that go along time: RNN, GRU and LSTM stacks, running sums and products, and the CTC loss.
 
 use gradfuse_import::SourceNode;
 use gradfuse_import::lengths::renamed;
@@ -7,27 +7,17 @@ use gradfuse_import::ops::{composite, flattened};
 use gradfuse_ir::{Dim, Tracer, ensure, invalid};
 use itertools::{Itertools, chain};
 
-use super::{Line, Many, apply, many, op, unsupported};
+use super::{Line, Many, One, apply, many, op, unsupported};
 use crate::node::Node;
 
 pub(super) const OPS: &[Line] = &[
     op("cumprod", |node| {
-        let settings = [
-            ("axis", node.int("dim", -1)?.into()),
-            ("exclusive", node.flag("exclusive", false)?.into()),
-            ("reverse", node.flag("reverse", false)?.into()),
-        ];
         let x = node.input(0)?;
-        Ok(apply("cumprod", x.with_rank(1), &settings)?.reshape(&x.shape()))
+        Ok(running(node, "cumprod", x.with_rank(1), node.int("dim", -1)?)?.reshape(&x.shape()))
     }),
     op("cumsum(X, axis)", |node| {
-        let settings = [
-            ("axis", node.number(1)?.as_i64().into()),
-            ("exclusive", node.flag("exclusive", false)?.into()),
-            ("reverse", node.flag("reverse", false)?.into()),
-        ];
-        let x = node.input(0)?;
-        apply("cumsum", if node.flag("flatten", false)? { flattened(x) } else { x }, &settings)
+        let (axis, x) = (node.number(1)?.as_i64(), node.input(0)?);
+        running(node, "cumsum", if node.flag("flatten", false)? { flattened(x) } else { x }, axis)
     }),
     many("rnn(Input, PreState, WeightList, SequenceLength) -> Out, DropoutState, State", rnn),
     op("warpctc(Logits, Label, LogitsLength, LabelLength) -> Loss", |node| {
@@ -44,6 +34,15 @@ pub(super) const OPS: &[Line] = &[
         Ok(node.builder().composite("ctc_loss", &operands.map(Some), &settings)?[0].unsqueeze(&[1]))
     }),
 ];
+
+fn running<'b>(node: &Node, name: &str, x: Tracer<'b>, axis: i64) -> One<'b> {
+    let settings = [
+        ("axis", axis.into()),
+        ("exclusive", node.flag("exclusive", false)?.into()),
+        ("reverse", node.flag("reverse", false)?.into()),
+    ];
+    apply(name, x, &settings)
+}
 
 /// The list of weights has two matrices for each direction of each layer, and then their two biases.
 fn rnn<'b>(node: &Node<'_, 'b>) -> Many<'b> {
