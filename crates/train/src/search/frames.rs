@@ -88,9 +88,10 @@ impl Frames {
 fn summary(logits: &[f32]) -> Option<Summary> {
     let (mut best, mut highest, mut second) = (0, f32::NEG_INFINITY, f32::NEG_INFINITY);
     for (class, &logit) in logits.iter().enumerate() {
-        second = second.max(logit.min(highest));
         if logit > highest {
-            (best, highest) = (class, logit);
+            (best, highest, second) = (class, logit, highest);
+        } else if logit > second {
+            second = logit;
         }
     }
     let total: f64 = logits.iter().map(|it| f64::from((it - highest).exp())).sum();
